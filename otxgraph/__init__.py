@@ -1,0 +1,53 @@
+"""Why did this ONNX Runtime optimization make my model faster, slower or wrong?
+
+The names in ``__all__`` are the public interface. Submodules are not.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from otxgraph.errors import OtxgraphError
+
+if TYPE_CHECKING:
+    from otxgraph.analysis.explanation import Explanation
+    from otxgraph.analysis.results import Clusters, Diff
+    from otxgraph.analysis.statistics import Estimate
+    from otxgraph.workflows.clusters import clusters, load
+    from otxgraph.workflows.diff import diff
+    from otxgraph.workflows.explain import explain, open_capture
+
+__all__ = [
+    "Clusters",
+    "Diff",
+    "Estimate",
+    "Explanation",
+    "OtxgraphError",
+    "clusters",
+    "diff",
+    "explain",
+    "load",
+    "open_capture",
+]
+
+# Imported on first use, so that `otxgraph --help` does not wait for numpy and onnx.
+_HOMES = {
+    "Clusters": "analysis.results",
+    "Diff": "analysis.results",
+    "Estimate": "analysis.statistics",
+    "Explanation": "analysis.explanation",
+    "clusters": "workflows.clusters",
+    "diff": "workflows.diff",
+    "explain": "workflows.explain",
+    "load": "workflows.clusters",
+    "open_capture": "workflows.explain",
+}
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'otxgraph' has no attribute {name!r}")
+    return getattr(importlib.import_module(f"otxgraph.{_HOMES[name]}"), name)
+
+
+def __dir__() -> list[str]:
+    return list(__all__)

@@ -1,0 +1,3 @@
+from otxgraph.cli import main
+
+main()

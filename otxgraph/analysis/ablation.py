@@ -1,0 +1,50 @@
+"""Gains from end-to-end timing alone: the ladder's rungs, each against the one before."""
+
+from itertools import pairwise
+
+import numpy as np
+from networkx.utils import UnionFind
+
+from otxgraph.analysis.gains import Gain, latencies
+from otxgraph.analysis.rewrites import Rewrite, Step
+from otxgraph.analysis.statistics import estimate
+from otxgraph.capture import Capture, rung_variant
+
+
+def ablation_gains(capture: Capture, step: Step) -> list[Gain]:
+    """One gain per group of rewrites that the rungs can tell apart.
+
+    Kinds of rewrite that share an optimizer are switched on together, so they share a row.
+    """
+    level = next(level for level in capture.levels if level.name == step.target)
+    separable = level.verified and all(rewrite.optimizers for rewrite in step.rewrites)
+    variants = [rung_variant(level, index) for index in range(len(level.rungs))]
+    chain = [step.source, *(variants if separable and variants else [step.target])]
+    savings = [latencies(capture, a) - latencies(capture, b) for a, b in pairwise(chain)]
+
+    def rungs_of(rewrite: Rewrite) -> list[int]:
+        acted = set(rewrite.optimizers)
+        found = [i for i, rung in enumerate(level.rungs) if acted.intersection(rung.optimizers)]
+        return found if found and len(savings) > 1 else list(range(len(savings)))
+
+    together: UnionFind[int] = UnionFind()
+    for rewrite in step.rewrites:
+        together.union(*rungs_of(rewrite))
+    groups: dict[int, list[Rewrite]] = {}
+    for rewrite in step.rewrites:
+        groups.setdefault(together[rungs_of(rewrite)[0]], []).append(rewrite)
+
+    gains = []
+    for root, rewrites in groups.items():
+        saved = np.sum([saving for i, saving in enumerate(savings) if together[i] == root], axis=0)
+        gains.append(
+            Gain(
+                level=step.target,
+                kind=", ".join(dict.fromkeys(rewrite.kind for rewrite in rewrites)),
+                optimizers=tuple(dict.fromkeys(name for r in rewrites for name in r.optimizers)),
+                rewrites=tuple(rewrites),
+                estimate=estimate(saved),
+                per_replicate=saved,
+            )
+        )
+    return gains

@@ -1,0 +1,79 @@
+"""The time of each cluster of the baseline, and of whatever its nodes became."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from otxgraph.analysis.clusters import Cluster, find_clusters
+from otxgraph.analysis.costs import level_costs, node_times
+from otxgraph.analysis.gains import DeviceUse, device_use
+from otxgraph.analysis.rewrites import Step
+from otxgraph.capture import Capture, distinct
+
+_Shares = dict[int, float]
+
+
+@dataclass(frozen=True)
+class ClusterTime:
+    """A cluster at ``disable``, with its time there and at the last level.
+
+    The times are None where nodes could not be timed one by one.
+    """
+
+    cluster: Cluster
+    scope: str
+    before_us: float | None = None
+    after_us: float | None = None
+    device_before: DeviceUse | None = None
+    device_after: DeviceUse | None = None
+
+
+def cluster_times(capture: Capture, steps: list[Step]) -> list[ClusterTime]:
+    """Follow each cluster through the rewrites.
+
+    A node fused from several clusters is shared among them as their old nodes' times were.
+    """
+    levels = distinct(capture.levels)
+    first, last = levels[0][1], levels[-1][1]
+    clusters = find_clusters(first)
+    scopes = [first.by_name[cluster.anchor].scope for cluster in clusters]
+    if not capture.executions:
+        return [ClusterTime(*pair) for pair in zip(clusters, scopes, strict=True)]
+
+    times = [node_times(capture, level.name, graph) for level, graph in levels]
+    costs = [level_costs(level_times) for level_times in times]
+    shares = original = {name: {i: 1.0} for i, c in enumerate(clusters) for name in c.nodes}
+    for step, cost in zip(steps, costs, strict=False):
+        shares = _carry(step, shares, cost.mean(axis=0).tolist())
+
+    sides = []
+    for graph, owners, index in ((first, original, 0), (last, shares, -1)):
+        members: list[_Shares] = [{} for _ in clusters]
+        for name, owner in owners.items():
+            for cluster, share in owner.items():
+                members[cluster][graph.position[name]] = share
+        mean = costs[index].mean(axis=0)
+        side = []
+        for member in members:
+            weights = np.zeros(len(graph.nodes))
+            weights[list(member)] = list(member.values())
+            side.append((float(mean @ weights), device_use(times[index], costs[index], weights)))
+        sides.append(side)
+    return [
+        ClusterTime(cluster, scope, before[0], after[0], before[1], after[1])
+        for cluster, scope, before, after in zip(clusters, scopes, *sides, strict=True)
+    ]
+
+
+def _carry(step: Step, shares: dict[str, _Shares], costs: list[float]) -> dict[str, _Shares]:
+    carried = {new: shares[old] for new, old in step.matching.kept.items() if old in shares}
+    position = step.matching.before.position
+    for rewrite in step.rewrites:
+        weights = {node.name: costs[position[node.name]] + 1e-9 for node in rewrite.before}
+        total = sum(weights.values())
+        mixed: _Shares = {}
+        for name, weight in weights.items():
+            for cluster, share in shares.get(name, {}).items():
+                mixed[cluster] = mixed.get(cluster, 0.0) + share * weight / total
+        carried.update((node.name, mixed) for node in rewrite.after)
+    return carried

@@ -1,0 +1,117 @@
+"""What each node costs an inference, once the profiler's own cost is taken out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otxgraph.analysis.rewrites import Step
+from otxgraph.analysis.statistics import Floats
+from otxgraph.analysis.timeline import blended_path, critical_path
+from otxgraph.capture import Capture
+from otxgraph.graph import Graph
+
+
+@dataclass(frozen=True)
+class NodeTimes:
+    """One level's profiles, as replicates by nodes of its graph.
+
+    Attributes:
+        order: Node positions in execution order.
+        waits: Nodes in which the host waits for the device.
+    """
+
+    host: Floats
+    device: Floats | None
+    launches: Floats | None
+    order: list[int]
+    waits: NDArray[np.bool_]
+
+
+def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 1.0) -> NodeTimes:
+    """Gather a level's profiles, removing ``calibration`` times the profiler's measured cost."""
+    profiles = [replicate.profiles[level] for replicate in capture.replicates]
+    overhead = np.array([[replicate.overhead_us] for replicate in capture.replicates])
+    calls = np.array([profile.calls for profile in profiles])
+    host = np.array([profile.host_us for profile in profiles]) - calibration * overhead * calls
+    host = host.clip(min=0)
+    execution = capture.executions[level]
+    order = list(
+        dict.fromkeys([*map(graph.position.__getitem__, execution.order), *range(len(graph.nodes))])
+    )
+    waits = np.zeros(len(graph.nodes), np.bool_)
+    if capture.kernel_source is None:
+        return NodeTimes(host, None, None, order, waits)
+    device = np.array([profile.device_us for profile in profiles], np.float64)
+    launches = np.array([profile.launches for profile in profiles], np.float64)
+    for kernel in execution.kernels:
+        if kernel.node and kernel.kind == "copy" and kernel.name.endswith(("DTOH", "DeviceToHost")):
+            waits[graph.position[kernel.node]] = True
+    waits |= np.array([node.op == "MemcpyToHost" for node in graph.nodes], np.bool_)
+    launching = (launches[0] > 0) & ~waits
+    if launching.any():
+        # The rest of such a node's time is other nodes' kernels, which are counted as theirs.
+        launch = np.median(host[:, launching] / calls[:, launching].clip(min=1), axis=1)[:, None]
+        host = np.where(waits, np.minimum(host, 2 * launch * calls), host)
+    return NodeTimes(host, device, launches, order, waits)
+
+
+def level_costs(times: NodeTimes) -> Floats:
+    """Each node's share of the latency at its own level."""
+    if times.device is None:
+        return times.host
+    order = times.order
+    on_host, on_device = critical_path(
+        times.host[:, order], times.device[:, order], times.waits[order]
+    )
+    places = np.argsort(order)
+    return times.host * on_host[:, places] + times.device * on_device[:, places]
+
+
+def step_costs(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[Floats, Floats]:
+    """The costs of both levels' nodes on one scale, so that their differences are gains."""
+    if before.device is None or after.device is None:
+        return before.host, after.host
+    old_places, new_places = _merged_order(step, before, after)
+    size = max([*old_places, *new_places], default=-1) + 1
+
+    def spread(values: Floats, places: list[int]) -> Floats:
+        merged = np.zeros((len(values), size))
+        merged[:, places] = values
+        return merged
+
+    waits = np.zeros(size, np.bool_)
+    waits[old_places] |= before.waits
+    waits[new_places] |= after.waits
+    on_host, on_device = blended_path(
+        (spread(before.host, old_places), spread(before.device, old_places)),
+        (spread(after.host, new_places), spread(after.device, new_places)),
+        waits,
+    )
+    return (
+        before.host * on_host[:, old_places] + before.device * on_device[:, old_places],
+        after.host * on_host[:, new_places] + after.device * on_device[:, new_places],
+    )
+
+
+def _merged_order(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[list[int], list[int]]:
+    """Both graphs' nodes on one timeline: a rewrite's new nodes follow its last old one."""
+    matching = step.matching
+    turn = {matching.before.nodes[position].name: i for i, position in enumerate(before.order)}
+    follows = {
+        new.name: last
+        for rewrite in step.rewrites
+        if rewrite.before
+        for last in [max(turn[old.name] for old in rewrite.before)]
+        for new in rewrite.after
+    }
+    keys: dict[int, tuple[int, int]] = {}
+    latest = -1
+    for number, position in enumerate(after.order, 1):
+        name = matching.after.nodes[position].name
+        kept = name in matching.kept
+        latest = turn[matching.kept[name]] if kept else follows.get(name, latest)
+        keys[position] = (latest, 0 if kept else number)
+    old_keys = [(turn[node.name], 0) for node in matching.before.nodes]
+    places = {key: place for place, key in enumerate(sorted({*old_keys, *keys.values()}))}
+    return [places[key] for key in old_keys], [places[keys[i]] for i in range(len(keys))]

@@ -1,0 +1,217 @@
+"""What ``explain`` and ``open_capture`` return."""
+
+import dataclasses
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import repeat
+from typing import TYPE_CHECKING, Literal
+
+import msgspec
+
+from otxgraph.analysis.attribution import Account, attribute, doubts
+from otxgraph.analysis.cluster_times import ClusterTime, cluster_times
+from otxgraph.analysis.device import LevelUse, gpu_state, level_use
+from otxgraph.analysis.gains import Gain, latencies
+from otxgraph.analysis.results import Diff, Record, frame, member_record, rewrite_record
+from otxgraph.analysis.statistics import Estimate
+from otxgraph.capture import Capture, Counters
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TIMES = (
+    "before_us after_us kernel_before_us kernel_after_us launches_before launches_after "
+    "idle_before_us idle_after_us"
+)
+_GAIN = f"gain_us low_us high_us verdict {_TIMES}"
+_KERNEL = "level node kind name duration_us bytes " + " ".join(Counters.__struct_fields__)
+
+
+@dataclass(frozen=True)
+class Explanation(Diff):
+    """A :class:`Diff` with what each change gained. Times are microseconds per inference."""
+
+    _capture: Capture = field(repr=False)
+
+    @classmethod
+    def of(cls, capture: Capture) -> "Explanation":
+        made = cls(
+            capture.model,
+            capture.file_nodes,
+            capture.environment,
+            capture.failure,
+            list(capture.warnings),
+            capture.levels,
+            capture,
+        )
+        made.warnings.extend(doubts(capture, made._account))
+        return made
+
+    @cached_property
+    def _account(self) -> Account:
+        return attribute(self._capture, self._steps)
+
+    @cached_property
+    def _cluster_times(self) -> list[ClusterTime]:
+        return cluster_times(self._capture, self._steps)
+
+    @property
+    def total(self) -> Estimate:
+        """The unprofiled gain from ``disable`` to ``all``, or to the last level that works."""
+        return self._account.total
+
+    @property
+    def remainder(self) -> Estimate:
+        """The part of the total that no row of :attr:`gains` explains."""
+        return self._account.remainder
+
+    @property
+    def outputs_verdict(self) -> Literal["same", "differs", "fails", "nondeterministic"]:
+        """Whether every level gave the baseline's outputs."""
+        if self.failure:
+            return "fails"
+        if not self._capture.deterministic:
+            return "nondeterministic"
+        return "same" if all(output.same for output in self._capture.outputs) else "differs"
+
+    @property
+    def gains(self) -> "pd.DataFrame":
+        """One row per kind of rewrite, the largest effect first."""
+        return frame(self._gain_records(), f"level kind optimizers sites {_GAIN}")
+
+    @property
+    def rewrites(self) -> "pd.DataFrame":
+        """One row per place that changed, with its own gain."""
+        columns = f"level kind optimizers scope before after gain_row {_GAIN}"
+        return frame(self._rewrite_records(), columns)
+
+    @property
+    def clusters(self) -> "pd.DataFrame":
+        """One row per cluster of the baseline, with its time before and after."""
+        return frame(self._cluster_records(), f"anchor op scope nodes elementwise {_TIMES}")
+
+    @property
+    def kernels(self) -> "pd.DataFrame":
+        """The device work of one inference at each measured level, in launch order."""
+        return frame(self._kernel_records(), _KERNEL)
+
+    def _latency(self, level: str) -> float:
+        return float(latencies(self._capture, self._graphs[level][0]).mean())
+
+    def _use(self, level: str) -> LevelUse | None:
+        return level_use(self._capture, self._graphs[level][0], self._latency(level))
+
+    def _fallback_record(self) -> Record | None:
+        """The last level's nodes that ran on the CPU instead of the device, and their copies."""
+        level, graph = self._graphs[self._levels[-1].name]
+        execution = self._capture.executions.get(level)
+        if not execution or not execution.on_cpu:
+            return None
+        copies = [node for node in graph.nodes if node.op in ("MemcpyFromHost", "MemcpyToHost")]
+        return {
+            "nodes": [member_record(graph.by_name[name]) for name in execution.on_cpu],
+            "copies": [member_record(node) for node in copies],
+        }
+
+    def _level_records(self) -> list[Record]:
+        records = super()._level_records()
+        for record in records:
+            use = self._use(record["level"])
+            record["latency_us"] = self._latency(record["level"])
+            for column in dataclasses.fields(LevelUse):
+                record[column.name] = getattr(use, column.name, None)
+        return records
+
+    def _rewrite_records(self) -> list[Record]:
+        sites = {id(s.rewrites[0]): s for gain in self._account.gains for s in gain.sites}
+        rows = {id(r): row for row, gain in enumerate(self._account.gains) for r in gain.rewrites}
+        records = []
+        for rewrite in (rewrite for step in self._steps for rewrite in step.rewrites):
+            record, site = rewrite_record(rewrite), sites.get(id(rewrite))
+            times = site.node_us if site else repeat(None)
+            for member, time_us in zip(record["before"] + record["after"], times, strict=False):
+                member["time_us"] = time_us
+            fields = _gain_fields(site) if site else dict.fromkeys(_GAIN.split())
+            records.append(record | fields | {"gain_row": rows[id(rewrite)]})
+        return records
+
+    def _gain_records(self) -> list[Record]:
+        return [_heading(gain) | _gain_fields(gain) for gain in self._account.gains]
+
+    def _cluster_records(self) -> list[Record]:
+        return [
+            {
+                "anchor": timed.cluster.anchor,
+                "op": timed.cluster.op,
+                "scope": timed.scope,
+                "nodes": list(timed.cluster.nodes),
+                "elementwise": timed.cluster.elementwise,
+            }
+            | _time_fields(timed)
+            for timed in self._cluster_times
+        ]
+
+    def _kernel_records(self) -> list[Record]:
+        return [
+            {name: getattr(kernel, name) for name in _KERNEL.split()[1:6]}
+            | {"level": level}
+            | msgspec.structs.asdict(kernel.counters or Counters())
+            for level, execution in self._capture.executions.items()
+            for kernel in execution.kernels
+        ]
+
+    def to_dict(self) -> Record:
+        """What ``--json`` prints."""
+        capture, account = self._capture, self._account
+        last = self._levels[-1].name
+        state = gpu_state(capture.gpu_samples)
+        return super().to_dict() | {
+            "total": account.total.to_dict() | {"level": last},
+            "gains": self._gain_records(),
+            "remainder_us": account.remainder.gain_us,
+            "remainder": account.remainder.to_dict(),
+            "control": account.control.to_dict(),
+            "method": account.method,
+            "replicates": len(capture.replicates),
+            "ablation": [
+                _heading(check.ablation)
+                | check.ablation.estimate.to_dict()
+                | {"profile": check.profile.to_dict(), "agree": check.agree}
+                for check in account.checks
+            ],
+            "clusters": self._cluster_records(),
+            "inputs": [
+                msgspec.structs.asdict(i) | {"shape": list(i.shape)} for i in capture.inputs
+            ],
+            "assumed": capture.assumed,
+            "outputs": {
+                "verdict": self.outputs_verdict,
+                "differences": [msgspec.structs.asdict(output) for output in capture.outputs],
+            },
+            "kernel_source": capture.kernel_source,
+            "kernels": self._kernel_records(),
+            "cpu_fallback": self._fallback_record(),
+            "gpu": dataclasses.asdict(state) if state else None,
+        }
+
+
+def _heading(gain: Gain) -> Record:
+    return {
+        "level": gain.level,
+        "kind": gain.kind,
+        "optimizers": list(gain.optimizers),
+        "sites": len(gain.rewrites),
+    }
+
+
+def _gain_fields(gain: Gain) -> Record:
+    return gain.estimate.to_dict() | _time_fields(gain)
+
+
+def _time_fields(timed: Gain | ClusterTime) -> Record:
+    record: Record = {"before_us": timed.before_us, "after_us": timed.after_us}
+    for side, use in (("before", timed.device_before), ("after", timed.device_after)):
+        record[f"kernel_{side}_us"] = use and use.kernel_us
+        record[f"launches_{side}"] = use and use.launches
+        record[f"idle_{side}_us"] = use and use.idle_us
+    return record

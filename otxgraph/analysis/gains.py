@@ -1,0 +1,127 @@
+"""Each rewrite's gain, from the profiles of the levels on either side of it."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+from otxgraph.analysis.costs import NodeTimes, node_times, step_costs
+from otxgraph.analysis.rewrites import Rewrite, Step
+from otxgraph.analysis.statistics import Estimate, Floats, estimate, typical
+from otxgraph.capture import Capture
+
+# The profiler's cost is measured on other nodes than the model's. Intervals allow for its
+# being anywhere between these multiples of that measurement.
+_CALIBRATIONS = (1.0, 0.5, 1.5)
+
+
+@dataclass(frozen=True)
+class DeviceUse:
+    """What some nodes made the device do in one inference.
+
+    Attributes:
+        kernel_us: The time of their kernels, copies and memsets.
+        launches: How many those were.
+        idle_us: The time that the device waited for the host to launch them.
+    """
+
+    kernel_us: float
+    launches: float
+    idle_us: float
+
+
+@dataclass(frozen=True)
+class Gain:
+    """The gain of one rewrite, or of all of one kind together.
+
+    The times before and after are None where nodes could not be timed one by one.
+    ``allowance`` is how far below and above the interval was widened for the profiler's cost.
+    ``node_us`` has the time of each node before, then of each node after.
+    """
+
+    level: str
+    kind: str
+    optimizers: tuple[str, ...]
+    rewrites: tuple[Rewrite, ...]
+    estimate: Estimate
+    per_replicate: Floats
+    allowance: tuple[float, float] = (0.0, 0.0)
+    before_us: float | None = None
+    after_us: float | None = None
+    device_before: DeviceUse | None = None
+    device_after: DeviceUse | None = None
+    node_us: tuple[float, ...] = ()
+    sites: tuple["Gain", ...] = ()
+
+
+def latencies(capture: Capture, variant: str) -> Floats:
+    """A variant's typical unprofiled latency in each replicate."""
+    return np.array([typical(replicate.latency_us[variant]) for replicate in capture.replicates])
+
+
+def device_use(times: NodeTimes, costs: Floats, weights: Floats) -> DeviceUse | None:
+    """The device use of a level's nodes, each counted by its weight."""
+    if times.device is None or times.launches is None:
+        return None
+    kernel_us, launches, cost_us = (
+        float(values.mean(axis=0) @ weights) for values in (times.device, times.launches, costs)
+    )
+    return DeviceUse(kernel_us, launches, max(cost_us - kernel_us, 0.0))
+
+
+def profile_gains(capture: Capture, step: Step) -> list[Gain]:
+    """One gain per kind of rewrite in a step, each with its sites."""
+    graphs = step.matching.before, step.matching.after
+    times = [
+        (
+            node_times(capture, step.source, graphs[0], c),
+            node_times(capture, step.target, graphs[1], c),
+        )
+        for c in _CALIBRATIONS
+    ]
+    costs = [step_costs(step, before, after) for before, after in times]
+
+    def gain_of(rewrites: Sequence[Rewrite]) -> Gain:
+        old = [graphs[0].position[node.name] for rewrite in rewrites for node in rewrite.before]
+        new = [graphs[1].position[node.name] for rewrite in rewrites for node in rewrite.after]
+        sums = [(before[:, old].sum(axis=1), after[:, new].sum(axis=1)) for before, after in costs]
+        gains = [before - after for before, after in sums]
+        found = estimate(gains[0])
+        shifts = [float(gain.mean()) - found.gain_us for gain in gains]
+        allowance = (-min(shifts), max(shifts))
+        uses = [
+            device_use(side, cost, np.bincount(chosen, minlength=cost.shape[1]).astype(np.float64))
+            if side.device is not None
+            else None
+            for side, cost, chosen in zip(times[0], costs[0], (old, new), strict=True)
+        ]
+        return Gain(
+            level=step.target,
+            kind=rewrites[0].kind,
+            optimizers=rewrites[0].optimizers,
+            rewrites=tuple(rewrites),
+            estimate=found.widened(*allowance),
+            per_replicate=gains[0],
+            allowance=allowance,
+            before_us=float(sums[0][0].mean()),
+            after_us=float(sums[0][1].mean()),
+            device_before=uses[0],
+            device_after=uses[1],
+            node_us=(
+                *costs[0][0][:, old].mean(axis=0).tolist(),
+                *costs[0][1][:, new].mean(axis=0).tolist(),
+            ),
+        )
+
+    return [
+        replace(gain_of(rewrites), sites=tuple(gain_of([rewrite]) for rewrite in rewrites))
+        for rewrites in by_kind(step.rewrites)
+    ]
+
+
+def by_kind(rewrites: Sequence[Rewrite]) -> list[list[Rewrite]]:
+    """Fold repeated layers: rewrites with the same level, kind and optimizers."""
+    groups: dict[tuple[str, str, tuple[str, ...]], list[Rewrite]] = {}
+    for rewrite in rewrites:
+        groups.setdefault((rewrite.level, rewrite.kind, rewrite.optimizers), []).append(rewrite)
+    return list(groups.values())

@@ -1,0 +1,264 @@
+"""The saved format: everything measured, and nothing that can be derived from it.
+
+A capture is gzipped JSON of :class:`Capture`. Released captures must keep opening, so new
+fields need defaults, and any other change needs a new version with a migration.
+"""
+
+import gzip
+import zlib
+from pathlib import Path
+from typing import Literal
+
+import msgspec
+from msgspec import Struct
+
+from otxgraph.errors import OtxgraphError
+from otxgraph.files import StrPath, unreadable, write_atomically
+from otxgraph.graph import Graph
+
+FORMAT = "otxgraph-capture"
+VERSION = 1
+FILE_NAME = "capture.json.gz"
+
+LEVELS = ("disable", "basic", "extended", "layout", "all")
+CONTROL = "control"
+CPU = "CPUExecutionProvider"
+
+Work = Literal["kernel", "copy", "memset"]
+
+
+class Environment(Struct, omit_defaults=True):
+    """Where it ran. ``threads`` is None for ORT's default."""
+
+    otxgraph_version: str
+    ort_version: str
+    provider: str
+    provider_options: dict[str, str]
+    threads: int | None
+    cpu: str
+    cores: int
+    system: str
+    created: str
+    gpu: str | None = None
+    driver: str | None = None
+
+
+class Input(Struct):
+    """One model input as it was fed, and in words where its values came from."""
+
+    name: str
+    dtype: str
+    shape: tuple[int, ...]
+    values: str
+
+
+class Rung(Struct):
+    """One step of the ladder: a level with ``disabled`` off, which adds ``optimizers``."""
+
+    optimizers: list[str]
+    disabled: list[str]
+
+
+class Level(Struct, omit_defaults=True):
+    """ORT's graph at one level.
+
+    Attributes:
+        graph: None where it equals the previous level's.
+        changed_by: Optimizers that changed each node of the previous level's graph.
+        added_by: Optimizers that added each new node of this graph.
+        rungs: The steps from the previous level that changed the graph, in order.
+        verified: Whether the ladder's last rung reproduced this graph.
+    """
+
+    name: str
+    graph: Graph | None = None
+    changed_by: dict[str, list[str]] = {}
+    added_by: dict[str, list[str]] = {}
+    rungs: list[Rung] = []
+    verified: bool = True
+
+
+class Failure(Struct):
+    """The first level that did not work. ``kind`` is ``error``, ``crash`` or ``hang``."""
+
+    level: str
+    stage: Literal["create", "run"]
+    kind: str
+    message: str
+
+
+class OutputDifference(Struct, omit_defaults=True):
+    """One output at one level against ``disable``. ``max_abs`` is None if not comparable."""
+
+    level: str
+    output: str
+    same: bool
+    max_abs: float | None
+    detail: str = ""
+
+
+class Profile(Struct, omit_defaults=True):
+    """One profiled session, per inference. Lists follow the nodes of its level's graph.
+
+    Attributes:
+        host_us: Time in the node, without its subgraphs, the profiler's cost still in it.
+        calls: Times the node ran; 0 if the profile does not show it.
+        unmapped_us: Host time of events that matched no node.
+        device_us: Kernel, copy and memset time launched by the node. None without a source.
+        unattributed_us: Device time launched by no node.
+        dropped: Records lost by CUPTI.
+    """
+
+    host_us: list[float]
+    calls: list[float]
+    unmapped_us: float = 0.0
+    device_us: list[float] | None = None
+    launches: list[float] | None = None
+    unattributed_us: float | None = None
+    dropped: int = 0
+
+
+class Replicate(Struct, omit_defaults=True):
+    """Fresh sessions in a fresh process: the unit of sampling.
+
+    Attributes:
+        latency_us: Unprofiled runs by variant: a level, ``control`` (a second ``disable``),
+            or ``level/N`` for rung N of a level.
+        profiles: By level.
+        overhead_us: What the profiler added to each node's time.
+    """
+
+    latency_us: dict[str, list[float]]
+    profiles: dict[str, Profile] = {}
+    overhead_us: float = 0.0
+
+
+class Counters(Struct, omit_defaults=True):
+    """Nsight Compute's readings for one launch. Unread ones are None."""
+
+    occupancy_percent: float | None = None
+    dram_bytes: float | None = None
+    dram_percent: float | None = None
+    sm_percent: float | None = None
+
+
+class Kernel(Struct, omit_defaults=True):
+    """One piece of device work. ``node`` is None if no node launched it."""
+
+    name: str
+    kind: Work
+    node: str | None
+    duration_us: float
+    bytes: int | None = None
+    counters: Counters | None = None
+
+
+class Execution(Struct, omit_defaults=True):
+    """One profiled inference of a level: nodes and kernels in the order they were started."""
+
+    order: list[str]
+    on_cpu: list[str] = []
+    kernels: list[Kernel] = []
+
+
+class GpuSample(Struct, omit_defaults=True):
+    """One NVML reading. Fields that the card does not support are None."""
+
+    utilization_percent: int | None = None
+    memory_bytes: int | None = None
+    power_w: float | None = None
+    sm_clock_mhz: int | None = None
+    temperature_c: int | None = None
+    throttled: list[str] | None = None
+    other_processes: int | None = None
+
+
+class Capture(Struct):
+    """One run of ``explain``.
+
+    Attributes:
+        levels: They end before ``failure``, if there is one.
+        deterministic: Whether the baseline gave the same outputs twice.
+        ablated: Whether the rungs were timed.
+        executions: By level. Empty where nodes could not be timed one by one.
+    """
+
+    model: str
+    file_nodes: int
+    environment: Environment
+    levels: list[Level]
+    failure: Failure | None = None
+    inputs: list[Input] = []
+    assumed: dict[str, int] = {}
+    seed: int = 0
+    deterministic: bool = True
+    outputs: list[OutputDifference] = []
+    replicates: list[Replicate] = []
+    ablated: bool = False
+    executions: dict[str, Execution] = {}
+    kernel_source: Literal["cupti", "ort"] | None = None
+    gpu_samples: list[GpuSample] = []
+    warnings: list[str] = []
+    format: str = FORMAT
+    version: int = VERSION
+
+
+def distinct(levels: list[Level]) -> list[tuple[Level, Graph]]:
+    """The levels that have a graph of their own. Only these are measured."""
+    return [(level, level.graph) for level in levels if level.graph is not None]
+
+
+def rung_variant(level: Level, index: int) -> str:
+    """The variant that times a rung. A level's last rung is the level itself."""
+    return level.name if index == len(level.rungs) - 1 else f"{level.name}/{index}"
+
+
+def save_capture(capture: Capture, path: StrPath) -> Path:
+    """Write a capture atomically."""
+    return write_atomically(path, gzip.compress(msgspec.json.encode(capture), 6, mtime=0))
+
+
+class _Header(Struct):
+    format: str = ""
+    version: int = 0
+
+
+def read_capture(path: StrPath) -> Capture:
+    """Read a capture from its file, or from the directory that ``explain`` wrote."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    try:
+        data = file.read_bytes()
+    except OSError as error:
+        raise unreadable(file, error) from error
+    remedy = "Make one with `otxgraph explain MODEL -o DIR`."
+    try:
+        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
+        header = msgspec.json.decode(data, type=_Header)
+        if header.format != FORMAT:
+            raise OtxgraphError(f"{file}: is not an otxgraph capture. {remedy}")
+        if header.version > VERSION:
+            raise OtxgraphError(
+                f"{file}: has capture format {header.version}, and this otxgraph reads up to "
+                f"{VERSION}. Upgrade otxgraph."
+            )
+        capture = msgspec.json.decode(data, type=Capture)
+        _check(capture)
+    except (OSError, EOFError, zlib.error, ValueError, msgspec.MsgspecError) as error:
+        raise OtxgraphError(f"{file}: is damaged or not a capture ({error}). {remedy}") from error
+    return capture
+
+
+def _check(capture: Capture) -> None:
+    """Raise ValueError where the parts of a well-typed capture do not fit together."""
+    if not capture.levels or capture.levels[0].graph is None or len(capture.replicates) < 2:
+        raise ValueError("it holds no measurements")
+    for level, graph in distinct(capture.levels):
+        used = {tensor for node in graph.nodes for tensor in (*node.reads, *node.writes)}
+        if not used <= graph.tensors.keys():
+            raise ValueError(f"level {level.name} uses unlisted tensors")
+        for replicate in capture.replicates:
+            profile = replicate.profiles.get(level.name)
+            if not (replicate.latency_us.get(level.name) and replicate.latency_us.get(CONTROL)):
+                raise ValueError(f"level {level.name} lacks timings")
+            if profile and not len(profile.host_us) == len(profile.calls) == len(graph.nodes):
+                raise ValueError(f"a profile of level {level.name} does not fit its graph")

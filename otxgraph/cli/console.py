@@ -1,0 +1,60 @@
+"""Results on standard output; progress, warnings and errors on standard error."""
+
+import json
+import time
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
+
+from otxgraph.report.terminal import say
+
+_PIPED_WIDTH = 120
+_REDRAW_S = 0.2
+
+
+def _console(stderr: bool = False) -> Console:
+    console = Console(stderr=stderr, highlight=False)
+    if not console.is_terminal:
+        console.width = _PIPED_WIDTH
+    return console
+
+
+@contextmanager
+def progress_bar() -> Iterator[Callable[[str, float], None]]:
+    """Redrawn only between timed runs, so that it takes no time from them."""
+    console = _console(stderr=True)
+    columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
+    settings = {"auto_refresh": False, "transient": True, "disable": not console.is_terminal}
+    with Progress(*columns, console=console, **settings) as bar:  # type: ignore[arg-type]
+        task = bar.add_task("", total=1)
+        drawn = 0.0
+
+        def update(stage: str, done: float) -> None:
+            nonlocal drawn
+            if stage != bar.tasks[0].description or time.monotonic() - drawn > _REDRAW_S:
+                bar.update(task, description=stage, completed=done, refresh=True)
+                drawn = time.monotonic()
+
+        yield update
+
+
+def emit(
+    result: dict[str, Any],
+    as_json: bool,
+    show: Callable[[Console, dict[str, Any]], None],
+    written: Iterable[Path] = (),
+) -> None:
+    """Print a result, its warnings, and where its files are."""
+    out, err = _console(), _console(stderr=True)
+    if as_json:
+        print(json.dumps(result, allow_nan=False))
+    else:
+        show(out, result)
+    for warning in result.get("warnings", ()):
+        say(err, f"Warning: {warning}", "yellow")
+    for path in written:
+        say(err if as_json else out, f"Wrote {path}")

@@ -1,0 +1,117 @@
+"""Flags that several commands share."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, TypeVar
+
+import click
+
+_F = TypeVar("_F", bound=Callable[..., Any])
+
+
+def _pairs(convert: Callable[[str], Any], example: str) -> Callable[..., dict[str, Any]]:
+    """A callback that reads repeated NAME=VALUE flags."""
+
+    def parse(
+        context: click.Context, flag: click.Parameter, values: tuple[str, ...]
+    ) -> dict[str, Any]:
+        found = {}
+        for value in values:
+            # An option's value may hold "=", and so may a model's own names.
+            name, equals, text = value.partition("=") if convert is str else value.rpartition("=")
+            try:
+                if not (name and equals):
+                    raise ValueError
+                found[name] = convert(text)
+            except ValueError:
+                raise click.BadParameter(f"{value!r}. Write it as {example}.") from None
+        return found
+
+    return parse
+
+
+def _shape(text: str) -> tuple[int, ...]:
+    if not re.fullmatch(r"(\d+([xX,]\d+)*)?", text):
+        raise ValueError
+    return tuple(map(int, re.findall(r"\d+", text)))
+
+
+def op_types(context: click.Context, flag: click.Parameter, value: str | None) -> list[str] | None:
+    return None if value is None else [name for name in re.split(r"[,\s]+", value) if name]
+
+
+def _all(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    def apply(command: _F) -> _F:
+        for option in reversed(options):
+            command = option(command)
+        return command
+
+    return apply
+
+
+python = click.option("--python", metavar="EXE", help="Use the ONNX Runtime of another Python.")
+as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
+
+runtime = _all(
+    click.option(
+        "--provider",
+        default="auto",
+        metavar="NAME",
+        help="auto (the default), cpu, cuda, webgpu, or ORT's own name.",
+    ),
+    click.option("--device-id", type=int, default=0, metavar="N", help="Which GPU."),
+    click.option(
+        "--provider-option",
+        "provider_options",
+        multiple=True,
+        metavar="K=V",
+        callback=_pairs(str, "KEY=VALUE"),
+        help="An option for the provider. Repeatable.",
+    ),
+    python,
+    click.option(
+        "--timeout",
+        type=float,
+        metavar="SECONDS",
+        help="When a silent ORT counts as hung. Default: 300.",
+    ),
+)
+
+
+def running(hidden: bool = False) -> Callable[[_F], _F]:
+    """Flags of a run.
+
+    A command that only optimizes takes them too, hidden and unused, so that one set of flags
+    serves every command.
+    """
+
+    def option(*names: str, **settings: Any) -> Callable[[Any], Any]:
+        return click.option(*names, hidden=hidden, expose_value=not hidden, **settings)
+
+    return _all(
+        option("--threads", type=int, metavar="N", help="Intra-op threads. Default: ORT's."),
+        option(
+            "--dim",
+            "dims",
+            multiple=True,
+            metavar="NAME=N",
+            callback=_pairs(int, "NAME=128"),
+            help="The size of a symbolic dimension. Repeatable.",
+        ),
+        option(
+            "--shape",
+            "shapes",
+            multiple=True,
+            metavar="INPUT=AxB",
+            callback=_pairs(_shape, "INPUT=1x3x224x224"),
+            help="The whole shape of an input. Repeatable.",
+        ),
+        option("--inputs", metavar="FILE.npz", help="Values of some or all inputs."),
+        option("--seed", type=int, default=0, metavar="N", help="For generated inputs."),
+    )
+
+
+def output(description: str) -> Callable[[_F], _F]:
+    kind = click.Path(path_type=Path, readable=False)
+    return click.option("-o", "--output-dir", type=kind, metavar="DIR", help=description)

@@ -1,0 +1,17 @@
+"""Errors that are the user's to fix. Anything else that escapes is a bug in otxgraph."""
+
+
+class OtxgraphError(Exception):
+    """Bad input or usage. The message names the cause and the remedy."""
+
+
+class WorkerError(OtxgraphError):
+    """ONNX Runtime raised an error, crashed or hung in the worker process.
+
+    Attributes:
+        kind: ``error``, ``crash`` or ``hang``. After the last two the worker is gone.
+    """
+
+    def __init__(self, message: str, kind: str = "error") -> None:
+        super().__init__(message)
+        self.kind = kind

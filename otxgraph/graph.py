@@ -1,0 +1,154 @@
+"""An ONNX graph without its weights, as plain records and as NetworkX."""
+
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec import Struct
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+Shape = tuple[int | str | None, ...]
+
+
+class Tensor(Struct, frozen=True, omit_defaults=True):
+    """What is known of a value.
+
+    Attributes:
+        name: Its name in the file.
+        dtype: A NumPy-style name such as ``float32``, or None if unknown.
+        shape: Sizes, symbolic names or None per axis; None if the rank is unknown.
+        digest: For initializers only: ``data:`` and a hash of the content, or ``file:`` and
+            the place of external data, which is never read.
+    """
+
+    name: str
+    dtype: str | None = None
+    shape: Shape | None = None
+    digest: str | None = None
+
+
+class Node(Struct, frozen=True, omit_defaults=True):
+    """One operator.
+
+    Attributes:
+        name: Unique in the whole model.
+        inputs: Keys of ``Graph.tensors``; an omitted optional input is ``""``.
+        original_name: The name in the file, where that was empty or already taken.
+        scope: The exporter's module path, or ``""``.
+        parent: The If, Loop or Scan node whose subgraph holds this node.
+        branch: The attribute of ``parent`` that holds that subgraph.
+        implicit_inputs: Outer tensors read by this node's subgraphs, and their outputs.
+    """
+
+    name: str
+    op: str
+    inputs: tuple[str, ...] = ()
+    outputs: tuple[str, ...] = ()
+    domain: str = ""
+    attributes: dict[str, Any] = {}
+    original_name: str | None = None
+    scope: str = ""
+    parent: str | None = None
+    branch: str | None = None
+    implicit_inputs: tuple[str, ...] = ()
+
+    @property
+    def reads(self) -> list[str]:
+        """Every tensor this node depends on."""
+        return [tensor for tensor in (*self.inputs, *self.implicit_inputs) if tensor]
+
+    @property
+    def writes(self) -> list[str]:
+        """Its outputs, without omitted optional ones."""
+        return [tensor for tensor in self.outputs if tensor]
+
+
+class Graph(Struct, omit_defaults=True, dict=True):
+    """A model's nodes in file order, each subgraph's just before the node that holds it.
+
+    ``tensors`` is keyed by name. Subgraphs may reuse names, so theirs are keyed
+    ``name@parent.branch``. Treat a graph as read-only: its indexes are cached.
+    """
+
+    nodes: list[Node]
+    tensors: dict[str, Tensor]
+    inputs: list[str]
+    outputs: list[str]
+
+    @cached_property
+    def by_name(self) -> dict[str, Node]:
+        return {node.name: node for node in self.nodes}
+
+    @cached_property
+    def position(self) -> dict[str, int]:
+        return {node.name: index for index, node in enumerate(self.nodes)}
+
+    @cached_property
+    def producer(self) -> dict[str, Node]:
+        return {tensor: node for node in self.nodes for tensor in node.writes}
+
+    @cached_property
+    def consumers(self) -> dict[str, list[Node]]:
+        found: dict[str, list[Node]] = {}
+        for node in self.nodes:
+            for tensor in dict.fromkeys(node.reads):
+                found.setdefault(tensor, []).append(node)
+        return found
+
+    def predecessors(self, node: Node) -> list[Node]:
+        return [self.producer[tensor] for tensor in node.reads if tensor in self.producer]
+
+    def successors(self, node: Node) -> list[Node]:
+        return [reader for tensor in node.writes for reader in self.consumers.get(tensor, ())]
+
+    def topological_order(self) -> list[Node]:
+        """Producers before their readers, which not every file observes. Cycles come last."""
+        waiting = {n.name: len(self.producer.keys() & n.reads) for n in self.nodes}
+        order = [node for node in self.nodes if not waiting[node.name]]
+        for node in order:
+            for reader in self.successors(node):
+                waiting[reader.name] -= 1
+                if not waiting[reader.name]:
+                    order.append(reader)
+        return order + [node for node in self.nodes if waiting[node.name] > 0]
+
+    def is_constant(self, tensor: str) -> bool:
+        return self.tensors[tensor].digest is not None
+
+    def to_networkx(self) -> "nx.MultiDiGraph[str]":
+        """One vertex per node and one edge per use of a tensor that a node produces."""
+        import networkx as nx
+
+        def describe(key: str) -> dict[str, Any]:
+            tensor = self.tensors[key]
+            return {"tensor": tensor.name, "dtype": tensor.dtype, "shape": tensor.shape}
+
+        def names(keys: tuple[str, ...]) -> tuple[str, ...]:
+            return tuple(key and self.tensors[key].name for key in keys)
+
+        graph: nx.MultiDiGraph[str] = nx.MultiDiGraph()
+        graph.graph.update(
+            inputs={key: describe(key) for key in self.inputs},
+            outputs={key: describe(key) for key in self.outputs},
+            initializers={key: describe(key) for key in self.tensors if self.is_constant(key)},
+        )
+        for node in self.nodes:
+            graph.add_node(
+                node.name,
+                op=node.op,
+                domain=node.domain,
+                attributes=dict(node.attributes),
+                scope=node.scope,
+                inputs=names(node.inputs),
+                outputs=names(node.outputs),
+                original_name=node.name if node.original_name is None else node.original_name,
+                parent=node.parent,
+                branch=node.branch,
+            )
+        for node in self.nodes:
+            uses = [*enumerate(node.inputs), *((None, key) for key in node.implicit_inputs)]
+            for slot, key in uses:
+                if key in self.producer:
+                    graph.add_edge(self.producer[key].name, node.name, slot=slot, **describe(key))
+        return graph

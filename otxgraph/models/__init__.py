@@ -1,0 +1,1 @@
+"""Finding, reading and preparing ONNX models. The only code that touches protobuf."""

@@ -1,0 +1,24 @@
+"""The text files of ``otxgraph clusters -o DIR``."""
+
+import json
+from pathlib import Path
+
+from otxgraph.analysis.results import Record
+from otxgraph.files import write_atomically
+
+
+def write_cluster_files(result: Record, directory: Path) -> list[Path]:
+    """Names are written as JSON, so that any name can be read back."""
+    order = "".join(f"{json.dumps(group)}\n" for group in result["groups"])
+    blocks = []
+    for cluster in result["clusters"]:
+        lines = [f"anchor: {json.dumps(cluster['anchor'])}"]
+        for key in ("op", "elementwise", "nodes", "epilogue", "side_inputs"):
+            lines.append(f"  {key}: {json.dumps(cluster[key])}")
+        for side in ("previous", "following"):
+            lines += [f"  {side}: {json.dumps(path)}" for path in cluster[f"{side}_paths"]]
+        blocks.append("\n".join(lines) + "\n")
+    return [
+        write_atomically(directory / "grouped_execution_order.txt", order),
+        write_atomically(directory / "matmul_related_nodes.txt", "\n".join(blocks)),
+    ]

@@ -1,0 +1,140 @@
+"""The findings in words, the same in the terminal and on the page.
+
+Every function takes a result's ``to_dict()``.
+"""
+
+import json
+
+from otxgraph.analysis.results import Record
+from otxgraph.capture import CPU
+from otxgraph.report.text import count, duration, interval, shape, tally
+
+_BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches and kernels"}
+
+
+def setting(result: Record) -> str:
+    """Where it ran."""
+    env = result["environment"]
+    provider = env["provider"].removesuffix("ExecutionProvider")
+    parts = [f"ONNX Runtime {env['ort_version']}"]
+    if env["provider"] == CPU:
+        parts.append(f"CPU ({env['cpu']})")
+        if "total" in result:
+            parts.append(count(env["threads"], "thread") if env["threads"] else "default threads")
+    else:
+        parts.append(f"{provider} ({env['gpu']})" if env["gpu"] else provider)
+    options = env["provider_options"]
+    if "use_tf32" in options:
+        parts.append("TF32 " + ("on" if options["use_tf32"] == "1" else "off"))
+    if options.get("enable_cuda_graph") == "1":
+        parts.append("CUDA graph")
+    return ", ".join(parts)
+
+
+def sizes(result: Record) -> str:
+    """What was fed, and above all what was guessed."""
+    if result["assumed"]:
+        assumed = [f"{name}={size}" for name, size in result["assumed"].items()]
+        more = f" and {len(assumed) - 6} more" if len(assumed) > 6 else ""
+        return f"Assumed {', '.join(assumed[:6])}{more} (set with --dim)"
+    return "Inputs: " + tally((f"{i['name']} {shape(i['shape'])}" for i in result["inputs"]), 3)
+
+
+def node_counts(result: Record) -> str:
+    return "Nodes: " + ", ".join(f"{row['level']} {row['nodes']:,}" for row in result["levels"])
+
+
+def headline(result: Record) -> str:
+    total = result["total"]
+    before, after = (result["levels"][index]["latency_us"] for index in (0, -1))
+    if not result["rewrites"]:
+        where = f" before level {result['failure']['level']}" if result["failure"] else ""
+        return f"Optimization changes nothing{where}: {duration(before)} per run"
+    subject = "Optimization" if total["level"] == "all" else f"Optimization up to {total['level']}"
+    change = f"{duration(before)} to {duration(after)}"
+    if total["verdict"] == "within_noise":
+        return f"{subject} makes no difference beyond noise: {change}"
+    ratio = max(before, after) / min(before, after)
+    return f"{subject} makes it {ratio:.2f}x {total['verdict']}: {change}"
+
+
+def failure(result: Record) -> str | None:
+    failed = result["failure"]
+    if not failed:
+        return None
+    stage = "creating the session" if failed["stage"] == "create" else "running"
+    return f"Level {failed['level']} fails while {stage}: {failed['message']}."
+
+
+def outputs(result: Record) -> str:
+    verdict, differences = result["outputs"]["verdict"], result["outputs"]["differences"]
+    wrong = next((found for found in differences if not found["same"]), None)
+    if wrong:
+        return (
+            f"Outputs change from level {wrong['level']} on: {wrong['output']}, {wrong['detail']}."
+        )
+    if verdict == "nondeterministic":
+        return "Outputs were not compared: they vary from run to run even without optimization."
+    if not differences:
+        return "Outputs were not compared: only the baseline's graph was run."
+    largest = max((found["max_abs"] or 0 for found in differences), default=0)
+    where = "the levels that work" if verdict == "fails" else "every level"
+    caveat = next((f", but hold {found['detail']}" for found in differences if found["detail"]), "")
+    return f"Outputs match at {where} (largest difference {largest:.2g}){caveat}."
+
+
+def device(result: Record) -> list[str]:
+    """Kernels, launches and fallback, where the run was on a device."""
+    first, last = result["levels"][0], result["levels"][-1]
+    lines = []
+    if last["bound"]:
+        lines.append(
+            f"Kernels: {duration(first['kernel_us'])} in {first['launches']:,.0f} launches, then "
+            f"{duration(last['kernel_us'])} in {last['launches']:,.0f}. "
+            f"Bound by {_BOUNDS[last['bound']]}."
+        )
+    if result["cpu_fallback"]:
+        fallback = result["cpu_fallback"]
+        lines.append(
+            f"On the CPU: {tally((node['op'] for node in fallback['nodes']), 4)}, causing "
+            f"{count(len(fallback['copies']), 'copy', 'copies')}."
+        )
+    return lines
+
+
+def cross_check(result: Record) -> str | None:
+    checks = result["ablation"]
+    if not checks:
+        return None
+    disputed = [
+        f"{check['kind']} ({interval(check['low_us'], check['high_us'])})"
+        for check in checks
+        if not check["agree"]
+    ]
+    if disputed:
+        return f"Ablation disagrees with the profiles on {'; '.join(disputed)}."
+    return f"Ablation agrees with the profiles on {len(checks)} of {count(len(checks), 'group')}."
+
+
+def next_step(result: Record) -> str | None:
+    """The most useful thing to try. None of it has been tried, and the words say so."""
+    wrong = [found["level"] for found in result["outputs"]["differences"] if not found["same"]]
+    levels = [row["level"] for row in result["levels"]]
+    if wrong:
+        rows = [row for row in result["gains"] if row["level"] == wrong[0]]
+        suspects = tally(dict.fromkeys(name for row in rows for name in row["optimizers"]), 6)
+        return (
+            f"If that matters, stay at level {levels[levels.index(wrong[0]) - 1]}, or try "
+            f"disabling what fired at {wrong[0]}: {suspects}."
+        )
+    if result["failure"]:
+        return f"Stay at level {levels[-1]}, and report the failure to ONNX Runtime."
+    for row in result["gains"]:
+        if row["verdict"] == "slower" and row["optimizers"]:
+            return (
+                f"{row['kind']} costs {duration(-row['gain_us'])}. Try "
+                f"InferenceSession(..., disabled_optimizers={json.dumps(row['optimizers'][-1:])})."
+            )
+    if result["levels"][-1]["bound"] == "launches" and result["environment"]["gpu"]:
+        return "The GPU mostly waits. Try a larger batch, or --provider-option enable_cuda_graph=1."
+    return None

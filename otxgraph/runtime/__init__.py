@@ -1,0 +1,1 @@
+"""Running models and reading what profilers record."""

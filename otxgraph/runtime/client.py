@@ -1,0 +1,196 @@
+"""Starting the worker, talking to it, and making sure that it ends."""
+
+import contextlib
+import dataclasses
+import os
+import re
+import signal
+import subprocess
+import sys
+import threading
+import uuid
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Any, Self
+
+from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.worker import wire
+
+_BOOT = Path(__file__).parent / "worker" / "boot.py"
+_START_TIMEOUT_S = 120.0
+_LOG_PREFIX = re.compile(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[\w:onnxruntime[^\]]*\] ")
+_ERROR_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_SOURCE_LOCATION = re.compile(
+    r"\S+\.(?:cc|h|cpp):\d+ (?:\S+ ){0,3}?\S*onnxruntime::\S+?\(.*?\)(?: const)? "
+)
+
+
+def brief(message: str, limit: int = 400) -> str:
+    """One of ORT's messages on one line, without its codes and C++ signatures."""
+    for noise in (_LOG_PREFIX, _ERROR_PREFIX, _SOURCE_LOCATION):
+        message = noise.sub("", message)
+    message = " ".join(message.split())
+    return (
+        message
+        if len(message) <= limit
+        else f"{message[: limit // 2]} ... {message[-limit // 2 :]}"
+    )
+
+
+class Worker:
+    """A process that runs ORT. It starts on first use, and again after a crash or :meth:`kill`.
+
+    Args:
+        folder: For its log and any temporary files.
+        launcher: A command to run it under, such as a profiler.
+    """
+
+    def __init__(self, options: RunOptions, folder: Path, launcher: Sequence[str] = ()) -> None:
+        self._options = options
+        self._python = options.python or sys.executable
+        self._launcher = list(launcher)
+        self._log = folder / f"worker-{uuid.uuid4().hex}.log"
+        self._log_start = 0
+        self._process: subprocess.Popen[bytes] | None = None
+        self._description: dict[str, Any] = {}
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.kill()
+
+    @property
+    def description(self) -> dict[str, Any]:
+        """ORT's version, providers and levels, and the number of GPUs."""
+        if not self._description:
+            self._start()
+        return self._description
+
+    def call(self, method: str, **arguments: Any) -> Any:
+        """Make one request of :class:`otxgraph.runtime.worker.server.Server`.
+
+        Raises:
+            WorkerError: ORT raised, crashed, or did not answer within the timeout.
+        """
+        plain = {
+            name: dataclasses.asdict(value) if isinstance(value, SessionSpec) else value
+            for name, value in arguments.items()
+        }
+        return self._exchange(self._process or self._start(), method, plain, self._options.timeout)
+
+    def log(self) -> str:
+        """What the worker printed during the latest request, ORT's native log included."""
+        with self._log.open("rb") as file:
+            file.seek(self._log_start)
+            # ORT logs in UTF-16 on Windows.
+            return file.read().replace(b"\0", b"").decode(errors="replace")
+
+    def finish(self) -> None:
+        """Let the process end by itself, so that a launcher can write its results."""
+        if self._process and self._process.stdin:
+            self._process.stdin.close()
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(self._options.timeout)
+        self.kill()
+
+    def kill(self) -> None:
+        process, self._process = self._process, None
+        if process is None:
+            return
+        _kill_group(process)
+        process.wait()
+        for stream in filter(None, (process.stdin, process.stdout)):
+            with contextlib.suppress(OSError):
+                stream.close()
+
+    def _start(self) -> subprocess.Popen[bytes]:
+        flag = f"--python {self._python}"
+        try:
+            with self._log.open("ab") as log:
+                self._process = process = subprocess.Popen(
+                    [*self._launcher, self._python, str(_BOOT)],
+                    stdin=subprocess.PIPE,
+                    stdout=subprocess.PIPE,
+                    stderr=log,
+                    # numpy's own thread pool would compete with the one being timed.
+                    env=os.environ
+                    | {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(self._log.parent)}
+                    | {"ORT_DISABLE_TELEMETRY": "1"},
+                    start_new_session=True,
+                )
+        except OSError as error:
+            raise OtxgraphError(
+                f"{flag}: cannot be run ({error.strerror}). Name a Python executable."
+            ) from error
+        try:
+            timeout = max(self._options.timeout, _START_TIMEOUT_S)
+            self._description = self._exchange(process, "describe", {}, timeout)
+        except WorkerError as error:
+            if self._launcher:
+                raise
+            raise OtxgraphError(
+                f"{flag if self._options.python else self._python}: cannot load ONNX Runtime "
+                f"({self._last_words() or error}). Install onnxruntime or onnxruntime-gpu there, "
+                "and only one of them."
+            ) from error
+        return process
+
+    def _exchange(
+        self,
+        process: subprocess.Popen[bytes],
+        method: str,
+        arguments: dict[str, Any],
+        timeout: float,
+    ) -> Any:
+        assert process.stdin and process.stdout
+        self._log_start = self._log.stat().st_size if self._description else 0
+        expired = threading.Event()
+
+        def expire() -> None:
+            expired.set()
+            _kill_group(process)
+
+        watchdog = threading.Timer(timeout, expire)
+        watchdog.daemon = True
+        watchdog.start()
+        try:
+            wire.send(process.stdin, [method, arguments])
+            reply = wire.receive(process.stdout)
+        except (EOFError, OSError) as error:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                process.wait(2)
+            self.kill()
+            if expired.is_set():
+                message = f"the worker hung for {timeout:g} s and was stopped (see --timeout)"
+                raise WorkerError(message, "hang") from error
+            message = f"the worker crashed with {_ending(process.returncode)}"
+            last_words = self._last_words()
+            raise WorkerError(
+                f"{message}: {last_words}" if last_words else message, "crash"
+            ) from error
+        finally:
+            watchdog.cancel()
+        if "error" in reply:
+            raise WorkerError(brief(reply["error"]))
+        return reply["result"]
+
+    def _last_words(self) -> str:
+        lines = [line for line in self.log().splitlines() if "[I:onnx" not in line and brief(line)]
+        return brief(lines[-1]) if lines else ""
+
+
+def _kill_group(process: subprocess.Popen[bytes]) -> None:
+    with contextlib.suppress(OSError):
+        if sys.platform == "win32":
+            process.kill()
+        else:
+            os.killpg(process.pid, signal.SIGKILL)
+
+
+def _ending(code: int) -> str:
+    if code >= 0:
+        return f"exit status {code}"
+    hint = ", perhaps for lack of memory" if code == -9 else ""
+    return f"signal {-code} ({signal.strsignal(-code)}{hint})"

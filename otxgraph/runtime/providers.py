@@ -1,0 +1,99 @@
+"""Choosing an execution provider, and proving that it starts."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from otxgraph.capture import CPU
+from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.runtime.client import Worker, brief
+from otxgraph.runtime.probe import probe_feed
+from otxgraph.runtime.specs import RunOptions, SessionSpec
+
+CUDA = "CUDAExecutionProvider"
+TENSORRT = "TensorrtExecutionProvider"
+WEBGPU = "WebGpuExecutionProvider"
+INSTALL_CUDA = "Install otxgraph's `cuda` extra"
+
+
+@dataclass(frozen=True)
+class Provider:
+    """A provider that started: the options to pass it, and those in effect with its defaults."""
+
+    name: str
+    options: dict[str, str]
+    effective: dict[str, str]
+
+
+class UnavailableError(Exception):
+    """Why a provider does not start, and what to do about it."""
+
+
+def start_provider(worker: Worker, probe: Path, name: str, options: RunOptions) -> Provider:
+    """Create a session on a provider. ORT lists providers that cannot start, and drops them."""
+    built, gpus = worker.description["providers"], worker.description["gpus"]
+    if name not in built:
+        raise UnavailableError(
+            f"this ONNX Runtime ({worker.description['version']}) has only "
+            f"{', '.join(map(short_name, built))}. Use one of them, or another build with --python"
+        )
+    settings = {key: str(value) for key, value in options.provider_options.items()}
+    if name in (CUDA, TENSORRT):
+        if not gpus:
+            raise UnavailableError("no NVIDIA driver or GPU is visible here. Use --provider cpu")
+        if options.device_id >= gpus:
+            raise UnavailableError(
+                f"there is no --device-id {options.device_id}. Use 0 to {gpus - 1}"
+            )
+        settings.setdefault("device_id", str(options.device_id))
+    try:
+        spec = SessionSpec(str(probe), provider=name, provider_options=settings)
+        return Provider(name, settings, worker.call("create", spec=spec))
+    except WorkerError as error:
+        missing = [line for line in worker.log().splitlines() if "Failed to load" in line]
+        if missing:
+            remedy = INSTALL_CUDA if name == CUDA else "Install its libraries"
+            raise UnavailableError(f"{brief(missing[0], 200)}. {remedy}") from error
+        remedy = "Check --provider-option" if options.provider_options else "Run `otxgraph doctor`"
+        raise UnavailableError(f"{str(error).rstrip('.')}. {remedy}") from error
+
+
+def choose_provider(
+    worker: Worker, probe: Path, options: RunOptions, warnings: list[str]
+) -> Provider:
+    """The provider asked for, or for ``auto`` CUDA where it starts and otherwise the CPU."""
+    asked = options.provider
+    known = {
+        short_name(name): name
+        for name in (CUDA, TENSORRT, WEBGPU, *worker.description["providers"])
+    }
+    name = known.get(short_name(asked), asked)
+    if asked == "auto":
+        name = CUDA if worker.description["gpus"] else CPU
+    try:
+        provider = start_provider(worker, probe, name, options)
+    except UnavailableError as error:
+        # Options meant for the GPU show that the CPU is not what the user wants.
+        if asked != "auto" or name == CPU or options.provider_options or options.device_id:
+            raise OtxgraphError(f"--provider {asked}: {error}.") from error
+        warnings.append(f"A GPU is present, but this ran on the CPU: {error}.")
+        return Provider(CPU, {}, {})
+    if provider.name == CPU and (options.provider_options or options.device_id):
+        warnings.append("The CPU provider ignores --provider-option and --device-id.")
+    return provider
+
+
+def why_no_cupti(worker: Worker, probe: Path, options: dict[str, str]) -> str | None:
+    """Record the probe's kernels on CUDA. Returns the cause and remedy if that fails."""
+    spec = SessionSpec(str(probe), provider=CUDA, provider_options=options)
+    try:
+        worker.call("set_feed", name="probe", feed=probe_feed())
+        worker.call("open", key="probe", spec=spec, feed="probe")
+        recorded = worker.call("trace", key="probe", runs=1)["work"]
+        worker.call("close", key="probe")
+    except WorkerError as error:
+        return f"CUPTI does not start ({error}). {INSTALL_CUDA}, on Linux"
+    return None if recorded else "CUPTI recorded nothing. Detach any other profiler"
+
+
+def short_name(provider: str) -> str:
+    return provider.removesuffix("ExecutionProvider").lower()

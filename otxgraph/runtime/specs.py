@@ -1,0 +1,49 @@
+"""What to run on, as the user asks for it and as the worker is told."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from otxgraph.capture import CPU
+from otxgraph.errors import OtxgraphError
+
+DEFAULT_TIMEOUT_S = 300.0
+
+
+@dataclass(frozen=True)
+class RunOptions:
+    """The flags that choose an ORT build and a device."""
+
+    provider: str = "auto"
+    device_id: int = 0
+    provider_options: Mapping[str, str] = field(default_factory=dict)
+    threads: int | None = None
+    python: str | None = None
+    timeout: float = DEFAULT_TIMEOUT_S
+
+    def __post_init__(self) -> None:
+        if self.threads is not None and not 1 <= self.threads <= 4096:
+            raise OtxgraphError(f"--threads {self.threads}: must be from 1 to 4096.")
+        if self.device_id < 0:
+            raise OtxgraphError(f"--device-id {self.device_id}: must be 0 or more.")
+        if not 0 < self.timeout < 1e6:
+            raise OtxgraphError(f"--timeout {self.timeout}: must be a number of seconds above 0.")
+
+
+@dataclass(frozen=True)
+class SessionSpec:
+    """One InferenceSession.
+
+    Attributes:
+        graph_only: Log which transformers fire, and skip packing weights for a run.
+    """
+
+    path: str
+    data_folder: str | None = None
+    level: str = "disable"
+    disabled: tuple[str, ...] = ()
+    provider: str = CPU
+    provider_options: dict[str, str] = field(default_factory=dict)
+    threads: int | None = None
+    graph_only: bool = False
+    save_to: str | None = None
+    profile_prefix: str | None = None

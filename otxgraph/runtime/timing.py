@@ -1,0 +1,123 @@
+"""One replicate: fresh sessions in a fresh process, run in turn in random order."""
+
+import math
+import random
+import time
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+from otxgraph.runtime.client import Worker
+from otxgraph.runtime.specs import SessionSpec
+
+MIN_ROUNDS = 3
+_MAX_ROUNDS = 15
+_MAX_WARM_UP = 10
+_VISIT_US = 3000
+_MAX_VISIT_RUNS = 20
+_SLOW_US = 100_000
+_TRACED_RUNS = 4
+
+
+@dataclass(frozen=True)
+class Variant:
+    """A session to time.
+
+    Attributes:
+        feed: The name of its inputs.
+        max_runs: Where a profiled session stops, to keep its profile small.
+        traced: Whether to follow the timing with runs under CUPTI.
+    """
+
+    key: str
+    spec: SessionSpec
+    feed: str
+    max_runs: float = math.inf
+    traced: bool = False
+
+
+@dataclass
+class Timed:
+    """What a session did. ``kept`` and ``traced`` number its runs as its profile does."""
+
+    samples_us: list[float] = field(default_factory=list)
+    kept: list[int] = field(default_factory=list)
+    traced: list[int] = field(default_factory=list)
+    runs: int = 0
+    profile: Path | None = None
+    profile_start_ns: int = 0
+    activity: dict[str, Any] | None = None
+
+
+def run_replicate(
+    worker: Worker,
+    variants: Sequence[Variant],
+    feeds: Mapping[str, Mapping[str, Any]],
+    seconds: float,
+    together: bool,
+    order: random.Random,
+    on_round: Callable[[], None],
+) -> dict[str, Timed]:
+    """Time every variant for about ``seconds`` in all, set-up included.
+
+    Args:
+        together: Hold all sessions and interleave them. Otherwise hold one at a time.
+    """
+    deadline = time.monotonic() + seconds
+    for name, feed in feeds.items():
+        worker.call("set_feed", name=name, feed=dict(feed))
+    shuffled = order.sample(list(variants), len(variants))
+    groups = [shuffled] if together else [[variant] for variant in shuffled]
+    results = {variant.key: Timed() for variant in variants}
+    for done, group in enumerate(groups):
+        now = time.monotonic()
+        until = now + (deadline - now) / (len(groups) - done)
+        latency = {v.key: _open_and_warm(worker, v, results[v.key]) for v in group}
+        for rounds in range(_MAX_ROUNDS):
+            if rounds >= MIN_ROUNDS and time.monotonic() > until:
+                break
+            for variant in order.sample(group, len(group)):
+                if rounds < MIN_ROUNDS or results[variant.key].runs < variant.max_runs:
+                    _visit(worker, variant, results[variant.key], latency[variant.key])
+            on_round()
+        # CUPTI slows every launch, so it comes after all that is timed on the host.
+        for variant in group:
+            _trace_and_close(worker, variant, results[variant.key])
+    return results
+
+
+def _run(worker: Worker, variant: Variant, timed: Timed, runs: int) -> list[float]:
+    timed.runs += runs
+    samples: list[float] = worker.call("time", key=variant.key, runs=runs)
+    return samples
+
+
+def _open_and_warm(worker: Worker, variant: Variant, timed: Timed) -> float:
+    """Run until a run is no longer clearly faster than the last, and return that latency.
+
+    The first run plans memory and picks cuDNN's algorithms; the second allocates the plan.
+    """
+    worker.call("open", key=variant.key, spec=variant.spec, feed=variant.feed)
+    previous, latest = _run(worker, variant, timed, 2)
+    while latest < 0.8 * previous and timed.runs < min(_MAX_WARM_UP, variant.max_runs / 2):
+        previous, latest = latest, _run(worker, variant, timed, 1)[0]
+    return min(previous, latest)
+
+
+def _visit(worker: Worker, variant: Variant, timed: Timed, latency_us: float) -> None:
+    """A few runs in a row. The first ones refill the caches that other sessions emptied."""
+    room = min(_MAX_VISIT_RUNS, variant.max_runs / (2 * MIN_ROUNDS))
+    runs = max(1, int(min(_VISIT_US / max(latency_us, 1), room)))
+    discarded = 0 if latency_us > _SLOW_US else 1 + runs // 4
+    timed.samples_us += _run(worker, variant, timed, discarded + runs)[discarded:]
+    timed.kept += range(timed.runs - runs, timed.runs)
+
+
+def _trace_and_close(worker: Worker, variant: Variant, timed: Timed) -> None:
+    if variant.traced:
+        timed.activity = worker.call("trace", key=variant.key, runs=1 + _TRACED_RUNS)
+        timed.runs += 1 + _TRACED_RUNS
+        timed.traced = list(range(timed.runs - _TRACED_RUNS, timed.runs))
+    path, timed.profile_start_ns = worker.call("close", key=variant.key)
+    timed.profile = Path(path) if path else None

@@ -1,0 +1,1 @@
+"""Readers of recordings. None of them needs ONNX Runtime."""

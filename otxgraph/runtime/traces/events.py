@@ -1,0 +1,68 @@
+"""What every reader of a recording returns."""
+
+from dataclasses import dataclass, field
+
+from msgspec import Struct
+
+from otxgraph.capture import Counters, Work
+
+
+class NodeEvent(Struct, gc=False):
+    """One execution of a node, as the host saw it.
+
+    Attributes:
+        slot: ORT's ``node_index``, which old profiles lack.
+        self_us: Its duration without the nodes of its subgraphs.
+        parent: The index of the event whose subgraph it ran in.
+        run: The number of its inference, or None if the recording ends inside that.
+    """
+
+    name: str
+    op: str
+    provider: str
+    slot: int | None
+    thread: int
+    start_us: float
+    duration_us: float
+    self_us: float
+    parent: int | None = None
+    run: int | None = None
+
+
+class DeviceEvent(Struct, gc=False):
+    """A kernel, copy or memset.
+
+    Attributes:
+        owner: The index of the node event that launched it.
+        run: The number of the inference that launched it.
+        launches: More than 1 in a row of a summary.
+    """
+
+    name: str
+    kind: Work
+    duration_us: float | None
+    owner: int | None = None
+    run: int | None = None
+    bytes: int | None = None
+    launches: int = 1
+    counters: Counters | None = None
+
+
+@dataclass
+class Recording:
+    """One profiler's file.
+
+    Attributes:
+        runs: The start and end of each whole inference.
+        device: In launch order, where the format tells that.
+        shapes: Element type and shape of each output, by the index of a node's first event.
+        dropped: Events that the profiler is known to have lost.
+    """
+
+    format: str
+    runs: list[tuple[float, float]] = field(default_factory=list)
+    nodes: list[NodeEvent] = field(default_factory=list)
+    device: list[DeviceEvent] = field(default_factory=list)
+    shapes: dict[int, list[tuple[str, tuple[int, ...]]]] = field(default_factory=dict)
+    dropped: int = 0
+    warnings: list[str] = field(default_factory=list)

@@ -1,0 +1,116 @@
+"""The events of an ORT profile, decoded a piece at a time so that memory stays small."""
+
+import json
+import re
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Annotated
+
+import msgspec
+from msgspec import Struct
+
+from otxgraph.errors import OtxgraphError
+from otxgraph.runtime.traces.text import open_utf8
+
+_CHUNK_BYTES = 1 << 20
+_Time = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
+
+
+class Args(Struct, frozen=True, gc=False):
+    op_name: str = ""
+    provider: str = ""
+    node_index: int | None = None
+    parent_name: str = ""
+    output_type_shape: msgspec.Raw = msgspec.Raw()
+    dropped_event_count: int = 0
+    ort_event_name: str = ""
+
+
+class Event(Struct, gc=False):
+    cat: str
+    name: str
+    ts: _Time
+    dur: _Time
+    tid: int = 0
+    args: Args = Args()
+
+
+class _Wrapped(Struct):
+    traceEvents: list[Event]
+
+
+# Not strict, because ORT writes its arguments' numbers as strings.
+_MANY = msgspec.json.Decoder(list[Event], strict=False)
+_ONE = msgspec.json.Decoder(Event, strict=False)
+_WHOLE = msgspec.json.Decoder(list[Event] | _Wrapped, strict=False)
+_ORT_LAYOUT = re.compile(rb'\s*\[\r?\n\{"cat" : [^\n]*(\},?\r?\n|$)')
+_NAME = re.compile(r'("(?:parent_)?name" : ?")(.*?)(","\w+" : |"\}\})')
+
+
+def read_events(path: Path, warnings: list[str]) -> Iterator[Event]:
+    """Yield every whole event. A file that ends early adds a warning."""
+    with open_utf8(path) as stream:
+        chunk = stream.read(_CHUNK_BYTES) + stream.readline()
+        try:
+            if not _ORT_LAYOUT.match(chunk):
+                yield from _reformatted(chunk + stream.read(), path, warnings)
+                return
+            # ORT itself writes an event a line.
+            chunk, closed = chunk.lstrip()[1:], False
+            while chunk:
+                body = chunk.strip()
+                if body and closed:
+                    raise ValueError("more follows the closing bracket")
+                closed = closed or body == b"]" or body.endswith(b"\n]")
+                body = (body[:-1] if closed else body).rstrip(b",\r\n")
+                chunk = stream.read(_CHUNK_BYTES) + stream.readline()
+                try:
+                    yield from _MANY.decode(b"[" + body + b"]")
+                except (msgspec.MsgspecError, UnicodeDecodeError):
+                    yield from _line_by_line(body, may_be_cut=not chunk and not closed)
+            if not closed:
+                warnings.append(_cut_off(path))
+        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+            raise OtxgraphError(
+                f"{path}: is damaged or not an ONNX Runtime profile ({error}). "
+                "Give the file that end_profiling() wrote."
+            ) from error
+
+
+def _cut_off(path: Path) -> str:
+    return f"{path} is cut off; only its whole events were read."
+
+
+def _line_by_line(body: bytes, may_be_cut: bool) -> Iterator[Event]:
+    """Older writers did not escape names, so a quote or backslash in one breaks the JSON."""
+    lines = [line for line in body.decode(errors="replace").split("\n") if line.strip()]
+    for number, line in enumerate(lines, 1):
+        line = line.rstrip(",\r")
+        try:
+            yield _ONE.decode(line)
+        except msgspec.MsgspecError:
+            try:
+                yield _ONE.decode(_NAME.sub(lambda m: m[1] + json.dumps(m[2])[1:-1] + m[3], line))
+            except msgspec.MsgspecError:
+                if not (may_be_cut and number == len(lines)):
+                    raise
+
+
+def _reformatted(data: bytes, path: Path, warnings: list[str]) -> Iterator[Event]:
+    """A profile that some tool wrote again in its own layout."""
+    try:
+        whole = _WHOLE.decode(data)
+    except msgspec.DecodeError as error:
+        text = data.decode(errors="replace").lstrip()
+        if "truncated" not in str(error) or not text.startswith("["):
+            raise
+        decoder, gap, position = json.JSONDecoder(), re.compile(r"[\s,]*"), 1
+        while found := gap.match(text, position):
+            try:
+                _, position = decoder.raw_decode(text, found.end())
+            except json.JSONDecodeError:
+                break
+            yield _ONE.decode(text[found.end() : position])
+        warnings.append(_cut_off(path))
+    else:
+        yield from whole.traceEvents if isinstance(whole, _Wrapped) else whole

@@ -1,0 +1,123 @@
+"""ORT's profile JSON: node events, their nesting, and any device events."""
+
+import sys
+from bisect import bisect_right
+from collections.abc import Iterable
+from pathlib import Path
+
+import msgspec
+
+from otxgraph.capture import Work
+from otxgraph.errors import OtxgraphError
+from otxgraph.runtime.traces.correlate import run_at
+from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording
+from otxgraph.runtime.traces.ort_json import Event, read_events
+
+FORMAT = "ort-profile"
+_SUFFIX = "_kernel_time"
+_SHAPES = msgspec.json.Decoder(list[dict[str, tuple[int, ...]]])
+
+
+def read_ort_profile(path: Path) -> Recording:
+    """Read a profile of any ORT version, gzipped or cut off."""
+    recording = Recording(FORMAT)
+    _collect(read_events(path, recording.warnings), recording)
+    if not (recording.nodes or recording.runs or recording.device):
+        raise OtxgraphError(
+            f"{path}: holds no ONNX Runtime inference. Set SessionOptions.enable_profiling, run "
+            "the model, and call end_profiling()."
+        )
+    return recording
+
+
+def _collect(events: Iterable[Event], recording: Recording) -> None:
+    nodes, intern = recording.nodes, sys.intern
+    unfinished: dict[int, list[int]] = {}  # By thread: events that no parent has claimed yet.
+    latest: dict[str, int] = {}
+    seen: set[tuple[str, int | None]] = set()
+    kernels: list[tuple[Event, int | None]] = []
+    programs: dict[str, list[DeviceEvent]] = {}
+    for event in events:
+        name, args = event.name, event.args
+        if event.cat == "Node":
+            if not name.endswith(_SUFFIX):
+                continue  # _fence_before and _fence_after, until ORT 1.20.
+            index = latest[name] = len(nodes)
+            node = NodeEvent(
+                intern(name[: -len(_SUFFIX)]),
+                intern(args.op_name),
+                intern(args.provider),
+                args.node_index,
+                event.tid,
+                event.ts,
+                event.dur,
+                event.dur,
+            )
+            nodes.append(node)
+            # Events come in finish order, so a subgraph's nodes come just before their parent.
+            stack = unfinished.setdefault(event.tid, [])
+            while stack and nodes[stack[-1]].start_us > event.ts:
+                child = nodes[stack.pop()]
+                child.parent = index
+                node.self_us -= child.duration_us
+            stack.append(index)
+            if (name, args.node_index) not in seen:
+                seen.add((name, args.node_index))
+                recording.shapes[index] = _shapes(args.output_type_shape)
+        elif event.cat == "Kernel":
+            kernels.append((event, latest.get(args.parent_name)))
+        elif event.cat == "Api" and name.count("&") >= 2:
+            node_name, _, program = name.rsplit("&", 2)
+            recording.device.append(DeviceEvent(program, "kernel", event.dur))
+            programs.setdefault(node_name, []).append(recording.device[-1])
+        elif name == "model_run":
+            recording.runs.append((event.ts, event.ts + event.dur))
+            unfinished.pop(event.tid, None)
+        elif name == "profile_truncated":
+            recording.dropped = args.dropped_event_count
+            recording.warnings.append(
+                f"ORT's event limit was reached; {recording.dropped:,} later events are missing."
+            )
+    recording.runs.sort()
+    for node in nodes:
+        node.run = run_at(recording.runs, node.start_us)
+    _add_kernels(recording, kernels)
+    _assign_programs(recording, programs)
+
+
+def _shapes(raw: msgspec.Raw) -> list[tuple[str, tuple[int, ...]]]:
+    try:
+        return [item for output in _SHAPES.decode(raw) for item in output.items()]
+    except msgspec.MsgspecError:
+        return []
+
+
+def _add_kernels(recording: Recording, kernels: list[tuple[Event, int | None]]) -> None:
+    """A profiling build's kernels follow their node in the file, however late they ran."""
+    calls = _calls_by_name(recording) if kernels else {}
+    for event, owner in kernels:
+        if event.args.ort_event_name:
+            # The plugin provider's do not. They belong to their node's latest call before them.
+            indexes = calls.get(event.args.ort_event_name.removesuffix(_SUFFIX), [])
+            earlier = bisect_right(indexes, event.ts, key=lambda i: recording.nodes[i].start_us)
+            owner = indexes[max(earlier - 1, 0)] if indexes else None
+        kind: Work = "copy" if event.name.startswith("Memcpy") else "kernel"
+        run = run_at(recording.runs, event.ts) if owner is None else recording.nodes[owner].run
+        recording.device.append(DeviceEvent(event.name, kind, event.dur, owner, run))
+
+
+def _assign_programs(recording: Recording, programs: dict[str, list[DeviceEvent]]) -> None:
+    """WebGPU's events name their node but have a clock of their own, so deal them out in order."""
+    calls = _calls_by_name(recording) if programs else {}
+    for name, events in programs.items():
+        if name in calls and len(events) % len(calls[name]) == 0:
+            for number, event in enumerate(events):
+                event.owner = calls[name][number * len(calls[name]) // len(events)]
+                event.run = recording.nodes[event.owner].run
+
+
+def _calls_by_name(recording: Recording) -> dict[str, list[int]]:
+    calls: dict[str, list[int]] = {}
+    for index, node in enumerate(recording.nodes):
+        calls.setdefault(node.name, []).append(index)
+    return calls

@@ -1,0 +1,1 @@
+"""Whole jobs. The only code that joins runtime and analysis."""

@@ -1,0 +1,122 @@
+"""``load`` and ``clusters``: a model's own structure."""
+
+import os
+from collections.abc import Iterable, Mapping
+from pathlib import Path
+from typing import TYPE_CHECKING
+
+from otxgraph.analysis import ops
+from otxgraph.analysis.clusters import find_clusters, group_order
+from otxgraph.analysis.results import Clusters
+from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.files import StrPath
+from otxgraph.graph import Graph
+from otxgraph.models.prepare import load_graph
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.runtime.traces.ort_profile import read_ort_profile
+from otxgraph.runtime.traces.placement import place_events
+from otxgraph.workflows.workspace import open_workspace
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+
+def load(model: StrPath) -> "nx.MultiDiGraph[str]":
+    """Read a model's graph, without its weights and without ORT.
+
+    Args:
+        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+
+    Returns:
+        A vertex per node, subgraphs' included, with ``op``, ``domain``, ``attributes`` and
+        ``scope``; an edge per use of a tensor, with ``tensor``, ``dtype`` and ``shape``.
+
+    Raises:
+        OtxgraphError: The model is missing or is not ONNX.
+    """
+    return load_graph(model).to_networkx()
+
+
+def clusters(
+    model: StrPath,
+    *,
+    level: str | None = None,
+    conv: bool = False,
+    anchors: Iterable[str] = ops.ANCHORS,
+    stops: Iterable[str] = ops.STOPS,
+    elementwise: Iterable[str] = ops.ELEMENTWISE,
+    profile: StrPath | None = None,
+    provider: str = "auto",
+    device_id: int = 0,
+    provider_options: Mapping[str, str] | None = None,
+    python: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+) -> Clusters:
+    """Find each MatMul-like anchor and the elementwise work around it.
+
+    Args:
+        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+        level: Use ORT's graph at this level, on ``provider``, instead of the file's.
+        conv: Make convolutions anchors too.
+        anchors: The op types that clusters form around.
+        stops: The op types that end a walk, as other anchors do.
+        elementwise: The op types that count as elementwise.
+        profile: An ORT profile of this graph, to put the groups in the order really run.
+
+    Raises:
+        OtxgraphError: The model or an argument is unusable.
+    """
+    warnings: list[str] = []
+    if level is None:
+        graph = load_graph(model)
+    else:
+        options = RunOptions(provider, device_id, provider_options or {}, None, python, timeout)
+        graph = _graph_at(model, level, options, warnings)
+    roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
+    found = find_clusters(graph, roots, _op_set(stops), _op_set(elementwise))
+    order = [node.name for node in graph.nodes]
+    if profile is not None:
+        order = list(dict.fromkeys([*_order_run(graph, Path(profile), warnings), *order]))
+    return Clusters(os.fspath(model), level, group_order(order, found), warnings, found, graph)
+
+
+def _op_set(names: Iterable[str]) -> frozenset[str]:
+    return frozenset([names] if isinstance(names, str) else names)
+
+
+def _graph_at(model: StrPath, level: str, options: RunOptions, warnings: list[str]) -> Graph:
+    with open_workspace(model, options) as workspace:
+        levels = workspace.worker.description["levels"]
+        if level not in levels:
+            raise OtxgraphError(f"--level {level}: no such level. Use {', '.join(levels)}.")
+        try:
+            graph, _ = workspace.optimize(level)
+        except WorkerError as error:
+            if level == "disable":
+                raise workspace.cannot_load(error) from error
+            raise OtxgraphError(
+                f"{workspace.model.label}: ONNX Runtime cannot load it at level {level}: "
+                f"{workspace.describe(error)}. Try a lower --level."
+            ) from error
+        warnings += workspace.warnings
+        return graph
+
+
+def _order_run(graph: Graph, path: Path, warnings: list[str]) -> list[str]:
+    recording = read_ort_profile(path)
+    warnings += recording.warnings
+    pairs = list(zip(recording.nodes, place_events(recording.nodes, graph), strict=True))
+    strangers = sorted({event.name for event, node in pairs if node is None})
+    ran = dict.fromkeys(node.name for _, node in pairs if node)
+    missing = [n for n in graph.nodes if n.name not in ran and not n.parent and n.op != "Constant"]
+    if len(strangers) >= len(ran):
+        raise OtxgraphError(
+            f"{path}: is not a profile of this graph. Give the model that was profiled, and "
+            "the --level and --provider that it ran at."
+        )
+    if strangers or missing:
+        warnings.append(
+            f"{path} has {len(strangers)} nodes that this graph lacks, and lacks {len(missing)} "
+            "that it has; those come last. Give the --level and --provider that it ran at."
+        )
+    return list(ran)

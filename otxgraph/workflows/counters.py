@@ -1,0 +1,44 @@
+"""``--ncu``: hardware counters for the kernels of the first and the last level."""
+
+from otxgraph.capture import Capture, distinct
+from otxgraph.errors import OtxgraphError
+from otxgraph.runtime.inputs import Feed
+from otxgraph.runtime.ncu import count_kernels, find_ncu
+from otxgraph.runtime.providers import CUDA
+from otxgraph.runtime.traces.counters import check_same_launches
+from otxgraph.runtime.worker.activity import demangle
+from otxgraph.workflows.workspace import Workspace
+
+
+def require_ncu(workspace: Workspace) -> str:
+    """Find ncu, or fail before any time is spent."""
+    program = find_ncu()
+    if program is None:
+        raise OtxgraphError("--ncu: ncu was not found. Install Nsight Compute and put it on PATH.")
+    if workspace.provider.name != CUDA:
+        raise OtxgraphError(f"--ncu: needs --provider cuda, and this is {workspace.provider.name}.")
+    return program
+
+
+def record_counters(workspace: Workspace, capture: Capture, feed: Feed, program: str) -> None:
+    """Add counters to the capture's kernels. A failure costs only the counters.
+
+    ncu replays and serializes kernels, so its durations are dropped.
+    """
+    workspace.worker.kill()
+    levels = distinct(capture.levels)
+    for name in dict.fromkeys([levels[0][0].name, levels[-1][0].name]):
+        try:
+            if name not in capture.executions:
+                raise OtxgraphError("there are no kernel times to join them to")
+            kernels = [k for k in capture.executions[name].kernels if k.kind == "kernel"]
+            spec = workspace.spec(name)
+            counted = count_kernels(program, workspace.options, workspace.folder, spec, feed.values)
+            check_same_launches([k.name for k in kernels], [demangle(e.name) for e in counted])
+        except OtxgraphError as error:
+            capture.warnings.append(
+                f"--ncu: no counters at level {name}: {str(error).rstrip('.')}."
+            )
+            return
+        for kernel, event in zip(kernels, counted, strict=True):
+            kernel.counters = event.counters

@@ -1,0 +1,91 @@
+"""``doctor``: what is installed, and what of it really works."""
+
+import tempfile
+from collections.abc import Iterator
+from pathlib import Path
+
+from otxgraph.analysis.results import SCHEMA, Record
+from otxgraph.capture import CPU
+from otxgraph.errors import OtxgraphError
+from otxgraph.report.svg import layout_engine
+from otxgraph.runtime.client import Worker
+from otxgraph.runtime.ncu import find_ncu
+from otxgraph.runtime.nvml import open_card
+from otxgraph.runtime.probe import write_probe
+from otxgraph.runtime.providers import (
+    CUDA,
+    UnavailableError,
+    short_name,
+    start_provider,
+    why_no_cupti,
+)
+from otxgraph.runtime.specs import RunOptions
+
+_Check = tuple[str, str, str]
+
+
+def doctor(python: str | None = None) -> Record:
+    """Each check is ``ok``, ``absent`` (optional and not here) or ``problem``."""
+    options = RunOptions(python=python)
+    checks: list[_Check] = []
+    with (
+        tempfile.TemporaryDirectory(prefix="otxgraph-") as name,
+        Worker(options, Path(name)) as worker,
+    ):
+        try:
+            checks.extend(_runtime(worker, options, write_probe(Path(name))))
+        except OtxgraphError as error:
+            checks.append(("ONNX Runtime", "problem", str(error)))
+    engine, ncu = layout_engine(), find_ncu()
+    checks += [
+        ("Graphviz", "ok", engine)
+        if engine
+        else ("Graphviz", "problem", "Install it, or pygraphviz"),
+        ("Nsight Compute", "ok", ncu)
+        if ncu
+        else ("Nsight Compute", "absent", "Needed only for --ncu"),
+    ]
+    records = [dict(zip(("name", "status", "detail"), check, strict=True)) for check in checks]
+    return {"schema": SCHEMA, "checks": records}
+
+
+def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[_Check]:
+    found = worker.description
+    yield "ONNX Runtime", "ok", f"{found['version']} on Python {found['python']}"
+    packages: dict[str, str] = worker.call("distributions")
+    listed = ", ".join(f"{name} {version}" for name, version in packages.items())
+    if len(packages) > 1:
+        remedy = f"Run `pip uninstall {' '.join(packages)}`, then install one of them"
+        yield "Package", "problem", f"{listed} overwrite each other's files. {remedy}"
+    else:
+        yield "Package", "ok", listed or "not from a wheel"
+    started = set()
+    for name in found["providers"]:
+        try:
+            start_provider(worker, probe, name, options)
+        except UnavailableError as error:
+            needed = name == CPU or (name == CUDA and found["gpus"])
+            yield f"Provider {short_name(name)}", "problem" if needed else "absent", str(error)
+        else:
+            started.add(name)
+            yield f"Provider {short_name(name)}", "ok", "starts"
+    for device in range(found["gpus"]):
+        with open_card(worker.call("bus_id", device=device)) as card:
+            if card:
+                yield f"GPU {device} (NVML)", "ok", f"{card.name}, driver {card.driver}"
+            else:
+                yield f"GPU {device} (NVML)", "problem", "NVML cannot read it; reinstall the driver"
+    if not found["gpus"]:
+        yield "GPU (NVML)", "absent", "No NVIDIA GPU is visible"
+    elif CUDA not in found["providers"]:
+        yield (
+            "Provider cuda",
+            "problem",
+            "A GPU is present; replace this build with onnxruntime-gpu",
+        )
+    if CUDA not in started:
+        yield "CUPTI", "absent", "Needs the CUDA provider"
+    elif reason := why_no_cupti(worker, probe, {}):
+        yield "CUPTI", "problem", reason
+    else:
+        yield "CUPTI", "ok", "records kernels"

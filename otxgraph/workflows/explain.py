@@ -1,0 +1,131 @@
+"""``explain``: diff, run, measure, and account for the difference."""
+
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import msgspec
+
+from otxgraph import capture as captures
+from otxgraph.analysis.explanation import Explanation
+from otxgraph.capture import Capture, distinct
+from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.files import StrPath, make_directory
+from otxgraph.report.html import write_report
+from otxgraph.runtime.inputs import InputOptions, make_feed
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.workflows.counters import record_counters, require_ncu
+from otxgraph.workflows.diff import record_levels
+from otxgraph.workflows.measure import measure
+from otxgraph.workflows.outputs import record_outputs
+from otxgraph.workflows.workspace import Progress, open_workspace, silent
+
+DEFAULT_BUDGET_S = 25.0
+
+
+def explain(
+    model: StrPath,
+    *,
+    provider: str = "auto",
+    device_id: int = 0,
+    provider_options: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: StrPath | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    python: str | None = None,
+    timeout: float = DEFAULT_TIMEOUT_S,
+    budget: float = DEFAULT_BUDGET_S,
+    ablate: bool = False,
+    ncu: bool = False,
+    output_dir: StrPath | None = None,
+    progress: Progress = silent,
+) -> Explanation:
+    """Measure what ORT's optimization gains on a model, and which rewrites gain it.
+
+    Args:
+        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+        provider: ``auto`` (CUDA if it starts, else the CPU), ``cpu``, ``cuda``, ``webgpu`` or
+            ORT's own name for one.
+        device_id: The GPU, as CUDA numbers it.
+        provider_options: Passed to the provider.
+        threads: Intra-op threads; ORT's default if None.
+        dims: Sizes of symbolic dimensions.
+        shapes: Whole shapes of inputs.
+        inputs: An .npz file, or arrays by name. Inputs that it lacks are generated.
+        seed: For generated inputs and the order of runs.
+        python: The interpreter whose ONNX Runtime is measured.
+        timeout: Seconds after which a silent worker counts as hung.
+        budget: Seconds to spend on timing. Four replicates are taken however long they last.
+        ablate: Also time the optimizers one by one, as a check on the profiles.
+        ncu: Also read each kernel's hardware counters with Nsight Compute.
+        output_dir: Where to write ``report.html`` and the capture. Nothing is written if None.
+        progress: Called with the current stage and the fraction done.
+
+    Raises:
+        OtxgraphError: The model or an argument is unusable, or the baseline does not run.
+    """
+    options = RunOptions(provider, device_id, provider_options or {}, threads, python, timeout)
+    if not 0 <= budget < 1e6:
+        raise OtxgraphError(f"--budget {budget}: must be a number of seconds, 0 or more.")
+    progress("Reading the model", 0)
+    with open_workspace(model, options) as workspace:
+        feed = make_feed(workspace.model, InputOptions(dims or {}, shapes or {}, inputs, seed))
+        program = require_ncu(workspace) if ncu else None
+        levels, failure = record_levels(workspace, lambda stage, done: progress(stage, 0.15 * done))
+        capture = Capture(
+            model=workspace.model.label,
+            file_nodes=len(workspace.model.graph.nodes),
+            environment=workspace.environment(),
+            levels=levels,
+            failure=failure,
+            inputs=feed.inputs,
+            assumed=feed.assumed,
+            seed=seed,
+            ablated=ablate,
+            warnings=workspace.warnings,
+        )
+        progress("Comparing outputs", 0.15)
+        record_outputs(workspace, capture, feed)
+        directory = None if output_dir is None else make_directory(output_dir)
+        try:
+            measure(
+                workspace,
+                capture,
+                feed,
+                budget,
+                lambda stage, done: progress(stage, 0.2 + 0.75 * done),
+            )
+        except WorkerError as error:
+            raise OtxgraphError(
+                f"{capture.model}: ran once at every level, but failed while being timed: "
+                f"{workspace.describe(error)}. Try smaller inputs, or give real ones with --inputs."
+            ) from error
+        if program:
+            progress("Reading counters with Nsight Compute", 0.95)
+            record_counters(workspace, capture, feed, program)
+    _add_input_shapes(capture)
+    progress("Writing the report", 0.97)
+    if directory:
+        captures.save_capture(capture, directory / captures.FILE_NAME)
+    explanation = Explanation.of(capture)
+    if directory:
+        explanation.warnings.extend(write_report(explanation, directory))
+    return explanation
+
+
+def open_capture(path: StrPath) -> Explanation:
+    """Analyse a saved capture: its file, or the directory that ``explain`` wrote. Needs no ORT.
+
+    Raises:
+        OtxgraphError: It is missing, damaged, or from a newer otxgraph.
+    """
+    return Explanation.of(captures.read_capture(path))
+
+
+def _add_input_shapes(capture: Capture) -> None:
+    for _, graph in distinct(capture.levels):
+        for fed in capture.inputs:
+            if fed.name in graph.inputs:
+                tensor = graph.tensors[fed.name]
+                graph.tensors[fed.name] = msgspec.structs.replace(tensor, shape=fed.shape)

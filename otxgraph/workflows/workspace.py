@@ -1,0 +1,125 @@
+"""What every job that needs ORT sets up: a temporary folder, ORT's copy of the model, a worker."""
+
+import dataclasses
+import importlib.metadata
+import platform
+import re
+import tempfile
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from datetime import UTC, datetime
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from otxgraph.capture import Environment
+from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.files import StrPath
+from otxgraph.graph import Graph
+from otxgraph.models.prepare import Prepared, prepare, read_optimized
+from otxgraph.runtime import machine
+from otxgraph.runtime.client import Worker
+from otxgraph.runtime.optimizers import OptimizerLog
+from otxgraph.runtime.probe import write_probe
+from otxgraph.runtime.providers import Provider, choose_provider
+from otxgraph.runtime.specs import RunOptions, SessionSpec
+
+Progress = Callable[[str, float], None]
+
+
+def silent(stage: str, done: float) -> None:
+    """The default progress callback."""
+
+
+class Workspace:
+    """One model on one provider."""
+
+    def __init__(self, model: Prepared, options: RunOptions, folder: Path, worker: Worker) -> None:
+        self.model = model
+        self.options = options
+        self.folder = folder
+        self.worker = worker
+        self.probe = write_probe(folder)
+        self.warnings: list[str] = []
+
+    @cached_property
+    def provider(self) -> Provider:
+        return choose_provider(self.worker, self.probe, self.options, self.warnings)
+
+    def spec(self, level: str, **changes: Any) -> SessionSpec:
+        """The model's session at a level."""
+        spec = SessionSpec(
+            path=str(self.model.path),
+            data_folder=str(self.model.data_folder) if self.model.data_folder else None,
+            level=level,
+            provider=self.provider.name,
+            provider_options=self.provider.options,
+            threads=self.options.threads,
+        )
+        return dataclasses.replace(spec, **changes)
+
+    def optimize(self, level: str, disabled: tuple[str, ...] = ()) -> tuple[Graph, OptimizerLog]:
+        """ORT's graph at a level, and its log of who made it."""
+        path = self.folder / "optimized.onnx"
+        spec = self.spec(level, disabled=disabled, graph_only=True, save_to=str(path), threads=1)
+        self.worker.call("create", spec=spec)
+        log = OptimizerLog.parse(self.worker.log())
+        return read_optimized(path, self.model.graph), log
+
+    def environment(self) -> Environment:
+        try:
+            version = importlib.metadata.version("otxgraph")
+        except importlib.metadata.PackageNotFoundError:
+            version = "unknown"
+        return Environment(
+            otxgraph_version=version,
+            ort_version=self.worker.description["version"],
+            provider=self.provider.name,
+            provider_options=self.provider.options | self.provider.effective,
+            threads=self.options.threads,
+            cpu=machine.cpu_name(),
+            cores=machine.usable_cores(),
+            system=f"{platform.system()} {platform.machine()}",
+            created=datetime.now(UTC).isoformat(timespec="seconds"),
+        )
+
+    def describe(self, error: WorkerError) -> str:
+        """ORT's message, speaking of the user's model and not of our copy."""
+        message = re.sub(r"Load model from .*? failed:\s*", "", str(error))
+        return message.replace(str(self.model.path), self.model.label).rstrip(".")
+
+    def cannot_load(self, error: WorkerError) -> OtxgraphError:
+        """The error for a model that ORT refuses even with optimization off."""
+        model, message = self.model, self.describe(error)
+        ort = f"ONNX Runtime {self.worker.description['version']}"
+        newer = "or use a newer ONNX Runtime with --python"
+        opset = re.search(
+            r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)", message
+        )
+        if opset:
+            problem = (
+                f"uses opset {opset[1]} of {opset[2]}, and {ort} supports up to {opset[3]}. "
+                f"Export it at a lower opset, {newer}"
+            )
+        elif limit := re.search(r"max supported IR version: (\d+)", message):
+            problem = (
+                f"has IR version {model.ir_version} (opset {model.opset}), and {ort} reads up to "
+                f"IR version {limit[1]}. Export it with a lower ir_version, {newer}"
+            )
+        elif "compiled nodes" in message:
+            problem = (
+                f"{self.provider.name} compiles the graph, so ORT cannot show what it changed. "
+                "Use --provider cuda or cpu"
+            )
+        else:
+            problem = f"{ort} cannot load it, even with optimization off: {message}"
+        return OtxgraphError(f"{model.label}: {problem}.")
+
+
+@contextmanager
+def open_workspace(model: StrPath, options: RunOptions) -> Iterator[Workspace]:
+    """However the block ends, no process and no temporary file is left."""
+    with tempfile.TemporaryDirectory(prefix="otxgraph-") as name:
+        folder = Path(name)
+        with Worker(options, folder) as worker:
+            yield Workspace(prepare(model, folder), options, folder, worker)
