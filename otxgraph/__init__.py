@@ -9,12 +9,12 @@ from typing import TYPE_CHECKING, Any
 from otxgraph.errors import OtxgraphError
 
 if TYPE_CHECKING:
-    from otxgraph.analysis.explanation import Explanation
+    from otxgraph.analysis.explanation import Explanation, open_capture
     from otxgraph.analysis.results import Clusters, Diff
     from otxgraph.analysis.statistics import Estimate
     from otxgraph.workflows.clusters import clusters, load
     from otxgraph.workflows.diff import diff
-    from otxgraph.workflows.explain import explain, open_capture
+    from otxgraph.workflows.explain import explain
 
 __all__ = [
     "Clusters",
@@ -39,7 +39,7 @@ _HOMES = {
     "diff": "workflows.diff",
     "explain": "workflows.explain",
     "load": "workflows.clusters",
-    "open_capture": "workflows.explain",
+    "open_capture": "analysis.explanation",
 }
 
 

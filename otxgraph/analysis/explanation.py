@@ -14,7 +14,8 @@ from otxgraph.analysis.device import LevelUse, gpu_state, level_use
 from otxgraph.analysis.gains import Gain, latencies
 from otxgraph.analysis.results import Diff, Record, frame, member_record, rewrite_record
 from otxgraph.analysis.statistics import Estimate
-from otxgraph.capture import Capture, Counters
+from otxgraph.capture import Capture, Counters, read_capture
+from otxgraph.files import StrPath
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -193,6 +194,15 @@ class Explanation(Diff):
             "cpu_fallback": self._fallback_record(),
             "gpu": dataclasses.asdict(state) if state else None,
         }
+
+
+def open_capture(path: StrPath) -> Explanation:
+    """Analyse a saved capture: its file, or the directory that ``explain`` wrote. Needs no ORT.
+
+    Raises:
+        OtxgraphError: It is missing, damaged, or from a newer otxgraph.
+    """
+    return Explanation.of(read_capture(path))
 
 
 def _heading(gain: Gain) -> Record:

@@ -153,7 +153,9 @@ def _regions(matching: Matching, foldable: set[str]) -> list[tuple[list[Node], l
 def _kind(before: list[Node], after: list[Node]) -> str:
     if not after:
         ops = {node.op for node in before}
-        return f"removed {ops.pop()}" if len(ops) == 1 else "removed nodes"
+        if len(ops) == 1:
+            return f"removed {ops.pop()}"
+        return "removed shape work" if "Shape" in ops else "removed nodes"
     main = [node for node in after if node.op not in _GLUE] or after
     made = _join(_LAYOUTS.get(node.domain, "") + node.op for node in main)
     if not before:

@@ -49,7 +49,7 @@ def commands() -> None:
 @click.argument("model")
 @options.runtime
 @options.running()
-@click.option("--budget", type=float, metavar="SECONDS", help="Time for timing. Default: 25.")
+@click.option("--budget", type=float, metavar="SECONDS", help="Time for timing. Default: 30.")
 @click.option("--ablate", is_flag=True, help="Check the gains by timing optimizers one by one.")
 @click.option("--ncu", is_flag=True, help="Read kernel counters with Nsight Compute.")
 @options.output("For report.html and the capture. Default: otxgraph-out/NAME.")

@@ -16,7 +16,7 @@ _MAX_ROUNDS = 15
 _MAX_WARM_UP = 10
 _VISIT_US = 3000
 _MAX_VISIT_RUNS = 20
-_SLOW_US = 100_000
+_SLOW_US = 20_000  # Above this, cold caches change a run too little to pay for a spare one.
 _TRACED_RUNS = 4
 
 

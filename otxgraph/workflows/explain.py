@@ -19,7 +19,7 @@ from otxgraph.workflows.measure import measure
 from otxgraph.workflows.outputs import record_outputs
 from otxgraph.workflows.workspace import Progress, open_workspace, silent
 
-DEFAULT_BUDGET_S = 25.0
+DEFAULT_BUDGET_S = 30.0
 
 
 def explain(
@@ -112,15 +112,6 @@ def explain(
     if directory:
         explanation.warnings.extend(write_report(explanation, directory))
     return explanation
-
-
-def open_capture(path: StrPath) -> Explanation:
-    """Analyse a saved capture: its file, or the directory that ``explain`` wrote. Needs no ORT.
-
-    Raises:
-        OtxgraphError: It is missing, damaged, or from a newer otxgraph.
-    """
-    return Explanation.of(captures.read_capture(path))
 
 
 def _add_input_shapes(capture: Capture) -> None:
