@@ -125,12 +125,14 @@ class Replicate(Struct, omit_defaults=True):
         latency_us: Unprofiled runs by variant: a level, ``control`` (a second ``disable``),
             or ``level/N`` for rung N of a level.
         profiles: By level.
-        overhead_us: What the profiler added to each node's time.
+        overhead_us: What the profiler added to the time of each node of a probe model.
+        launch_us: On CUDA, by level: the same runs until their last kernel was launched.
     """
 
     latency_us: dict[str, list[float]]
     profiles: dict[str, Profile] = {}
     overhead_us: float = 0.0
+    launch_us: dict[str, list[float]] = {}
 
 
 class Counters(Struct, omit_defaults=True):
@@ -181,6 +183,7 @@ class Capture(Struct):
         deterministic: Whether the baseline gave the same outputs twice.
         ablated: Whether the rungs were timed.
         executions: By level. Empty where nodes could not be timed one by one.
+        kernel_gap_us: The device's pause between two kernels that are both already queued.
     """
 
     model: str
@@ -197,6 +200,7 @@ class Capture(Struct):
     ablated: bool = False
     executions: dict[str, Execution] = {}
     kernel_source: Literal["cupti", "ort"] | None = None
+    kernel_gap_us: float = 0.0
     gpu_samples: list[GpuSample] = []
     warnings: list[str] = []
     format: str = FORMAT

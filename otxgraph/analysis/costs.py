@@ -6,9 +6,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otxgraph.analysis.rewrites import Step
-from otxgraph.analysis.statistics import Floats
+from otxgraph.analysis.statistics import Floats, typical
 from otxgraph.analysis.timeline import blended_path, critical_path
-from otxgraph.capture import Capture
+from otxgraph.capture import Capture, Replicate
 from otxgraph.graph import Graph
 
 
@@ -17,21 +17,46 @@ class NodeTimes:
     """One level's profiles, as replicates by nodes of its graph.
 
     Attributes:
+        kernels: The time of each node's kernels, copies and memsets.
+        device: That, and the pause that the device takes before each of them.
         order: Node positions in execution order.
         waits: Nodes in which the host waits for the device.
     """
 
     host: Floats
+    kernels: Floats | None
     device: Floats | None
     launches: Floats | None
     order: list[int]
     waits: NDArray[np.bool_]
 
 
+def calibrations(capture: Capture) -> tuple[float, float, float]:
+    """Multiples of the profiler's measured cost: the one used, and the range that intervals allow.
+
+    The cost differs from node to node, and more so from the probe's nodes to the model's.
+    """
+    return (1.0, 0.75, 1.25) if capture.replicates[0].launch_us else (1.0, 0.5, 1.5)
+
+
+def _overhead_us(replicate: Replicate) -> float:
+    """What the profiler added to each node's time.
+
+    On CUDA the model itself shows it, as profiled against unprofiled launch time. Waits for
+    the device can only lower that figure, so the probe's, on the simplest nodes, is its floor.
+    """
+    profiles = {level: replicate.profiles[level] for level in replicate.launch_us}
+    added = sum(
+        sum(p.host_us) - typical(replicate.launch_us[level]) for level, p in profiles.items()
+    )
+    calls = sum(sum(profile.calls) for profile in profiles.values())
+    return max(replicate.overhead_us, float(added) / max(calls, 1))
+
+
 def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 1.0) -> NodeTimes:
     """Gather a level's profiles, removing ``calibration`` times the profiler's measured cost."""
     profiles = [replicate.profiles[level] for replicate in capture.replicates]
-    overhead = np.array([[replicate.overhead_us] for replicate in capture.replicates])
+    overhead = np.array([[_overhead_us(replicate)] for replicate in capture.replicates])
     calls = np.array([profile.calls for profile in profiles])
     host = np.array([profile.host_us for profile in profiles]) - calibration * overhead * calls
     host = host.clip(min=0)
@@ -41,8 +66,8 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
     )
     waits = np.zeros(len(graph.nodes), np.bool_)
     if capture.kernel_source is None:
-        return NodeTimes(host, None, None, order, waits)
-    device = np.array([profile.device_us for profile in profiles], np.float64)
+        return NodeTimes(host, None, None, None, order, waits)
+    kernels = np.array([profile.device_us for profile in profiles], np.float64)
     launches = np.array([profile.launches for profile in profiles], np.float64)
     for kernel in execution.kernels:
         if kernel.node and kernel.kind == "copy" and kernel.name.endswith(("DTOH", "DeviceToHost")):
@@ -53,7 +78,8 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
         # The rest of such a node's time is other nodes' kernels, which are counted as theirs.
         launch = np.median(host[:, launching] / calls[:, launching].clip(min=1), axis=1)[:, None]
         host = np.where(waits, np.minimum(host, 2 * launch * calls), host)
-    return NodeTimes(host, device, launches, order, waits)
+    device = kernels + capture.kernel_gap_us * launches
+    return NodeTimes(host, kernels, device, launches, order, waits)
 
 
 def level_costs(times: NodeTimes) -> Floats:

@@ -5,14 +5,10 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
-from otxgraph.analysis.costs import NodeTimes, node_times, step_costs
+from otxgraph.analysis.costs import NodeTimes, calibrations, node_times, step_costs
 from otxgraph.analysis.rewrites import Rewrite, Step
 from otxgraph.analysis.statistics import Estimate, Floats, estimate, typical
 from otxgraph.capture import Capture
-
-# The profiler's cost is measured on other nodes than the model's. Intervals allow for its
-# being anywhere between these multiples of that measurement.
-_CALIBRATIONS = (1.0, 0.5, 1.5)
 
 
 @dataclass(frozen=True)
@@ -22,7 +18,7 @@ class DeviceUse:
     Attributes:
         kernel_us: The time of their kernels, copies and memsets.
         launches: How many those were.
-        idle_us: The time that the device waited for the host to launch them.
+        idle_us: The time that the device waited for them, mostly for the host to launch them.
     """
 
     kernel_us: float
@@ -61,10 +57,10 @@ def latencies(capture: Capture, variant: str) -> Floats:
 
 def device_use(times: NodeTimes, costs: Floats, weights: Floats) -> DeviceUse | None:
     """The device use of a level's nodes, each counted by its weight."""
-    if times.device is None or times.launches is None:
+    if times.kernels is None or times.launches is None:
         return None
     kernel_us, launches, cost_us = (
-        float(values.mean(axis=0) @ weights) for values in (times.device, times.launches, costs)
+        float(values.mean(axis=0) @ weights) for values in (times.kernels, times.launches, costs)
     )
     return DeviceUse(kernel_us, launches, max(cost_us - kernel_us, 0.0))
 
@@ -77,7 +73,7 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
             node_times(capture, step.source, graphs[0], c),
             node_times(capture, step.target, graphs[1], c),
         )
-        for c in _CALIBRATIONS
+        for c in calibrations(capture)
     ]
     costs = [step_costs(step, before, after) for before, after in times]
 

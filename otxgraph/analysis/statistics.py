@@ -26,7 +26,7 @@ class Estimate:
         return "slower" if self.high_us < 0 else "within_noise"
 
     def widened(self, below_us: float, above_us: float) -> "Estimate":
-        return Estimate(self.gain_us, self.low_us - below_us, self.high_us + above_us)
+        return Estimate(self.gain_us, self.low_us - float(below_us), self.high_us + float(above_us))
 
     def overlaps(self, other: "Estimate") -> bool:
         return self.low_us <= other.high_us and other.low_us <= self.high_us

@@ -21,7 +21,7 @@ def write_report(explanation: Explanation, directory: Path) -> list[str]:
     result = explanation.to_dict()
     kinds = _kinds(explanation, result)
     failed = any(side["svg"] is None for kind in kinds for side in kind["sides"] if side["members"])
-    warnings = ["Graphs were not drawn. Install Graphviz or pygraphviz."] if failed else []
+    warnings = [f"Graphs were not drawn. {svg.NO_ENGINE}."] if failed else []
     page = (
         _templates()
         .get_template("report.html.j2")

@@ -14,6 +14,7 @@ if TYPE_CHECKING:
     import networkx as nx
 
 MAX_NODES = 30
+NO_ENGINE = "Install Graphviz; the copy in pygraphviz needs GLib and X11 libraries on Linux"
 _NAME_WIDTH = 34
 
 

@@ -59,7 +59,8 @@ def show_explanation(console: Console, result: Record) -> None:
         if rest := ranked[len(shown) :]:
             saved = duration(sum(row["gain_us"] for row in rest), "+")
             rows.append(([f"{len(rest)} smaller kinds", "", f"{saved}  ", ""], "dim"))
-        rows.append((_gain_row("remainder", [], result["remainder"])[0], "dim"))
+        if abs(result["remainder_us"]) > 1e-6:  # Ablation's rows add up by construction.
+            rows.append((_gain_row("remainder", [], result["remainder"])[0], "dim"))
         rows.append((_gain_row("total", [], result["total"])[0], "bold"))
         console.print(_table(["Rewrite", "Optimizers", ">Gain  ", ">95% interval"], rows))
         if any("~" in cells[2] for cells, _ in rows):

@@ -7,7 +7,7 @@ import numpy as np
 from onnx import TensorProto, helper
 
 NODES = 200
-_SHAPE = (1, 2, 4)
+_SHAPE = (1, 2, "size")
 
 
 def write_probe(folder: Path) -> Path:
@@ -23,5 +23,5 @@ def write_probe(folder: Path) -> Path:
     return path
 
 
-def probe_feed() -> dict[str, Any]:
-    return {"t0": np.ones(_SHAPE, np.float32)}
+def probe_feed(size: int = 4) -> dict[str, Any]:
+    return {"t0": np.ones((1, 2, size), np.float32)}

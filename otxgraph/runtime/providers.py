@@ -1,13 +1,18 @@
 """Choosing an execution provider, and proving that it starts."""
 
 from dataclasses import dataclass
+from itertools import pairwise
 from pathlib import Path
+from statistics import median
+
+import msgspec
 
 from otxgraph.capture import CPU
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.traces.correlate import Activity
 
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
@@ -82,17 +87,30 @@ def choose_provider(
     return provider
 
 
-def why_no_cupti(worker: Worker, probe: Path, options: dict[str, str]) -> str | None:
-    """Record the probe's kernels on CUDA. Returns the cause and remedy if that fails."""
+def try_cupti(worker: Worker, probe: Path, options: dict[str, str]) -> float:
+    """Record the probe on CUDA, and return the microseconds between two queued kernels.
+
+    Raises:
+        UnavailableError: CUPTI does not work here.
+    """
     spec = SessionSpec(str(probe), provider=CUDA, provider_options=options)
     try:
-        worker.call("set_feed", name="probe", feed=probe_feed())
+        # Large enough that on any card the host launches faster than the kernels run.
+        worker.call("set_feed", name="probe", feed=probe_feed(2**23))
         worker.call("open", key="probe", spec=spec, feed="probe")
-        recorded = worker.call("trace", key="probe", runs=1)["work"]
+        worker.call("time", key="probe", runs=1)
+        activity = msgspec.convert(worker.call("trace", key="probe", runs=1), Activity)
         worker.call("close", key="probe")
     except WorkerError as error:
-        return f"CUPTI does not start ({error}). {INSTALL_CUDA}, on Linux"
-    return None if recorded else "CUPTI recorded nothing. Detach any other profiler"
+        raise UnavailableError(
+            f"CUPTI does not start ({error}). {INSTALL_CUDA}, on Linux"
+        ) from error
+    kernels = sorted(
+        (w.start_ns, w.end_ns) for w in activity.work if w.kind == "kernel" and w.end_ns
+    )
+    if len(kernels) < 2:
+        raise UnavailableError("CUPTI recorded nothing. Detach any other profiler")
+    return max(median(start - end for (_, end), (start, _) in pairwise(kernels)), 0) / 1000
 
 
 def short_name(provider: str) -> str:

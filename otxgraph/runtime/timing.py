@@ -42,6 +42,7 @@ class Timed:
     """What a session did. ``kept`` and ``traced`` number its runs as its profile does."""
 
     samples_us: list[float] = field(default_factory=list)
+    launch_us: list[float] = field(default_factory=list)
     kept: list[int] = field(default_factory=list)
     traced: list[int] = field(default_factory=list)
     runs: int = 0
@@ -87,10 +88,11 @@ def run_replicate(
     return results
 
 
-def _run(worker: Worker, variant: Variant, timed: Timed, runs: int) -> list[float]:
+def _run(
+    worker: Worker, variant: Variant, timed: Timed, runs: int
+) -> list[tuple[float, float | None]]:
     timed.runs += runs
-    samples: list[float] = worker.call("time", key=variant.key, runs=runs)
-    return samples
+    return [(total, launch) for total, launch in worker.call("time", key=variant.key, runs=runs)]
 
 
 def _open_and_warm(worker: Worker, variant: Variant, timed: Timed) -> float:
@@ -99,9 +101,9 @@ def _open_and_warm(worker: Worker, variant: Variant, timed: Timed) -> float:
     The first run plans memory and picks cuDNN's algorithms; the second allocates the plan.
     """
     worker.call("open", key=variant.key, spec=variant.spec, feed=variant.feed)
-    previous, latest = _run(worker, variant, timed, 2)
+    (previous, _), (latest, _) = _run(worker, variant, timed, 2)
     while latest < 0.8 * previous and timed.runs < min(_MAX_WARM_UP, variant.max_runs / 2):
-        previous, latest = latest, _run(worker, variant, timed, 1)[0]
+        previous, latest = latest, _run(worker, variant, timed, 1)[0][0]
     return min(previous, latest)
 
 
@@ -110,7 +112,9 @@ def _visit(worker: Worker, variant: Variant, timed: Timed, latency_us: float) ->
     room = min(_MAX_VISIT_RUNS, variant.max_runs / (2 * MIN_ROUNDS))
     runs = max(1, int(min(_VISIT_US / max(latency_us, 1), room)))
     discarded = 0 if latency_us > _SLOW_US else 1 + runs // 4
-    timed.samples_us += _run(worker, variant, timed, discarded + runs)[discarded:]
+    samples = _run(worker, variant, timed, discarded + runs)[discarded:]
+    timed.samples_us += [total for total, _ in samples]
+    timed.launch_us += [launch for _, launch in samples if launch is not None]
     timed.kept += range(timed.runs - runs, timed.runs)
 
 

@@ -7,7 +7,7 @@ from pathlib import Path
 from otxgraph.analysis.results import SCHEMA, Record
 from otxgraph.capture import CPU
 from otxgraph.errors import OtxgraphError
-from otxgraph.report.svg import layout_engine
+from otxgraph.report.svg import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.ncu import find_ncu
 from otxgraph.runtime.nvml import open_card
@@ -17,7 +17,7 @@ from otxgraph.runtime.providers import (
     UnavailableError,
     short_name,
     start_provider,
-    why_no_cupti,
+    try_cupti,
 )
 from otxgraph.runtime.specs import RunOptions
 
@@ -38,9 +38,7 @@ def doctor(python: str | None = None) -> Record:
             checks.append(("ONNX Runtime", "problem", str(error)))
     engine, ncu = layout_engine(), find_ncu()
     checks += [
-        ("Graphviz", "ok", engine)
-        if engine
-        else ("Graphviz", "problem", "Install it, or pygraphviz"),
+        ("Graphviz", "ok", engine) if engine else ("Graphviz", "problem", NO_ENGINE),
         ("Nsight Compute", "ok", ncu)
         if ncu
         else ("Nsight Compute", "absent", "Needed only for --ncu"),
@@ -85,7 +83,10 @@ def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[_Chec
         )
     if CUDA not in started:
         yield "CUPTI", "absent", "Needs the CUDA provider"
-    elif reason := why_no_cupti(worker, probe, {}):
-        yield "CUPTI", "problem", reason
+        return
+    try:
+        try_cupti(worker, probe, {})
+    except UnavailableError as error:
+        yield "CUPTI", "problem", str(error)
     else:
         yield "CUPTI", "ok", "records kernels"

@@ -3,35 +3,32 @@
 import random
 import time
 from contextlib import ExitStack
-from pathlib import Path
 
 import msgspec
 
 from otxgraph.analysis.matching import match
 from otxgraph.analysis.statistics import typical
-from otxgraph.capture import CONTROL, CPU, Capture, Profile, Replicate, distinct, rung_variant
+from otxgraph.capture import CONTROL, Capture, Profile, Replicate, distinct, rung_variant
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.graph import Graph
 from otxgraph.models.prepare import read_optimized
 from otxgraph.runtime import machine, probe
 from otxgraph.runtime.inputs import Feed
 from otxgraph.runtime.nvml import Card, open_card
-from otxgraph.runtime.providers import CUDA, why_no_cupti
+from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.timing import Timed, Variant, run_replicate
 from otxgraph.runtime.traces.correlate import Activity, correlate
 from otxgraph.runtime.traces.events import Recording
 from otxgraph.runtime.traces.ort_profile import read_ort_profile
 from otxgraph.runtime.traces.placement import place_events
+from otxgraph.workflows.pilot import run_pilot
 from otxgraph.workflows.profiles import add_shapes, execution_of, summarize
 from otxgraph.workflows.workspace import Progress, Workspace
 
 _MIN_REPLICATES, _PLANNED_REPLICATES, _MAX_REPLICATES = 4, 8, 12
 _PROFILE_EVENTS = 15_000
 _MAX_PROFILED_RUNS = 60
-# Even the fewest runs of a session must stay under ORT's limit of a million events.
-_MAX_EVENTS_PER_RUN = 50_000
-_BY_ABLATION = "Gains come from timing the optimizers one by one, which resolves less."
 
 
 def measure(
@@ -55,8 +52,11 @@ class _Measurement:
         self._feeds = {"model": feed.values, "probe": probe.probe_feed()}
         self._order = random.Random(capture.seed)
         self._graphs = {level.name: graph for level, graph in distinct(capture.levels)}
-        self._events_per_run = self._pilot()
-        capture.ablated |= self._events_per_run is None
+        self._pilot = run_pilot(workspace, feed)
+        if self._pilot:
+            capture.kernel_source = self._pilot.kernel_source
+            capture.kernel_gap_us = self._pilot.kernel_gap_us
+        capture.ablated |= self._pilot is None
         self._variants = self._plan()
         free = [machine.available_bytes(), *filter(None, [card.free_bytes() if card else None])]
         # A session may hold its weights twice: as they are, and packed.
@@ -104,34 +104,6 @@ class _Measurement:
                 "another; expect wider intervals."
             )
 
-    def _pilot(self) -> int | None:
-        """Profile the baseline. Returns its events per run, or None if nodes cannot be timed."""
-        workspace, worker = self._workspace, self._workspace.worker
-        spec = workspace.spec("disable", profile_prefix=str(workspace.folder / "pilot"))
-        worker.call("set_feed", name="model", feed=self._feeds["model"])
-        worker.call("open", key="pilot", spec=spec, feed="model")
-        worker.call("time", key="pilot", runs=2)
-        recording = _take_profile(Path(worker.call("close", key="pilot")[0]))
-        events = sum(node.run == len(recording.runs) - 1 for node in recording.nodes)
-        if recording.dropped or events > _MAX_EVENTS_PER_RUN:
-            problem = "One run has too many node executions to profile."
-        elif not events and self._graphs["disable"].nodes:
-            problem = "A replayed CUDA graph has no node times."
-        elif workspace.provider.name == CPU:
-            return events
-        elif recording.device:
-            self._capture.kernel_source = "ort"
-            return events + len(recording.device) // 2
-        elif workspace.provider.name != CUDA:
-            problem = "This provider records no kernel times, and node times are only host time."
-        elif reason := why_no_cupti(worker, workspace.probe, workspace.provider.options):
-            problem = f"{reason}. Without it, node times are only host time."
-        else:
-            self._capture.kernel_source = "cupti"
-            return events
-        workspace.warnings.append(f"{problem} {_BY_ABLATION}")
-        return None
-
     def _plan(self) -> list[Variant]:
         workspace, capture = self._workspace, self._capture
         variants = [Variant(CONTROL, workspace.spec("disable"), "model")]
@@ -140,18 +112,23 @@ class _Measurement:
             for index, rung in enumerate(level.rungs[:-1] if capture.ablated else ()):
                 spec = workspace.spec(level.name, disabled=tuple(rung.disabled))
                 variants.append(Variant(rung_variant(level, index), spec, "model"))
-        if self._events_per_run is None:
+        if self._pilot is None:
             return variants
 
         def stem(name: str) -> str:
             return str(workspace.folder / f"profiled-{name}")
 
-        runs = min(_PROFILE_EVENTS / max(self._events_per_run, 1), _MAX_PROFILED_RUNS)
+        runs = min(_PROFILE_EVENTS / max(self._pilot.events_per_run, 1), _MAX_PROFILED_RUNS)
         for name in self._graphs:
-            spec = workspace.spec(name, profile_prefix=stem(name), save_to=f"{stem(name)}.onnx")
+            spec = workspace.spec(
+                name,
+                threads=self._pilot.threads,
+                profile_prefix=stem(name),
+                save_to=f"{stem(name)}.onnx",
+            )
             traced = capture.kernel_source == "cupti"
             variants.append(Variant(f"profiled {name}", spec, "model", runs, traced))
-        plain = SessionSpec(str(workspace.probe), threads=workspace.options.threads)
+        plain = SessionSpec(str(workspace.probe), threads=self._pilot.threads)
         watched = SessionSpec(plain.path, threads=plain.threads, profile_prefix=stem("probe"))
         return [
             *variants,
@@ -168,10 +145,11 @@ class _Measurement:
             },
             {},
         )
-        if self._events_per_run is None:
+        if self._pilot is None:
             return replicate
         for name, graph in self._graphs.items():
             replicate.profiles[name] = self._profile(name, graph, timed[f"profiled {name}"])
+        replicate.launch_us = {n: timed[n].launch_us for n in self._graphs if timed[n].launch_us}
         watched = timed["profiled probe"]
         recording = self._recording(watched)
         slots = [event.slot for event in recording.nodes]
@@ -182,7 +160,8 @@ class _Measurement:
 
     def _recording(self, timed: Timed) -> Recording:
         assert timed.profile
-        recording = _take_profile(timed.profile)
+        recording = read_ort_profile(timed.profile)
+        timed.profile.unlink()
         if len(recording.runs) != timed.runs:
             raise OtxgraphError(
                 f"{self._capture.model}: ORT's profile holds {len(recording.runs)} of "
@@ -210,9 +189,3 @@ class _Measurement:
             capture.executions[name] = execution_of(recording, positions, graph, run, provider)
             add_shapes(graph, recording, positions)
         return summarize(recording, positions, len(graph.nodes), timed.kept, device_runs)
-
-
-def _take_profile(path: Path) -> Recording:
-    recording = read_ort_profile(path)
-    path.unlink()
-    return recording

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import importlib.metadata
 import platform
+from pathlib import Path
 from typing import IO, Any
 
 import onnxruntime as ort
@@ -27,10 +28,11 @@ class Server:
         }
 
     def distributions(self) -> dict[str, str]:
-        """Installed packages that each write the ``onnxruntime`` folder."""
+        """Installed packages that each wrote the ``onnxruntime`` folder in use."""
+        site = Path(ort.__file__).parent.parent
         return {
             found.metadata["Name"]: found.version
-            for found in importlib.metadata.distributions()
+            for found in importlib.metadata.distributions(path=[str(site)])
             if (found.metadata["Name"] or "").lower().startswith(("onnxruntime", "ort"))
             and any(file.as_posix() == "onnxruntime/__init__.py" for file in found.files or ())
         }
@@ -51,7 +53,7 @@ class Server:
     def outputs(self, key: str) -> dict[str, Any]:
         return self._runners[key].outputs()
 
-    def time(self, key: str, runs: int) -> list[float]:
+    def time(self, key: str, runs: int) -> list[tuple[float, float | None]]:
         return self._runners[key].time(runs)
 
     def close(self, key: str) -> list[Any]:

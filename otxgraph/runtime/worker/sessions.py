@@ -92,6 +92,10 @@ class Runner:
             # A CUDA graph replays into the addresses that it captured.
             options = self.session.get_provider_options().get(spec["provider"], {})
             self._fixed_outputs = options.get("enable_cuda_graph") == "1"
+            self._without_waiting = ort.RunOptions()
+            self._without_waiting.add_run_config_entry(
+                "disable_synchronize_execution_providers", "1"
+            )
             self._binding = self.session.io_binding()
             for name, value in self._feed.items():
                 # Binding copies each input, once, to the device of the node that reads it.
@@ -117,8 +121,8 @@ class Runner:
         self.time(1)
         return dict(zip(self._names, self._binding.copy_outputs_to_cpu()))
 
-    def time(self, runs: int) -> list[float]:
-        """Microseconds of each run, until the device has finished it."""
+    def time(self, runs: int) -> list[tuple[float, float | None]]:
+        """Microseconds until each run was finished and, on a GPU, until it was all launched."""
         session, binding = self.session, self._binding
         run = session.run_with_ort_values if self._raw_outputs else session.run
         samples = []
@@ -128,12 +132,14 @@ class Runner:
                 if binding is not None and not self._fixed_outputs:
                     self._bind_outputs(binding)  # A kept output would fix its shape for good.
                 start = time.perf_counter_ns()
+                launched = None
                 if binding is None:
                     run(self._names, self._feed)
                 else:
-                    session.run_with_iobinding(binding)
+                    session.run_with_iobinding(binding, self._without_waiting)
+                    launched = (time.perf_counter_ns() - start) / 1000
                     binding.synchronize_outputs()
-                samples.append((time.perf_counter_ns() - start) / 1000)
+                samples.append(((time.perf_counter_ns() - start) / 1000, launched))
         finally:
             gc.enable()
         return samples
