@@ -13,6 +13,7 @@ from otxgraph.analysis.statistics import Estimate, estimate
 from otxgraph.capture import CONTROL, Capture, distinct
 
 _NOISY = 0.1
+_UNEXPLAINED = 0.3
 
 
 @dataclass(frozen=True)
@@ -85,6 +86,13 @@ def doubts(capture: Capture, account: Account) -> list[str]:
         found.append(
             f"Timing was noisy: identical sessions agree only to within {margin:.0%}. "
             "Stop other work or raise --budget."
+        )
+    remainder = account.remainder
+    explained = sum(abs(gain.estimate.gain_us) for gain in account.gains)
+    if remainder.verdict != "within_noise" and abs(remainder.gain_us) > _UNEXPLAINED * explained:
+        found.append(
+            "The rows leave much of the total unexplained, so rely on the total."
+            + ("" if capture.ablated else " Check the rows with --ablate.")
         )
     profiles = [p for replicate in capture.replicates for p in replicate.profiles.values()]
     if unmapped := max((profile.unmapped_us for profile in profiles), default=0):

@@ -58,6 +58,7 @@ def _kinds(explanation: Explanation, result: Record) -> list[Record]:
     kinds = [row | {"rewrites": [], "sides": []} for row in result["gains"]]
     for rewrite in result["rewrites"]:
         kinds[rewrite["gain_row"]]["rewrites"].append(rewrite)
+        kinds[rewrite["gain_row"]]["fused"] = bool(rewrite["after"])
     for kind in kinds[:_DRAWN_KINDS]:
         ranked = sorted(kind["rewrites"], key=lambda site: site["gain_us"] or 0)
         site = ranked[len(ranked) // 2]

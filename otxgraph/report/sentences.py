@@ -53,7 +53,7 @@ def headline(result: Record) -> str:
     subject = "Optimization" if total["level"] == "all" else f"Optimization up to {total['level']}"
     change = f"{duration(before)} to {duration(after)}"
     if total["verdict"] == "within_noise":
-        return f"{subject} makes no difference beyond noise: {change}"
+        return f"{subject} changes the time by less than the noise: {change}"
     ratio = max(before, after) / min(before, after)
     return f"{subject} makes it {ratio:.2f}x {total['verdict']}: {change}"
 
@@ -136,5 +136,7 @@ def next_step(result: Record) -> str | None:
                 f"InferenceSession(..., disabled_optimizers={json.dumps(row['optimizers'][-1:])})."
             )
     if result["levels"][-1]["bound"] == "launches" and result["environment"]["gpu"]:
+        if result["cpu_fallback"] and result["cpu_fallback"]["copies"]:
+            return "The GPU mostly waits. Try an export whose ops all have CUDA kernels."
         return "The GPU mostly waits. Try a larger batch, or --provider-option enable_cuda_graph=1."
     return None

@@ -9,7 +9,7 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
@@ -44,9 +44,23 @@ class Worker:
     Args:
         folder: For its log and any temporary files.
         launcher: A command to run it under, such as a profiler.
+        environment: Variables to set for it.
     """
 
-    def __init__(self, options: RunOptions, folder: Path, launcher: Sequence[str] = ()) -> None:
+    def __init__(
+        self,
+        options: RunOptions,
+        folder: Path,
+        launcher: Sequence[str] = (),
+        environment: Mapping[str, str] | None = None,
+    ) -> None:
+        # numpy's own thread pool would compete with the one being timed.
+        self._environment = {
+            **(environment or {}),
+            "OPENBLAS_NUM_THREADS": "1",
+            "ORT_DISABLE_TELEMETRY": "1",
+            "TMPDIR": str(folder),
+        }
         self._options = options
         self._python = options.python or sys.executable
         self._launcher = list(launcher)
@@ -114,10 +128,7 @@ class Worker:
                     stdin=subprocess.PIPE,
                     stdout=subprocess.PIPE,
                     stderr=log,
-                    # numpy's own thread pool would compete with the one being timed.
-                    env=os.environ
-                    | {"OPENBLAS_NUM_THREADS": "1", "TMPDIR": str(self._log.parent)}
-                    | {"ORT_DISABLE_TELEMETRY": "1"},
+                    env=os.environ | self._environment,
                     start_new_session=True,
                 )
         except OSError as error:

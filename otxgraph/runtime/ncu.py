@@ -7,11 +7,12 @@ from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
 
+from otxgraph.capture import Counters
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.specs import RunOptions, SessionSpec
-from otxgraph.runtime.traces.events import DeviceEvent
 from otxgraph.runtime.traces.ncu_csv import METRICS, read_ncu_csv
+from otxgraph.runtime.worker.activity import demangle
 
 _WARM_UP_RUNS = 3
 
@@ -39,7 +40,7 @@ def ncu_command(program: str, output: Path) -> list[str]:
 
 def count_kernels(
     program: str, options: RunOptions, folder: Path, spec: SessionSpec, feed: Mapping[str, Any]
-) -> list[DeviceEvent]:
+) -> list[tuple[str, Counters]]:
     """The kernels of one inference in launch order, with their counters.
 
     Raises:
@@ -47,7 +48,8 @@ def count_kernels(
     """
     output = folder / f"ncu-{spec.level}.csv"
     failure = None
-    with Worker(options, folder, ncu_command(program, output)) as worker:
+    # ncu writes numbers as the locale does.
+    with Worker(options, folder, ncu_command(program, output), {"LC_ALL": "C"}) as worker:
         try:
             worker.call("set_feed", name="model", feed=dict(feed))
             worker.call("open", key="counted", spec=spec, feed="model")
@@ -66,4 +68,6 @@ def count_kernels(
     errors = [line.removeprefix("==ERROR== ") for line in log.splitlines() if "==ERROR==" in line]
     if errors or failure:
         raise OtxgraphError(f"ncu failed ({errors[0] if errors else failure})")
-    return read_ncu_csv(output).device
+    if not output.exists():
+        raise OtxgraphError("ncu wrote no results")
+    return [(demangle(name), counters) for name, counters in read_ncu_csv(output)]

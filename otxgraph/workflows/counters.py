@@ -6,7 +6,6 @@ from otxgraph.runtime.inputs import Feed
 from otxgraph.runtime.ncu import count_kernels, find_ncu
 from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.traces.counters import check_same_launches
-from otxgraph.runtime.worker.activity import demangle
 from otxgraph.workflows.workspace import Workspace
 
 
@@ -23,7 +22,7 @@ def require_ncu(workspace: Workspace) -> str:
 def record_counters(workspace: Workspace, capture: Capture, feed: Feed, program: str) -> None:
     """Add counters to the capture's kernels. A failure costs only the counters.
 
-    ncu replays and serializes kernels, so its durations are dropped.
+    ncu replays and serializes kernels, so its durations are not asked for.
     """
     workspace.worker.kill()
     levels = distinct(capture.levels)
@@ -34,11 +33,11 @@ def record_counters(workspace: Workspace, capture: Capture, feed: Feed, program:
             kernels = [k for k in capture.executions[name].kernels if k.kind == "kernel"]
             spec = workspace.spec(name)
             counted = count_kernels(program, workspace.options, workspace.folder, spec, feed.values)
-            check_same_launches([k.name for k in kernels], [demangle(e.name) for e in counted])
+            check_same_launches([k.name for k in kernels], [name for name, _ in counted])
         except OtxgraphError as error:
             capture.warnings.append(
                 f"--ncu: no counters at level {name}: {str(error).rstrip('.')}."
             )
             return
-        for kernel, event in zip(kernels, counted, strict=True):
-            kernel.counters = event.counters
+        for kernel, (_, counters) in zip(kernels, counted, strict=True):
+            kernel.counters = counters

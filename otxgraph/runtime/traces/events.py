@@ -1,10 +1,10 @@
-"""What every reader of a recording returns."""
+"""A profile as events."""
 
 from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from otxgraph.capture import Counters, Work
+from otxgraph.capture import Work
 
 
 class NodeEvent(Struct, gc=False):
@@ -35,7 +35,6 @@ class DeviceEvent(Struct, gc=False):
     Attributes:
         owner: The index of the node event that launched it.
         run: The number of the inference that launched it.
-        launches: More than 1 in a row of a summary.
     """
 
     name: str
@@ -44,22 +43,19 @@ class DeviceEvent(Struct, gc=False):
     owner: int | None = None
     run: int | None = None
     bytes: int | None = None
-    launches: int = 1
-    counters: Counters | None = None
 
 
 @dataclass
 class Recording:
-    """One profiler's file.
+    """One session's profile.
 
     Attributes:
         runs: The start and end of each whole inference.
-        device: In launch order, where the format tells that.
+        device: In launch order.
         shapes: Element type and shape of each output, by the index of a node's first event.
         dropped: Events that the profiler is known to have lost.
     """
 
-    format: str
     runs: list[tuple[float, float]] = field(default_factory=list)
     nodes: list[NodeEvent] = field(default_factory=list)
     device: list[DeviceEvent] = field(default_factory=list)

@@ -13,14 +13,13 @@ from otxgraph.runtime.traces.correlate import run_at
 from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording
 from otxgraph.runtime.traces.ort_json import Event, read_events
 
-FORMAT = "ort-profile"
 _SUFFIX = "_kernel_time"
 _SHAPES = msgspec.json.Decoder(list[dict[str, tuple[int, ...]]])
 
 
 def read_ort_profile(path: Path) -> Recording:
     """Read a profile of any ORT version, gzipped or cut off."""
-    recording = Recording(FORMAT)
+    recording = Recording()
     _collect(read_events(path, recording.warnings), recording)
     if not (recording.nodes or recording.runs or recording.device):
         raise OtxgraphError(
