@@ -256,13 +256,30 @@ def _check(capture: Capture) -> None:
     """Raise ValueError where the parts of a well-typed capture do not fit together."""
     if not capture.levels or capture.levels[0].graph is None or len(capture.replicates) < 2:
         raise ValueError("it holds no measurements")
+    variants = [CONTROL]
     for level, graph in distinct(capture.levels):
         used = {tensor for node in graph.nodes for tensor in (*node.reads, *node.writes)}
-        if not used <= graph.tensors.keys():
+        if not {*used, *graph.inputs, *graph.outputs} <= graph.tensors.keys():
             raise ValueError(f"level {level.name} uses unlisted tensors")
-        for replicate in capture.replicates:
-            profile = replicate.profiles.get(level.name)
-            if not (replicate.latency_us.get(level.name) and replicate.latency_us.get(CONTROL)):
-                raise ValueError(f"level {level.name} lacks timings")
-            if profile and not len(profile.host_us) == len(profile.calls) == len(graph.nodes):
-                raise ValueError(f"a profile of level {level.name} does not fit its graph")
+        if capture.executions and not _fits(capture, level.name, graph):
+            raise ValueError(f"a profile of level {level.name} does not fit its graph")
+        rungs = len(level.rungs) if capture.ablated or not capture.executions else 0
+        variants += [level.name, *(rung_variant(level, index) for index in range(rungs))]
+    for variant in variants:
+        if not all(replicate.latency_us.get(variant) for replicate in capture.replicates):
+            raise ValueError(f"{variant} lacks timings")
+
+
+def _fits(capture: Capture, level: str, graph: Graph) -> bool:
+    execution = capture.executions.get(level)
+    columns: list[list[float] | None] = []
+    for replicate in capture.replicates:
+        profile = replicate.profiles.get(level)
+        if execution is None or profile is None:
+            return False
+        columns += [profile.host_us, profile.calls]
+        columns += [profile.device_us, profile.launches] if capture.kernel_source else []
+    assert execution
+    named = {*execution.order, *execution.on_cpu, *(k.node for k in execution.kernels if k.node)}
+    sizes = {None if column is None else len(column) for column in columns}
+    return named <= graph.by_name.keys() and sizes == {len(graph.nodes)}

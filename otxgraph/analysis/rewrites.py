@@ -108,8 +108,12 @@ def _regions(matching: Matching, foldable: set[str]) -> list[tuple[list[Node], l
     for name, old_name in matching.kept.items():
         pairs = zip(after.by_name[name].inputs, before.by_name[old_name].inputs, strict=True)
         for now, was in pairs:
-            if now in after.producer:
-                shared.setdefault(now, was)
+            maker, old_maker = after.producer.get(now), before.producer.get(now)
+            # The NHWC pass names a tensor after its node, so a Conv that took in its
+            # BatchNormalization keeps an output name that now stands for another value.
+            reused = maker and old_maker and maker.name in new and maker.op == old_maker.op
+            if maker and (reused or now not in shared):
+                shared[now] = was
     surviving = set(shared.values())
 
     sets: UnionFind[int] = UnionFind()

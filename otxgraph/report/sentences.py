@@ -88,10 +88,10 @@ def device(result: Record) -> list[str]:
     first, last = result["levels"][0], result["levels"][-1]
     lines = []
     if last["bound"]:
+        then = f", then {duration(last['kernel_us'])} in {last['launches']:,.0f}"
         lines.append(
-            f"Kernels: {duration(first['kernel_us'])} in {first['launches']:,.0f} launches, then "
-            f"{duration(last['kernel_us'])} in {last['launches']:,.0f}. "
-            f"Bound by {_BOUNDS[last['bound']]}."
+            f"Kernels: {duration(first['kernel_us'])} in {first['launches']:,.0f} launches"
+            f"{then if result['rewrites'] else ''}. Bound by {_BOUNDS[last['bound']]}."
         )
     if result["cpu_fallback"]:
         fallback = result["cpu_fallback"]

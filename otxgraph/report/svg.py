@@ -75,7 +75,7 @@ def _to_dot(graph: "nx.MultiDiGraph[str]", members: Sequence[Record]) -> Any:
         if (side, tensor) not in ends:
             ends[side, tensor] = f"t{len(ends)}"
             label = _label(shorten(tensor, _NAME_WIDTH))
-            dot.node(ends[side, tensor], label, {"class": "tensor", "style": "", "shape": "plain"})
+            dot.node(ends[side, tensor], label, style="", shape="plain", **{"class": "tensor"})
         return ends[side, tensor]
 
     def connect(tail: str, head: str, data: Record) -> None:
@@ -85,7 +85,7 @@ def _to_dot(graph: "nx.MultiDiGraph[str]", members: Sequence[Record]) -> Any:
         name, node = member["name"], graph.nodes[member["name"]]
         time = "" if member.get("time_us") is None else f"  {duration(member['time_us'])}"
         label = _label(member["op"] + time, shorten(name, _NAME_WIDTH))
-        dot.node(ids[name], label, {"class": "op", "fillcolor": "white"})
+        dot.node(ids[name], label, fillcolor="white", **{"class": "op"})
         for source, _, data in graph.in_edges(name, data=True):
             connect(ids.get(source) or outside("in", data["tensor"]), ids[name], data)
         for tensor in node["inputs"]:

@@ -1,0 +1,178 @@
+"""Attribution on made-up captures, whose true gains are known."""
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from otxgraph.analysis.explanation import Explanation
+from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.analysis.statistics import estimate, typical
+from otxgraph.analysis.timeline import critical_path
+from otxgraph.capture import (
+    Capture,
+    Environment,
+    Execution,
+    GpuSample,
+    Level,
+    Profile,
+    Replicate,
+    Rung,
+)
+from tests.support import graph_of
+
+OVERHEAD = 4.0
+
+
+def make(host, kernels=None, hidden=0.0, control=0.0):
+    """A, a, b and y, of which a and b fuse into b. Times are given for A, a, b, y and the new b."""
+    signature = "g (float x) => (float y)"
+    before = graph_of(signature + "{ A = MatMul(x, x) a = Add(A, x) b = Relu(a) y = MatMul(b, x) }")
+    after = graph_of(signature + "{ A = MatMul(x, x) b = Fused(A, x) y = MatMul(b, x) }")
+    levels = [
+        Level("disable", before),
+        Level("all", after, {"a": ["Fusion"], "b": ["Fusion"]}, {}, [Rung(["Fusion"], [])]),
+    ]
+    picks = {"disable": [0, 1, 2, 3], "all": [0, 4, 3]}
+    replicates = []
+    for _ in range(8):
+        replicate = Replicate({}, {}, OVERHEAD)
+        for level, pick in picks.items():
+            launch = [host[i] for i in pick]
+            device = [kernels[i] for i in pick] if kernels else None
+            clock = done = 0.0
+            for index, cost in enumerate(launch):
+                clock += cost
+                done = max(done, clock) + (device[index] if device else 0)
+            latency = done + (hidden if level == "disable" else 0)
+            replicate.latency_us[level] = [latency, latency, latency, 50 * latency]
+            ones = [1.0] * len(pick)
+            seen = [time + OVERHEAD for time in launch]
+            replicate.profiles[level] = Profile(seen, ones, 0, device, device and ones)
+        replicate.latency_us["control"] = [replicate.latency_us["disable"][0] + control]
+        replicates.append(replicate)
+    return Capture(
+        "m",
+        4,
+        Environment("0", "1", "P", {}, 1, "cpu", 1, "os", "now"),
+        levels,
+        replicates=replicates,
+        executions={level.name: Execution([n.name for n in level.graph.nodes]) for level in levels},
+        kernel_source="cupti" if kernels else None,
+    )
+
+
+def test_the_profilers_cost_is_no_gain():
+    (row,) = Explanation.of(make([100, 10, 20, 100, 30])).to_dict()["gains"]
+    assert (row["gain_us"], row["verdict"]) == (0, "within_noise")
+    assert (row["before_us"], row["after_us"]) == (30, 30)
+    assert (row["low_us"], row["high_us"]) == (-OVERHEAD / 2, OVERHEAD / 2)
+
+
+def test_the_remainder_is_shown_and_not_spread():
+    result = Explanation.of(make([100, 30, 20, 100, 10], hidden=25))
+    assert (result.total.gain_us, result.gains.gain_us[0], result.remainder.gain_us) == (65, 40, 25)
+    assert "unexplained" in result.warnings[0]
+
+
+def test_a_harmful_fusion_is_slower():
+    assert list(Explanation.of(make([100, 10, 20, 100, 90])).gains.verdict) == ["slower"]
+
+
+def test_a_biased_control_widens_the_total():
+    result = Explanation.of(make([100, 10, 20, 100, 25], control=8))
+    assert (result.total.gain_us, result.total.verdict) == (5, "within_noise")
+    assert "identical sessions differed" in result.warnings[0]
+
+
+def test_a_fused_node_is_shared_among_the_clusters_it_came_from():
+    clusters = Explanation.of(make([100, 30, 10, 200, 20])).clusters
+    assert list(clusters.before_us) == [130, 210]
+    assert list(clusters.after_us) == pytest.approx([115, 205])
+
+
+@pytest.mark.parametrize(
+    ("host", "kernels", "gain", "bound"),
+    [
+        ([10, 10, 10, 10, 12], [1, 1, 1, 1, 1], 8, "launches"),
+        ([10, 10, 10, 10, 12], [500, 100, 100, 500, 120], 80, "kernels"),
+    ],
+)
+def test_on_a_device_only_the_bottleneck_counts(host, kernels, gain, bound):
+    result = Explanation.of(make(host, kernels))
+    row = result.gains.iloc[0]
+    assert (row.gain_us, result.total.gain_us, result.levels.bound.iloc[-1]) == (gain, gain, bound)
+    assert (row.launches_before, row.launches_after) == (2, 1)
+    assert (row.kernel_before_us, row.kernel_after_us) == (kernels[1] + kernels[2], kernels[4])
+
+
+def test_launch_times_calibrate_what_the_probe_misses():
+    capture = make([10, 10, 10, 10, 20], [1, 1, 1, 1, 1])
+    for replicate in capture.replicates:
+        replicate.overhead_us, replicate.launch_us = 1.0, {"disable": [40], "all": [40]}
+    assert Explanation.of(capture).gains.gain_us[0] == 0
+
+
+def test_without_node_times_gains_come_from_ablation():
+    capture = make([100, 30, 20, 100, 10], hidden=25)
+    capture.executions, capture.ablated = {}, True
+    result = Explanation.of(capture)
+    assert (result.to_dict()["method"], result.gains.gain_us[0]) == ("ablation", 65)
+    assert result.gains.before_us.isna().all() and result.clusters.after_us.isna().all()
+
+
+def test_gpu_readings_warn_and_missing_ones_stay_missing():
+    capture = make([1] * 5)
+    capture.gpu_samples = [
+        GpuSample(utilization_percent=40, throttled=["power cap"], other_processes=2)
+    ]
+    result = Explanation.of(capture)
+    assert (
+        result.to_dict()["gpu"]["mean_utilization_percent"],
+        result.to_dict()["gpu"]["mean_power_w"],
+    ) == (40, None)
+    assert [warning.split()[0] for warning in result.warnings] == ["Other", "The"]
+
+
+@given(st.lists(st.tuples(st.integers(0, 50), st.integers(0, 50), st.booleans()), min_size=1))
+def test_the_critical_path_is_as_long_as_a_simulated_queue(nodes):
+    clock = done = 0
+    for host, device, waits in nodes:
+        clock += host
+        done = max(done, clock) + device
+        clock = done if waits else clock
+    host, device, waits = (np.array(column) for column in zip(*nodes, strict=True))
+    on_host, on_device = critical_path(host[None].astype(float), device[None].astype(float), waits)
+    assert (on_host * host + on_device * device).sum() == done
+
+
+def test_intervals_cover_the_truth_95_times_in_100():
+    samples = np.random.default_rng(0).normal(size=(4000, 4))
+    assert np.mean([estimate(row).verdict != "within_noise" for row in samples]) == pytest.approx(
+        0.05, abs=0.01
+    )
+
+
+def test_typical_ignores_an_interruption():
+    assert typical([10, 900, 12]) == 12
+
+
+@pytest.mark.parametrize(
+    ("want", "got", "same"),
+    [
+        (np.float32([1, np.nan, np.inf]), np.float32([1.0005, np.nan, np.inf]), True),
+        (np.float32([1]), np.float32([1.01]), False),
+        (np.float16([1]), np.float16([1.01]), True),
+        (np.float32([1]), np.float32([np.nan]), False),
+        (np.float32([np.inf]), np.float32([-np.inf]), False),
+        (np.int64([2**60]), np.int64([2**60 + 1]), False),
+        (np.float32([1, 1]), np.float32([[1, 1]]), False),
+        (np.float32([]), np.float32([]), True),
+        (np.array(["a"], object), np.array(["b"], object), False),
+        ([{1: 0.5}], [{1: 0.50001}], True),
+        ([{1: 0.5}], [{2: 0.5}], False),
+        (None, None, True),
+    ],
+)
+def test_output_comparison(want, got, same):
+    assert compare_outputs("all", {"y": want}, {"y": got})[0].same is same

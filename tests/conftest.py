@@ -1,0 +1,37 @@
+import os
+
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
+import pytest
+from hypothesis import settings
+
+import otxgraph
+from otxgraph.models.sources import open_source
+from tests.support import MINILM, unavailable
+
+settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)
+settings.load_profile("seeded")
+
+
+@pytest.fixture(scope="session")
+def encoder_run(tmp_path_factory):
+    """One real `explain` of the encoder on the CPU, and the directory it wrote."""
+    directory = tmp_path_factory.mktemp("encoder")
+    result = otxgraph.explain(
+        "example:encoder", provider="cpu", threads=1, budget=0, ablate=True, output_dir=directory
+    )
+    return result, directory
+
+
+@pytest.fixture(scope="session")
+def downloaded():
+    """Fetch a Hub model, so that a failed download is told apart from a failed test."""
+
+    def fetch(address=MINILM):
+        try:
+            open_source(address)
+        except otxgraph.OtxgraphError as error:
+            unavailable(str(error))
+        return address
+
+    return fetch
