@@ -1,6 +1,6 @@
 """From a capture to its account: the total, the gains that explain it, and the remainder."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Literal
 
 import numpy as np
@@ -56,12 +56,35 @@ def attribute(capture: Capture, steps: list[Step]) -> Account:
     method = profile_gains if capture.executions else ablation_gains
     gains = [gain for step in steps for gain in method(capture, step)]
     gains.sort(key=lambda gain: -abs(gain.estimate.gain_us))
+    remainder = estimate(saved - np.sum([gain.per_replicate for gain in gains], axis=0))
+    if capture.executions and remainder.verdict != "within_noise":
+        per_us = remainder.gain_us / (sum(map(_time_involved, gains)) or 1)
+        gains = [_allowing_for(gain, per_us) for gain in gains]
     checks = []
     if capture.executions and capture.ablated:
         checks = [_check(row, gains) for step in steps for row in ablation_gains(capture, step)]
-    remainder = estimate(saved - np.sum([gain.per_replicate for gain in gains], axis=0))
     return Account(
         "profile" if capture.executions else "ablation", total, control, gains, remainder, checks
+    )
+
+
+def _time_involved(gain: Gain) -> float:
+    return (gain.before_us or 0.0) + (gain.after_us or 0.0)
+
+
+def _allowing_for(gain: Gain, unexplained_per_us: float) -> Gain:
+    """Stretch an interval over its share of the remainder. The gain itself stays.
+
+    A remainder beyond noise shows that profiled runs differ from real ones, and then profiles
+    that repeat perfectly can still be that far off.
+    """
+    share = unexplained_per_us * _time_involved(gain)
+    below, above = max(-share, 0.0), max(share, 0.0)
+    return replace(
+        gain,
+        estimate=gain.estimate.widened(below, above),
+        allowance=(gain.allowance[0] + below, gain.allowance[1] + above),
+        sites=tuple(_allowing_for(site, unexplained_per_us) for site in gain.sites),
     )
 
 

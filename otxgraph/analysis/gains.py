@@ -31,7 +31,7 @@ class Gain:
     """The gain of one rewrite, or of all of one kind together.
 
     The times before and after are None where nodes could not be timed one by one.
-    ``allowance`` is how far below and above the interval was widened for the profiler's cost.
+    ``allowance`` is how far below and above the interval was widened beyond sampling error.
     ``node_us`` has the time of each node before, then of each node after.
     """
 

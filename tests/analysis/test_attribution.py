@@ -75,6 +75,11 @@ def test_the_remainder_is_shown_and_not_spread():
     assert "unexplained" in result.warnings[0]
 
 
+def test_no_verdict_rests_on_less_than_the_remainder():
+    (row,) = Explanation.of(make([100, 10, 20, 100, 43], hidden=17)).to_dict()["gains"]
+    assert (row["gain_us"], row["verdict"]) == (-13, "within_noise")
+
+
 def test_a_harmful_fusion_is_slower():
     assert list(Explanation.of(make([100, 10, 20, 100, 90])).gains.verdict) == ["slower"]
 
