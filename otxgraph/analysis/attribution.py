@@ -99,16 +99,16 @@ def doubts(capture: Capture, account: Account) -> list[str]:
     """Reasons in the measurements themselves to trust them less."""
     found = []
     baseline = float(latencies(capture, "disable").mean())
-    control = account.control
+    control, slowest = account.control, baseline - min(account.total.gain_us, 0)
     if control.verdict != "within_noise":
         found.append(
             f"Two identical sessions differed by {abs(control.gain_us) / baseline:.1%}; "
             "the total's interval is wider by that much."
         )
-    elif (margin := (control.high_us - control.low_us) / 2 / baseline) > _NOISY:
+    elif (margin := (account.total.high_us - account.total.gain_us) / slowest) > _NOISY:
         found.append(
-            f"Timing was noisy: identical sessions agree only to within {margin:.0%}. "
-            "Stop other work or raise --budget."
+            f"Timing was noisy: the total is known only to {margin:.0%} of the latency. "
+            "Stop other work, use --threads 1 or raise --budget."
         )
     remainder = account.remainder
     explained = sum(abs(gain.estimate.gain_us) for gain in account.gains)

@@ -9,6 +9,7 @@ from otxgraph.analysis.results import Record
 from otxgraph.capture import CPU
 from otxgraph.report.text import count, duration, interval, shape, tally
 
+_WORTH_TRYING = 0.01
 _BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches and kernels"}
 
 
@@ -130,10 +131,17 @@ def next_step(result: Record) -> str | None:
     if result["failure"]:
         return f"Stay at level {levels[-1]}, and report the failure to ONNX Runtime."
     for row in result["gains"]:
-        if row["verdict"] == "slower" and row["optimizers"]:
+        if row["verdict"] != "slower" or not row["optimizers"]:
+            continue
+        # Disabling an optimizer also gives up whatever it gains elsewhere.
+        culprit = row["optimizers"][-1]
+        net_us = sum(
+            other["gain_us"] for other in result["gains"] if culprit in other["optimizers"]
+        )
+        if -net_us > _WORTH_TRYING * result["levels"][-1]["latency_us"]:
             return (
                 f"{row['kind']} costs {duration(-row['gain_us'])}. Try "
-                f"InferenceSession(..., disabled_optimizers={json.dumps(row['optimizers'][-1:])})."
+                f"InferenceSession(..., disabled_optimizers={json.dumps([culprit])})."
             )
     if result["levels"][-1]["bound"] == "launches" and result["environment"]["gpu"]:
         if result["cpu_fallback"] and result["cpu_fallback"]["copies"]:

@@ -41,10 +41,22 @@ def test_many_kinds_are_folded_but_never_one_that_costs_time(encoder_run):
     result = encoder_run[0].to_dict()
     row = result["gains"][0] | {"verdict": "faster", "sites": 1}
     result["gains"] = [row | {"kind": f"kind{n}"} for n in range(30)]
-    result["gains"].append(row | {"kind": "harmful", "verdict": "slower", "optimizers": ["A", "B"]})
+    result["gains"].append(row | {"kind": "harmful", "verdict": "slower"})
     shown = screen(result)
     assert "\nharmful" in shown and "24 smaller kinds" in shown
-    assert 'disabled_optimizers=["B"]' in shown
+
+
+@pytest.mark.parametrize(
+    ("cost", "elsewhere", "advised"), [(100, 0, True), (100, 200, False), (5, 0, False)]
+)
+def test_disabling_is_advised_only_where_it_would_pay(encoder_run, cost, elsewhere, advised):
+    result = encoder_run[0].to_dict()
+    result["levels"][-1]["latency_us"] = 1000
+    result["gains"] = [
+        result["gains"][0] | {"gain_us": -cost, "verdict": "slower", "optimizers": ["A", "B"]},
+        result["gains"][1] | {"gain_us": elsewhere, "verdict": "within_noise", "optimizers": ["B"]},
+    ]
+    assert ('disabled_optimizers=["B"]' in screen(result)) is advised
 
 
 def test_the_page_draws_each_kind_before_and_after(encoder_run):

@@ -64,6 +64,8 @@ def test_ncu_joins_by_order_and_refuses_another_order(tmp_path):
     "damage",
     [
         lambda data: data[:-500],
+        lambda data: data.replace(b'","', b'";"'),
+        lambda data: data + data.splitlines(keepends=True)[1],
         lambda data: data.replace(b'"byte"', b'"Kbyte"'),
         lambda data: data.replace(b"3.12", b"3,12"),
         lambda data: b"==WARNING== No kernels were profiled.\n",

@@ -19,11 +19,13 @@ _NUMBER = re.compile(r"(\d+|[1-9]\d{0,2}(,\d{3})+)(\.\d+)?")
 def read_ncu_csv(path: Path) -> list[tuple[str, Counters]]:
     """Each kernel's name and counters, in launch order. A metric the card lacks is None."""
     lines = path.read_text("utf-8-sig", "replace").splitlines()
-    start = next((i for i, line in enumerate(lines) if line.startswith('"ID"')), None)
+    start = next((i for i, line in enumerate(lines) if line.startswith('"ID","')), None)
     if start is None:
-        raise OtxgraphError(f"{path.name}: ncu profiled no kernel.")
+        raise OtxgraphError(f"{path.name}: holds no table of kernels.")
     rows = list(csv.DictReader(line for line in lines[start:] if not line.startswith("==")))
-    if len(rows) < 2 or rows[0]["ID"] or any(None in row or None in row.values() for row in rows):
+    numbers = ["", *map(str, range(max(len(rows) - 1, 1)))]
+    ragged = any(None in row or None in row.values() or "Kernel Name" not in row for row in rows)
+    if ragged or [row["ID"] for row in rows] != numbers:
         raise OtxgraphError(f"{path.name}: is cut off, or is not ncu's raw page.")
     units, *launches = rows
 

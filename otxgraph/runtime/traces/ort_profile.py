@@ -2,7 +2,6 @@
 
 import sys
 from bisect import bisect_right
-from collections.abc import Iterable
 from pathlib import Path
 
 import msgspec
@@ -20,7 +19,7 @@ _SHAPES = msgspec.json.Decoder(list[dict[str, tuple[int, ...]]])
 def read_ort_profile(path: Path) -> Recording:
     """Read a profile of any ORT version, gzipped or cut off."""
     recording = Recording()
-    _collect(read_events(path, recording.warnings), recording)
+    _collect(path, recording)
     if not (recording.nodes or recording.runs or recording.device):
         raise OtxgraphError(
             f"{path}: holds no ONNX Runtime inference. Set SessionOptions.enable_profiling, run "
@@ -29,14 +28,14 @@ def read_ort_profile(path: Path) -> Recording:
     return recording
 
 
-def _collect(events: Iterable[Event], recording: Recording) -> None:
+def _collect(path: Path, recording: Recording) -> None:
     nodes, intern = recording.nodes, sys.intern
     unfinished: dict[int, list[int]] = {}  # By thread: events that no parent has claimed yet.
     latest: dict[str, int] = {}
     seen: set[tuple[str, int | None]] = set()
     kernels: list[tuple[Event, int | None]] = []
     programs: dict[str, list[DeviceEvent]] = {}
-    for event in events:
+    for event in read_events(path, recording.warnings):
         name, args = event.name, event.args
         if event.cat == "Node":
             if not name.endswith(_SUFFIX):
@@ -69,6 +68,11 @@ def _collect(events: Iterable[Event], recording: Recording) -> None:
             node_name, _, program = name.rsplit("&", 2)
             recording.device.append(DeviceEvent(program, "kernel", event.dur))
             programs.setdefault(node_name, []).append(recording.device[-1])
+        elif name.endswith(_SUFFIX):
+            raise OtxgraphError(
+                f"{path}: the node event '{name}' has the category '{event.cat}', not 'Node'. "
+                "Give the file that end_profiling() wrote."
+            )
         elif name == "model_run":
             recording.runs.append((event.ts, event.ts + event.dur))
             unfinished.pop(event.tid, None)

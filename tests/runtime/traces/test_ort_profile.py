@@ -79,7 +79,16 @@ def test_names_that_old_writers_did_not_escape(tmp_path):
 
 
 @pytest.mark.parametrize(
-    "content", ["", "[]", "{}", "hello", LOOP + LOOP, LOOP.replace('"dur" :5', '"dur" :x')]
+    "content",
+    [
+        "",
+        "[]",
+        "{}",
+        "hello",
+        LOOP + LOOP,
+        LOOP.replace("Node", "NODE", 1),
+        LOOP.replace('"dur" :5', '"dur" :x'),
+    ],
 )
 def test_anything_else_is_refused(tmp_path, content):
     with pytest.raises(OtxgraphError, match=r"p\.json: "):
