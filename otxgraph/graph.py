@@ -75,6 +75,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
     tensors: dict[str, Tensor]
     inputs: list[str]
     outputs: list[str]
+    has_functions: bool = False
 
     @cached_property
     def by_name(self) -> dict[str, Node]:

@@ -79,6 +79,17 @@ def test_it_holds_no_weights(tmp_path):
     assert set(graph.nodes["k"]["attributes"]["value"]) == {"dtype", "shape", "digest"}
 
 
+def test_large_attributes_become_digests_of_their_content(tmp_path):
+    model = parse("g (float[300] x) => (float[300] y) { y = Sum(x, a, b) }")
+    for name, value in (("a", 0), ("b", 1)):
+        tensor = onnx.numpy_helper.from_array(np.full(300, value, "f"))
+        model.graph.node.insert(0, helper.make_node("Constant", [], [name], name, value=tensor))
+    model.graph.node[2].attribute.append(helper.make_attribute("engine", bytes(10**5)))
+    attributes = dict(otxgraph.load(save(tmp_path, model)).nodes(data="attributes"))
+    assert attributes["a"] != attributes["b"]
+    assert list(attributes["y"]["engine"]) == ["digest"]
+
+
 def test_scope_comes_from_dynamo_metadata(tmp_path):
     model = parse("g (float[2] x) => (float[2] y) { y = Neg(x) }")
     scopes = "['', 'blocks.0', 'blocks.0.mlp', 'neg']"

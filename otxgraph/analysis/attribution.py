@@ -120,8 +120,8 @@ def doubts(capture: Capture, account: Account) -> list[str]:
     profiles = [p for replicate in capture.replicates for p in replicate.profiles.values()]
     if unmapped := max((profile.unmapped_us for profile in profiles), default=0):
         found.append(
-            f"Up to {unmapped:,.0f} µs per run of profiled time matched no node, so some gains "
-            "may be wrong by that much. Check them with --ablate."
+            f"Up to {unmapped:,.0f} µs per run of profiled time matched no node, so some "
+            "intervals are wider by that much. Check them with --ablate."
         )
     if dropped := sum(profile.dropped for profile in profiles):
         found.append(f"CUPTI lost {dropped:,} records, so kernel times are too low.")

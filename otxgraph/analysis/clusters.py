@@ -1,7 +1,7 @@
 """MatMul-like anchors with the elementwise work around them."""
 
 import math
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
 
@@ -21,8 +21,9 @@ class Cluster:
         op: Its op type.
         nodes: All members in file order, the anchor among them.
         elementwise: How many members are elementwise ops.
-        epilogue: The chain of elementwise members after the anchor in which each is the only
-            reader of the one before: what one kernel could absorb.
+        epilogue: The chain of elementwise nodes after the anchor in which each is the only
+            reader of the one before: what one kernel could absorb. Its end may be nearer to
+            the next anchor, and so not among ``nodes``.
         side_inputs: Members that feed the following nodes from elsewhere.
     """
 
@@ -101,9 +102,20 @@ def find_clusters(
         if node.name in claims:
             members[claims[node.name].anchor][node.name] = claims[node.name]
     outputs = set(graph.outputs)
+
+    def epilogue(index: int) -> Iterator[str]:
+        last = roots[index]
+        while len(readers := graph.successors(last)) == 1 and outputs.isdisjoint(last.outputs):
+            last, claim = readers[0], claims.get(readers[0].name)
+            if claim is None or last.op not in elementwise or last.op in anchors:
+                return
+            if claim.anchor != index and claim.direction == _FOLLOWING:
+                return  # Another anchor's epilogue.
+            yield last.name
+
     return [
-        _cluster(graph, root, owned, elementwise, outputs)
-        for root, owned in zip(roots, members, strict=True)
+        _cluster(graph, root, members[index], elementwise, tuple(epilogue(index)))
+        for index, root in enumerate(roots)
     ]
 
 
@@ -131,7 +143,7 @@ def _cluster(
     anchor: Node,
     owned: dict[str, _Claim],
     elementwise: frozenset[str],
-    outputs: set[str],
+    epilogue: tuple[str, ...],
 ) -> Cluster:
     def reached(direction: int) -> dict[str, str]:
         return {
@@ -140,23 +152,15 @@ def _cluster(
             if claim.direction == direction and name != anchor.name
         }
 
-    following = reached(_FOLLOWING)
-    epilogue: list[str] = []
-    last = anchor
-    while len(readers := graph.successors(last)) == 1 and outputs.isdisjoint(last.outputs):
-        if following.get(readers[0].name) != last.name or readers[0].op not in elementwise:
-            break
-        last = readers[0]
-        epilogue.append(last.name)
     return Cluster(
         anchor=anchor.name,
         op=anchor.op,
         nodes=tuple(owned),
         elementwise=sum(graph.by_name[n].op in elementwise for n in owned if n != anchor.name),
-        epilogue=tuple(epilogue),
+        epilogue=epilogue,
         side_inputs=tuple(reached(_SIDE)),
         _previous=reached(_PREVIOUS),
-        _following=following,
+        _following=reached(_FOLLOWING),
     )
 
 

@@ -21,6 +21,8 @@ class NodeTimes:
         device: That, and the pause that the device takes before each of them.
         order: Node positions in execution order.
         waits: Nodes in which the host waits for the device.
+        unseen: Nodes that some profile does not show.
+        unmapped_us: Profiled time that matched no node.
     """
 
     host: Floats
@@ -29,6 +31,8 @@ class NodeTimes:
     launches: Floats | None
     order: list[int]
     waits: NDArray[np.bool_]
+    unseen: NDArray[np.bool_]
+    unmapped_us: float
 
 
 def calibrations(capture: Capture) -> tuple[float, float, float]:
@@ -65,8 +69,10 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
         dict.fromkeys([*map(graph.position.__getitem__, execution.order), *range(len(graph.nodes))])
     )
     waits = np.zeros(len(graph.nodes), np.bool_)
+    unseen = (calls == 0).any(axis=0)
+    unmapped_us = max(profile.unmapped_us for profile in profiles)
     if capture.kernel_source is None:
-        return NodeTimes(host, None, None, None, order, waits)
+        return NodeTimes(host, None, None, None, order, waits, unseen, unmapped_us)
     kernels = np.array([profile.device_us for profile in profiles], np.float64)
     launches = np.array([profile.launches for profile in profiles], np.float64)
     for kernel in execution.kernels:
@@ -79,7 +85,7 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
         launch = np.median(host[:, launching] / calls[:, launching].clip(min=1), axis=1)[:, None]
         host = np.where(waits, np.minimum(host, 2 * launch * calls), host)
     device = kernels + capture.kernel_gap_us * launches
-    return NodeTimes(host, kernels, device, launches, order, waits)
+    return NodeTimes(host, kernels, device, launches, order, waits, unseen, unmapped_us)
 
 
 def level_costs(times: NodeTimes) -> Floats:

@@ -84,7 +84,12 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
         gains = [before - after for before, after in sums]
         found = estimate(gains[0])
         shifts = [float(gain.mean()) - found.gain_us for gain in gains]
-        allowance = (-min(shifts), max(shifts))
+        # Time that matched no node may belong to any node that seems not to have run.
+        lost_before, lost_after = (
+            side.unmapped_us * bool(side.unseen[chosen].any())
+            for side, chosen in zip(times[0], (old, new), strict=True)
+        )
+        allowance = (lost_after - min(shifts), lost_before + max(shifts))
         uses = [
             device_use(side, cost, np.bincount(chosen, minlength=cost.shape[1]).astype(np.float64))
             if side.device is not None

@@ -13,7 +13,11 @@ from otxgraph.graph import Graph, Node, Shape, Tensor
 from otxgraph.models.protos import all_graphs, external_entries, is_external, subgraphs, text
 
 _SHOWN_ELEMENTS = 16
-_SHOWN_LIST = 256  # Tree ensembles and encoders keep their weights in longer lists.
+_SHOWN_BYTES = 2048  # Tree ensembles, encoders and compiled engines keep weights in attributes.
+_PLAIN_ATTRIBUTES = frozenset(
+    AttributeProto.AttributeType.Value(name)
+    for name in "FLOAT INT STRING FLOATS INTS STRINGS".split()
+)
 
 
 def name_nodes(model: onnx.ModelProto) -> dict[str, str]:
@@ -45,7 +49,7 @@ def to_graph(model: onnx.ModelProto, renamed: dict[str, str]) -> Graph:
     outputs, _ = converter.add_graph(model.graph, ChainMap(), None, None)
     inputs = [text(value.name) for value in model.graph.input]
     fed = [name for name in inputs if converter.tensors[name].digest is None]
-    return Graph(converter.nodes, converter.tensors, fed, outputs)
+    return Graph(converter.nodes, converter.tensors, fed, outputs, bool(model.functions))
 
 
 class _Converter:
@@ -143,22 +147,24 @@ def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     return text(dim.dim_param) or None
 
 
-def _hash(data: bytes) -> str:
+def short_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
 def _digest(tensor: onnx.TensorProto) -> str:
     if is_external(tensor):
         entries = external_entries(tensor)
-        return "file:" + _hash(f"{entries.get('location')}:{entries.get('offset', 0)}".encode())
+        return "file:" + short_hash(
+            f"{entries.get('location')}:{entries.get('offset', 0)}".encode()
+        )
     if tensor.HasField("raw_data"):
-        return "data:" + _hash(tensor.raw_data)
+        return "data:" + short_hash(tensor.raw_data)
     if tensor.data_type == TensorProto.STRING:
-        return "data:" + _hash(repr(list(tensor.string_data)).encode())
+        return "data:" + short_hash(repr(list(tensor.string_data)).encode())
     try:
-        return "data:" + _hash(numpy_helper.to_array(tensor).tobytes())
+        return "data:" + short_hash(numpy_helper.to_array(tensor).tobytes())
     except (ValueError, TypeError, KeyError):
-        return "data:" + _hash(tensor.SerializeToString())
+        return "data:" + short_hash(tensor.SerializeToString())
 
 
 def _plain(value: Any) -> Any:
@@ -177,13 +183,9 @@ def _attribute(proto: onnx.AttributeProto) -> Any:
         return {"subgraph": text(proto.name)}
     if proto.type == AttributeProto.TENSOR:
         return _tensor_attribute(proto.t)
-    if proto.type in (AttributeProto.FLOAT, AttributeProto.INT, AttributeProto.STRING):
+    if proto.type in _PLAIN_ATTRIBUTES and proto.ByteSize() <= _SHOWN_BYTES:
         return _plain(helper.get_attribute_value(proto))
-    values = [*proto.ints, *proto.floats, *proto.strings]
-    listed = proto.type in (AttributeProto.INTS, AttributeProto.FLOATS, AttributeProto.STRINGS)
-    if listed and len(values) <= _SHOWN_LIST:
-        return _plain(values)
-    return {"digest": "data:" + _hash(proto.SerializeToString())}
+    return {"digest": "data:" + short_hash(proto.SerializeToString())}
 
 
 def _tensor_attribute(tensor: onnx.TensorProto) -> dict[str, Any]:

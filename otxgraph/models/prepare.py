@@ -16,7 +16,7 @@ from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath
 from otxgraph.graph import Graph, Tensor
 from otxgraph.models import protos
-from otxgraph.models.convert import name_nodes, to_graph
+from otxgraph.models.convert import name_nodes, short_hash, to_graph
 from otxgraph.models.sources import Source, open_source
 
 _WEIGHTS_FILE = "weights.bin"
@@ -61,12 +61,12 @@ class Prepared:
 def load_graph(model: StrPath) -> Graph:
     """The graph of a file as it is, without ORT and without writing anything."""
     proto = open_source(model).proto
-    for tensor, _ in _take_weights(proto):
-        protos.set_external(tensor, {"location": protos.text(tensor.name)})
+    for tensor, data in _take_weights(proto):
+        protos.set_external(tensor, {"location": short_hash(data)})
     return _inferred_graph(proto, name_nodes(proto))
 
 
-def prepare(model: StrPath, folder: Path) -> Prepared:
+def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared:
     """Write ORT's copy of a model into ``folder``. The user's files are only read."""
     source = open_source(model)
     proto = source.proto
@@ -74,15 +74,16 @@ def prepare(model: StrPath, folder: Path) -> Prepared:
     path = folder / "model.onnx"
     try:
         data_folder = _point_at_real_files(source) if source.external else None
-        if data_folder is None:
+        data_files = set(source.external.values())
+        if move_weights and not data_files:
             _move_weights(proto, folder / _WEIGHTS_FILE)
+            data_files.add(folder / _WEIGHTS_FILE)
         path.write_bytes(proto.SerializeToString())
     except OSError as error:
         raise OtxgraphError(
             f"{source.label}: its working copy cannot be written to {folder.parent} "
             f"({error.strerror}). Free space there or set TMPDIR."
         ) from error
-    data_files = set(source.external.values()) or {folder / _WEIGHTS_FILE}
     graph = _inferred_graph(proto, renamed)
     fed = [value for value in proto.graph.input if value.name in graph.inputs]
     return Prepared(
@@ -173,7 +174,7 @@ def _move_weights(proto: onnx.ModelProto, path: Path) -> None:
 def _point_at_real_files(source: Source) -> Path:
     """ORT takes one folder and refuses links that leave it, as the Hub cache's do."""
     folder = Path(os.path.commonpath([file.parent for file in source.external.values()]))
-    for tensor in filter(protos.is_external, protos.stored_tensors(source.proto)):
+    for tensor in protos.external_tensors(source.proto):
         entries = protos.external_entries(tensor)
         real = source.external[entries["location"]].relative_to(folder)
         protos.set_external(tensor, entries | {"location": real.as_posix()})

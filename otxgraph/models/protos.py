@@ -31,6 +31,24 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield from (a.t for a in node.attribute if a.HasField("t"))
 
 
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Every tensor whose data is in another file, wherever in the model it stands."""
+    found: list[onnx.TensorProto] = []
+    bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    for body in bodies:
+        sparse: list[onnx.SparseTensorProto] = []
+        if isinstance(body, onnx.GraphProto):
+            found += body.initializer
+            sparse += body.sparse_initializer
+        for node in body.node:
+            bodies.extend(inner for _, inner in subgraphs(node))
+            for attribute in node.attribute:
+                found += [attribute.t, *attribute.tensors]
+                sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
+        found += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
+    return list(filter(is_external, found))
+
+
 def is_external(tensor: onnx.TensorProto) -> bool:
     return tensor.data_location == onnx.TensorProto.EXTERNAL
 

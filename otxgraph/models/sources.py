@@ -12,7 +12,7 @@ from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, unreadable
 from otxgraph.models import hub
 from otxgraph.models.examples import build_example
-from otxgraph.models.protos import external_entries, is_external, stored_tensors
+from otxgraph.models.protos import external_entries, external_tensors
 
 _PROTOBUF_LIMIT = 2**31
 _OTHER_FORMATS = (
@@ -87,7 +87,7 @@ def parse_model(path: Path, label: str) -> onnx.ModelProto:
 def _external_sizes(proto: onnx.ModelProto, label: str) -> dict[str, int]:
     """The least size that each external data file must have."""
     sizes: dict[str, int] = {}
-    for tensor in filter(is_external, stored_tensors(proto)):
+    for tensor in external_tensors(proto):
         entries = external_entries(tensor)
         location = entries.get("location", "")
         parts = PureWindowsPath(location)  # Reads both kinds of separator.

@@ -67,7 +67,8 @@ def failure(result: Record) -> str | None:
     return f"Level {failed['level']} fails while {stage}: {failed['message']}."
 
 
-def outputs(result: Record) -> str:
+def outputs(result: Record) -> str | None:
+    """None where only the baseline's graph was run."""
     verdict, differences = result["outputs"]["verdict"], result["outputs"]["differences"]
     wrong = next((found for found in differences if not found["same"]), None)
     if wrong:
@@ -77,7 +78,7 @@ def outputs(result: Record) -> str:
     if verdict == "nondeterministic":
         return "Outputs were not compared: they vary from run to run even without optimization."
     if not differences:
-        return "Outputs were not compared: only the baseline's graph was run."
+        return None
     largest = max((found["max_abs"] or 0 for found in differences), default=0)
     where = "the levels that work" if verdict == "fails" else "every level"
     caveat = next((f", but hold {found['detail']}" for found in differences if found["detail"]), "")

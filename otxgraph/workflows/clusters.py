@@ -69,6 +69,10 @@ def clusters(
     warnings: list[str] = []
     if level is None:
         graph = load_graph(model)
+        if graph.has_functions:
+            warnings.append(
+                "The model's functions hide their nodes. Use --level disable to see them."
+            )
     else:
         options = RunOptions(provider, device_id, provider_options or {}, None, python, timeout)
         graph = _graph_at(model, level, options, warnings)
@@ -81,7 +85,7 @@ def clusters(
 
 
 def _op_set(names: Iterable[str]) -> frozenset[str]:
-    return frozenset([names] if isinstance(names, str) else names)
+    return frozenset(names.replace(",", " ").split() if isinstance(names, str) else names)
 
 
 def _graph_at(model: StrPath, level: str, options: RunOptions, warnings: list[str]) -> Graph:
@@ -109,7 +113,14 @@ def _order_run(graph: Graph, path: Path, warnings: list[str]) -> list[str]:
     strangers = sorted({event.name for event, node in pairs if node is None})
     ran = dict.fromkeys(node.name for _, node in pairs if node)
     missing = [n for n in graph.nodes if n.name not in ran and not n.parent and n.op != "Constant"]
-    if len(strangers) >= len(ran):
+    turn = {name: index for index, name in enumerate(ran)}
+    impossible = any(
+        turn.get(source.name, -1) > turn[name]
+        for name in ran
+        for source in graph.predecessors(graph.by_name[name])
+        if source.parent is None and graph.by_name[name].parent is None
+    )
+    if impossible or len(strangers) >= len(ran):
         raise OtxgraphError(
             f"{path}: is not a profile of this graph. Give the model that was profiled, and "
             "the --level and --provider that it ran at."

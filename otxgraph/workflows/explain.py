@@ -1,6 +1,7 @@
 """``explain``: diff, run, measure, and account for the difference."""
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from typing import Any
 
 import msgspec
@@ -70,9 +71,13 @@ def explain(
         raise OtxgraphError(f"--budget {budget}: must be a number of seconds, 0 or more.")
     progress("Reading the model", 0)
     with open_workspace(model, options) as workspace:
-        feed = make_feed(workspace.model, InputOptions(dims or {}, shapes or {}, inputs, seed))
+        wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
+        feed = make_feed(workspace.model, wanted)
         program = require_ncu(workspace) if ncu else None
         levels, failure = record_levels(workspace, lambda stage, done: progress(stage, 0.15 * done))
+        if workspace.model.graph.has_functions:
+            # Only once they are inlined does it show which tables the inputs index.
+            feed = make_feed(replace(workspace.model, graph=distinct(levels)[0][1]), wanted)
         capture = Capture(
             model=workspace.model.label,
             file_nodes=len(workspace.model.graph.nodes),

@@ -8,6 +8,7 @@ instead would not do: another often takes its place.
 from collections.abc import Callable, Iterable
 
 from otxgraph.analysis.matching import Matching, match
+from otxgraph.analysis.rewrites import find_rewrites
 from otxgraph.capture import Level, Rung
 from otxgraph.errors import WorkerError
 from otxgraph.graph import Graph
@@ -51,6 +52,7 @@ class _Ladder:
         self._changed = {node.name for node in matching.removed}
         self._new = {node.name for node in matching.added}
         self._enabled: list[str] = []
+        self._origins: dict[str, set[str]] = {}
         # Disabling what fired at the previous level would undo that level too.
         self._fixed = {*previous_log.fired, *ALWAYS_ON}
         self._switches = log.ran - self._fixed
@@ -68,15 +70,35 @@ class _Ladder:
         for step in steps:
             self._enabled += [step] if step else []
             rung, rung_log = self._optimize(self._disabled())
-            if not match(graph, rung).identical:
+            change = match(graph, rung)
+            reworked = self._follow(change)
+            if not change.identical:
                 again = [t for t in rung_log.beyond(log) if t in self._fixed]
                 actors = [step] if step else []
                 actors += [t for t in again if t not in ALWAYS_ON] or ([] if step else again)
                 now = self._changed_in(rung)
                 self._credit(rung, actors, now - touched, rung_log)
                 touched |= now
+                for name in sorted(reworked & self.level.changed_by.keys()):
+                    self.level.changed_by[name] += actors
             graph, log = rung, rung_log
         self.level.verified = match(graph, self._final).identical
+
+    def _follow(self, change: Matching) -> set[str]:
+        """Carry each made node's origins over a rung.
+
+        Returns:
+            The origins of places where the rung changed only what earlier rungs had made.
+        """
+        earlier = self._origins
+        self._origins = {new: earlier[old] for new, old in change.kept.items() if old in earlier}
+        reworked: set[str] = set()
+        for rewrite in find_rewrites(change, Level("")):
+            origins = {o for node in rewrite.before for o in earlier.get(node.name, [node.name])}
+            self._origins.update((node.name, origins) for node in rewrite.after)
+            if all(node.name in earlier for node in rewrite.before):
+                reworked |= origins
+        return reworked
 
     def _credit(self, rung: Graph, actors: list[str], nodes: set[str], log: OptimizerLog) -> None:
         credits = self._take_back(actors, nodes, log)

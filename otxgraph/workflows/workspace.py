@@ -41,6 +41,7 @@ class Workspace:
         self.worker = worker
         self.probe = write_probe(folder)
         self.warnings: list[str] = []
+        self._inline = False
 
     @cached_property
     def provider(self) -> Provider:
@@ -62,7 +63,14 @@ class Workspace:
         """ORT's graph at a level, and its log of who made it."""
         path = self.folder / "optimized.onnx"
         spec = self.spec(level, disabled=disabled, graph_only=True, save_to=str(path), threads=1)
-        self.worker.call("create", spec=spec)
+        try:
+            self.worker.call("create", spec=spec)
+        except WorkerError as error:
+            # Shape inference sometimes reads a constant as large as a weight.
+            if "external tensors" not in str(error) or self._inline:
+                raise
+            self.model, self._inline = prepare(self.model.label, self.folder, False), True
+            return self.optimize(level, disabled)
         log = OptimizerLog.parse(self.worker.log())
         return read_optimized(path, self.model.graph), log
 

@@ -80,6 +80,15 @@ def test_no_verdict_rests_on_less_than_the_remainder():
     assert (row["gain_us"], row["verdict"]) == (-13, "within_noise")
 
 
+def test_time_that_matched_no_node_is_not_called_a_gain():
+    capture = make([100, 30, 20, 100, 50])
+    for replicate in capture.replicates:
+        profile = replicate.profiles["all"]
+        profile.unmapped_us, profile.host_us[1], profile.calls[1] = profile.host_us[1], 0, 0
+        replicate.latency_us["all"] = [250 + 90 * (-1) ** capture.replicates.index(replicate)]
+    assert list(Explanation.of(capture).gains.verdict) == ["within_noise"]
+
+
 def test_a_harmful_fusion_is_slower():
     assert list(Explanation.of(make([100, 10, 20, 100, 90])).gains.verdict) == ["slower"]
 

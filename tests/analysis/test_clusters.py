@@ -46,6 +46,13 @@ def test_the_epilogue_is_strict(body, outputs, epilogue):
     assert clusters(f"A = MatMul(x, w) {body}", outputs)["A"].epilogue == epilogue
 
 
+def test_the_epilogue_may_end_in_the_next_cluster_but_not_in_its_epilogue():
+    found = clusters("A = MatMul(x, w) a = Add(A, m) r = Relu(a) y = MatMul(r, w)")
+    assert (found["A"].epilogue, found["y"].nodes) == (("a", "r"), ("r", "y"))
+    found = clusters("A = MatMul(x, w) B = MatMul(m, w) y = Add(A, B)")
+    assert (found["A"].epilogue, found["B"].epilogue) == (("y",), ())
+
+
 def test_no_cluster_runs_along_the_residual_stream():
     """GPT-2's shape: Reshapes hide each layer's anchor, so nothing nearer claims the stream."""
     layers = " ".join(
@@ -73,7 +80,7 @@ def test_op_sets_are_configurable():
     assert list(found().op) == ["MatMul", "MatMul"]
     assert not any("Conv" in name for nodes in found().nodes for name in nodes)
     assert list(found(conv=True).op).count("Conv") == 7
-    assert list(found(anchors=["Softmax"], stops=["Add"]).nodes) == [["/head/Softmax"]]
+    assert list(found(anchors=["Softmax"], stops="Add,Sub").nodes) == [["/head/Softmax"]]
     assert list(found(elementwise=["Softmax"]).elementwise) == [0, 1]
 
 
@@ -100,14 +107,35 @@ def test_groups_are_consecutive_runs_around_an_anchor():
     ]
 
 
-def test_groups_follow_a_real_profile(tmp_path):
-    path = save(tmp_path, build_example("encoder"))
+def profiled(path, level=0):
     options = ort.SessionOptions()
-    options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-    options.enable_profiling, options.profile_file_prefix = True, str(tmp_path / "p")
+    options.graph_optimization_level = ort.GraphOptimizationLevel(level)
+    options.enable_profiling, options.profile_file_prefix = True, str(path)
     session = ort.InferenceSession(path, options, providers=["CPUExecutionProvider"])
     session.run(None, {value.name: np.ones((1, 4), "int64") for value in session.get_inputs()})
-    profile = session.end_profiling()
+    return session.end_profiling()
+
+
+@pytest.mark.parametrize(("level", "number"), [(None, 0), ("disable", 0), ("all", 99)])
+def test_a_profile_of_unnamed_nodes_gives_the_same_order(tmp_path, level, number):
+    def outputs_in_order(model, name):
+        path = save(tmp_path, model, name)
+        found = otxgraph.clusters(path, level=level, provider="cpu", profile=profiled(path, number))
+        assert not found.warnings
+        outputs = dict(found.graph().nodes(data="outputs"))
+        return [outputs[name][0] for group in found.groups for name in group]
+
+    unnamed = build_example("encoder")
+    for node in unnamed.graph.node:
+        node.name = ""
+    assert outputs_in_order(unnamed, "a.onnx") == outputs_in_order(
+        build_example("encoder"), "b.onnx"
+    )
+
+
+def test_groups_follow_a_real_profile(tmp_path):
+    path = save(tmp_path, build_example("encoder"))
+    profile = profiled(path)
     with open(profile) as file:
         ran = [
             e["name"].removesuffix("_kernel_time") for e in json.load(file) if e["cat"] == "Node"

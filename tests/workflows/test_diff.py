@@ -137,6 +137,29 @@ def test_an_unblocked_rule_is_credited_not_its_enabler(tmp_path):
     ]
 
 
+def test_a_fusion_of_nodes_that_another_optimizer_made_is_credited(tmp_path):
+    text = """g (float[2,2] x) => (float[2,2] y) { y = If(c) <
+      then_branch = t () => (float[2,2] r) { m = MatMul(x, w) r = Add(m, w) },
+      else_branch = e () => (float[2,2] r) { r = Neg(x) }> }"""
+    (row,) = summary(diff(save(tmp_path, parse(text, w=(2, 2), c=np.bool_(True)))))
+    assert row[:2] == ("Gemm", ["ConstantFolding", "MatMulAddFusion"])
+
+
+def test_a_large_constant_that_shape_inference_reads(tmp_path):
+    text = "g (float[2] v) => (float[300,4] y) { y = OneHot(i, d, v) }"
+    model = parse(text, opset=10, i=np.ones(300, "f"), d=np.float32(4))
+    assert counts(diff(save(tmp_path, model))) == [1] * 4
+
+
+def test_external_data_in_any_attribute(tmp_path):
+    text = "g (int64[1] s) => (float[?] y) { y = ConstantOfShape(s) }"
+    model = parse(text)
+    value = onnx.numpy_helper.from_array(np.ones(1, "f"), "v")
+    model.graph.node[0].attribute.append(onnx.helper.make_attribute("value", value))
+    options = {"save_as_external_data": True, "size_threshold": 0, "convert_attribute": True}
+    assert counts(diff(save(tmp_path, model, location="w.bin", **options))) == [1] * 4
+
+
 def test_a_three_dimensional_matmul_add_is_one_rewrite(tmp_path):
     model = parse(
         "g (float[2,3,4] x) => (float[2,3,4] y) { a = MatMul(x, w) y = Add(a, b) }",

@@ -80,6 +80,25 @@ def test_nodes_that_ort_inlines_without_names_are_timed(tmp_path):
     assert_every_node_was_timed(tmp_path)
 
 
+def test_functions_in_branches_are_fed_and_timed(tmp_path):
+    text = """g (bool c, int64[9] ids) => (float[9,4] y) { y = If(c) <
+      then_branch = t () => (float[9,4] r) { r = own.Look(table, ids) },
+      else_branch = e () => (float[9,4] r) { a = own.Look(table, ids) r = Neg(a) }> }
+    <domain: "own", opset_import: ["" : 17]> Look (t, i) => (o) { o = Gather(t, i) }"""
+    model = parse(text, table=(2, 4))
+    model.opset_import.add(domain="own", version=1)
+    assert explain(tmp_path, model).to_dict()["inputs"][1]["values"] == "random below 2"
+    capture = read_capture(tmp_path)
+    calls = zip(
+        capture.levels[0].graph.nodes, capture.replicates[0].profiles["disable"].calls, strict=True
+    )
+    assert {(node.op, node.branch) for node, count in calls if count} == {
+        ("Gather", "then_branch"),
+        ("If", None),
+    }
+    assert "--level disable" in otxgraph.clusters(tmp_path / "model.onnx").warnings[0]
+
+
 def test_a_loop_body_is_counted_once_per_iteration(tmp_path):
     text = """g (float[64,64] x) => (float[64,64] y) {
       y = Loop(n, "", x) <body = b (int64 i, bool c, float[64,64] v) => (bool d, float[64,64] r) {

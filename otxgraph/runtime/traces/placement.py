@@ -5,60 +5,80 @@ from collections.abc import Sequence
 from otxgraph.graph import Graph, Node
 from otxgraph.runtime.traces.events import NodeEvent
 
+_Identity = tuple[str, str, int | None]  # Name, op and slot: one node of one graph.
+
 
 def place_events(events: Sequence[NodeEvent], graph: Graph) -> list[Node | None]:
-    """The node of each event, or None. ``graph`` is the one that the profiled session ran.
+    """The node of each event, or None where that cannot be told.
 
-    Names repeat between subgraphs, so an event is looked up among its parent's nodes. Nodes
-    without a name are told apart by the order in which they run.
+    Names repeat between subgraphs, so an event is looked up among its parent's nodes.
     """
-    named: dict[tuple[str | None, str, str], list[Node]] = {}
+    bodies: dict[str | None, dict[str | None, list[Node]]] = {}
     for node in graph.nodes:
-        name = node.name if node.original_name is None else node.original_name
-        named.setdefault((node.parent, node.op, name), []).append(node)
+        if node.op != "Constant":  # ORT makes initializers of them.
+            bodies.setdefault(node.parent, {}).setdefault(node.branch, []).append(node)
     children: dict[int | None, list[int]] = {}
     for index, event in enumerate(events):
         children.setdefault(event.parent, []).append(index)
 
     placed: list[Node | None] = [None] * len(events)
+    known: dict[tuple[str | None, tuple[_Identity, ...]], dict[_Identity, Node]] = {}
     groups: list[tuple[str | None, list[int]]] = [(None, children.get(None, []))]
     for parent, members in groups:
-        branch = _branch_taken([events[index] for index in members], parent, named)
-        # Each node in the order of its first run, under the name that it has in the graph.
-        slots: dict[tuple[str, str], dict[object, list[int]]] = {}
-        users: dict[str, set[int | None]] = {}
-        for index in members:
-            users.setdefault(events[index].name, set()).add(events[index].slot)
-        for index in members:
-            event = events[index]
-            # ORT calls an unnamed node OP_SLOT, which a named one may be called too.
-            unnamed = event.name == f"{event.op}_{event.slot}" and (
-                (parent, event.op, event.name) not in named or len(users[event.name]) > 1
-            )
-            key = (event.op, "" if unnamed else event.name)
-            slots.setdefault(key, {}).setdefault(event.slot, []).append(index)
-        for (op, name), found in slots.items():
-            nodes = named.get((parent, op, name), [])
-            nodes = [node for node in nodes if branch in (None, node.branch)]
-            if len(nodes) == len(found):
-                for node, indexes in zip(nodes, found.values(), strict=True):
-                    for index in indexes:
-                        placed[index] = node
-                        if index in children:
-                            groups.append((node.name, children[index]))
+        identities = [(events[i].name, events[i].op, events[i].slot) for i in members]
+        ran = tuple(dict.fromkeys(identities))
+        if (parent, ran) not in known:
+            fits = [_place(ran, nodes) for nodes in bodies.get(parent, {}).values()]
+            known[parent, ran] = _best(fits, list(bodies.get(parent, {}).values()))
+        for index, identity in zip(members, identities, strict=True):
+            placed[index] = found = known[parent, ran].get(identity)
+            if found and index in children:
+                groups.append((found.name, children[index]))
     return placed
 
 
-def _branch_taken(
-    events: list[NodeEvent],
-    parent: str | None,
-    named: dict[tuple[str | None, str, str], list[Node]],
-) -> str | None:
-    """The one subgraph of ``parent`` that has all of these names, if only one does."""
-    branches = [
-        {node.branch for node in named[key]}
-        for key in {(parent, event.op, event.name) for event in events}
-        if key in named
+def _file_name(node: Node) -> str:
+    return node.name if node.original_name is None else node.original_name
+
+
+def _best(fits: list[dict[_Identity, Node]], bodies: list[list[Node]]) -> dict[_Identity, Node]:
+    """The branch that was taken: the one that fits best, if one does."""
+    scores = [
+        (sum(_file_name(node) == ran[0] for ran, node in fit.items()), len(fit), -len(body))
+        for fit, body in zip(fits, bodies, strict=True)
     ]
-    common = set.intersection(*branches) if branches else set()
-    return common.pop() if len(common) == 1 else None
+    return fits[scores.index(max(scores))] if scores and scores.count(max(scores)) == 1 else {}
+
+
+def _place(ran: Sequence[_Identity], nodes: list[Node]) -> dict[_Identity, Node]:
+    """Match one graph's nodes to those that ran, given in the order of their first run."""
+
+    def is_at_slot(name: str, op: str, slot: int | None) -> bool:
+        if slot is None or not 0 <= slot < len(nodes) or nodes[slot].op != op:
+            return False
+        return name in (_file_name(nodes[slot]), f"{op}_{slot}")
+
+    # A graph that ORT left alone is in the order of its slots.
+    if len(ran) == len(nodes) and all(is_at_slot(*identity) for identity in ran):
+        return {identity: nodes[identity[2] or 0] for identity in ran}
+
+    named = {(_file_name(node), node.op): node for node in nodes}
+    found: dict[_Identity, Node] = {}
+    # ORT calls an unnamed node OP_SLOT, which a named one may be called too; that one goes first.
+    for identity in sorted(ran, key=lambda each: each[0] == f"{each[1]}_{each[2]}"):
+        if identity[0] and (node := named.pop(identity[:2], None)):
+            found[identity] = node
+
+    # The rest have no name or a generated one. ORT saves a graph in the order that it runs.
+    taken = {node.name for node in found.values()}
+    rest: dict[str, tuple[list[_Identity], list[Node]]] = {}
+    for identity in ran:
+        if identity not in found:
+            rest.setdefault(identity[1], ([], []))[0].append(identity)
+    for node in nodes:
+        if node.name not in taken and node.op in rest:
+            rest[node.op][1].append(node)
+    for identities, candidates in rest.values():
+        if len(identities) == len(candidates):
+            found.update(zip(identities, candidates, strict=True))
+    return found
