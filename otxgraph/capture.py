@@ -272,14 +272,15 @@ def _check(capture: Capture) -> None:
 
 def _fits(capture: Capture, level: str, graph: Graph) -> bool:
     execution = capture.executions.get(level)
+    if execution is None:
+        return False
     columns: list[list[float] | None] = []
     for replicate in capture.replicates:
         profile = replicate.profiles.get(level)
-        if execution is None or profile is None:
+        if profile is None:
             return False
         columns += [profile.host_us, profile.calls]
         columns += [profile.device_us, profile.launches] if capture.kernel_source else []
-    assert execution
     named = {*execution.order, *execution.on_cpu, *(k.node for k in execution.kernels if k.node)}
     sizes = {None if column is None else len(column) for column in columns}
     return named <= graph.by_name.keys() and sizes == {len(graph.nodes)}

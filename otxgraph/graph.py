@@ -68,7 +68,8 @@ class Graph(Struct, omit_defaults=True, dict=True):
     """A model's nodes in file order, each subgraph's just before the node that holds it.
 
     ``tensors`` is keyed by name. Subgraphs may reuse names, so theirs are keyed
-    ``name@parent.branch``. Treat a graph as read-only: its indexes are cached.
+    ``name@parent.branch``. ``has_functions`` says that some nodes may be calls of the model's own
+    functions. Treat a graph as read-only: its indexes are cached.
     """
 
     nodes: list[Node]

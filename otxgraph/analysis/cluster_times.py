@@ -2,11 +2,9 @@
 
 from dataclasses import dataclass
 
-import numpy as np
-
 from otxgraph.analysis.clusters import Cluster, find_clusters
 from otxgraph.analysis.costs import level_costs, node_times
-from otxgraph.analysis.gains import DeviceUse, device_use
+from otxgraph.analysis.gains import DeviceUse, device_use, shared_total
 from otxgraph.analysis.rewrites import Step
 from otxgraph.capture import Capture, distinct
 
@@ -52,13 +50,12 @@ def cluster_times(capture: Capture, steps: list[Step]) -> list[ClusterTime]:
         for name, owner in owners.items():
             for cluster, share in owner.items():
                 members[cluster][graph.position[name]] = share
-        mean = costs[index].mean(axis=0)
-        side = []
-        for member in members:
-            weights = np.zeros(len(graph.nodes))
-            weights[list(member)] = list(member.values())
-            side.append((float(mean @ weights), device_use(times[index], costs[index], weights)))
-        sides.append(side)
+        sides.append(
+            [
+                (shared_total(costs[index], member), device_use(times[index], costs[index], member))
+                for member in members
+            ]
+        )
     return [
         ClusterTime(cluster, scope, before[0], after[0], before[1], after[1])
         for cluster, scope, before, after in zip(clusters, scopes, *sides, strict=True)

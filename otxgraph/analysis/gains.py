@@ -1,6 +1,6 @@
 """Each rewrite's gain, from the profiles of the levels on either side of it."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -55,14 +55,19 @@ def latencies(capture: Capture, variant: str) -> Floats:
     return np.array([typical(replicate.latency_us[variant]) for replicate in capture.replicates])
 
 
-def device_use(times: NodeTimes, costs: Floats, weights: Floats) -> DeviceUse | None:
-    """The device use of a level's nodes, each counted by its weight."""
+def device_use(times: NodeTimes, costs: Floats, shares: Mapping[int, float]) -> DeviceUse | None:
+    """The device use of some of a level's nodes, given by position with the share that counts."""
     if times.kernels is None or times.launches is None:
         return None
     kernel_us, launches, cost_us = (
-        float(values.mean(axis=0) @ weights) for values in (times.kernels, times.launches, costs)
+        shared_total(values, shares) for values in (times.kernels, times.launches, costs)
     )
     return DeviceUse(kernel_us, launches, max(cost_us - kernel_us, 0.0))
+
+
+def shared_total(values: Floats, shares: Mapping[int, float]) -> float:
+    """The sum of some nodes' shares of a figure, averaged over replicates."""
+    return float(values[:, list(shares)].mean(axis=0) @ np.array(list(shares.values())))
 
 
 def profile_gains(capture: Capture, step: Step) -> list[Gain]:
@@ -91,9 +96,7 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
         )
         allowance = (lost_after - min(shifts), lost_before + max(shifts))
         uses = [
-            device_use(side, cost, np.bincount(chosen, minlength=cost.shape[1]).astype(np.float64))
-            if side.device is not None
-            else None
+            device_use(side, cost, dict.fromkeys(chosen, 1.0))
             for side, cost, chosen in zip(times[0], costs[0], (old, new), strict=True)
         ]
         return Gain(

@@ -104,11 +104,9 @@ def diff(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> No
 @click.argument("model")
 @click.option("--level", metavar="LEVEL", help="Use ORT's graph at this level, not the file's.")
 @click.option("--conv", is_flag=True, help="Make convolutions anchors too.")
-@click.option("--anchors", metavar="OPS", callback=options.op_types, help="Replace the anchor ops.")
-@click.option("--stops", metavar="OPS", callback=options.op_types, help="Replace the stop ops.")
-@click.option(
-    "--elementwise", metavar="OPS", callback=options.op_types, help="Replace the elementwise ops."
-)
+@click.option("--anchors", metavar="OPS", help="Replace the anchor ops.")
+@click.option("--stops", metavar="OPS", help="Replace the stop ops.")
+@click.option("--elementwise", metavar="OPS", help="Replace the elementwise ops.")
 @click.option("--profile", metavar="FILE", help="Order the groups as this ORT profile ran.")
 @options.runtime
 @options.running(hidden=True)

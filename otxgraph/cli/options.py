@@ -37,10 +37,6 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
-def op_types(context: click.Context, flag: click.Parameter, value: str | None) -> list[str] | None:
-    return None if value is None else [name for name in re.split(r"[,\s]+", value) if name]
-
-
 def _all(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
     def apply(command: _F) -> _F:
         for option in reversed(options):
