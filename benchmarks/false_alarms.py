@@ -18,7 +18,7 @@ from scipy import stats
 from otxgraph.runtime.inputs import InputOptions, make_feed
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.timing import Variant
-from otxgraph.workflows.race import race
+from otxgraph.workflows.timing.race import race
 from otxgraph.workflows.workspace import open_workspace
 
 PAIRS, BUDGET_S = 5, 8

@@ -15,8 +15,9 @@ from pathlib import Path
 from playwright.sync_api import sync_playwright
 
 import otxgraph
-from otxgraph.report import dot, html
-from otxgraph.report.scene import neighbourhood
+from otxgraph.report.drawing import dot
+from otxgraph.report.drawing.scene import neighbourhood
+from otxgraph.report.page import html
 
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # Name, model, sizes, and the most megabytes and seconds allowed.

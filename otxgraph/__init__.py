@@ -10,17 +10,18 @@ from typing import TYPE_CHECKING, Any
 from otxgraph.errors import OtxgraphError
 
 if TYPE_CHECKING:
-    from otxgraph.analysis.advice import Advice
-    from otxgraph.analysis.bench import Bench
-    from otxgraph.analysis.comparison import Comparison
-    from otxgraph.analysis.conformance import Conformance
-    from otxgraph.analysis.explanation import Explanation, open_capture
-    from otxgraph.analysis.findings import Check
-    from otxgraph.analysis.results import Clusters, Diff
+    from otxgraph.analysis.results.advice import Advice
+    from otxgraph.analysis.results.bench import Bench
+    from otxgraph.analysis.results.check import Check
+    from otxgraph.analysis.results.clusters import Clusters
+    from otxgraph.analysis.results.comparison import Comparison
+    from otxgraph.analysis.results.conformance import Conformance
+    from otxgraph.analysis.results.diff import Diff
+    from otxgraph.analysis.results.explanation import Explanation, open_capture
+    from otxgraph.analysis.results.sweep import Sweep
+    from otxgraph.analysis.results.trace import Trace
+    from otxgraph.analysis.results.web import Web
     from otxgraph.analysis.statistics import Estimate
-    from otxgraph.analysis.sweep import Sweep
-    from otxgraph.analysis.trace_result import Trace
-    from otxgraph.analysis.web import Web
     from otxgraph.tasks.model import Model
     from otxgraph.workflows.advise import advise
     from otxgraph.workflows.bench import bench
@@ -68,19 +69,19 @@ __all__ = [
 
 # Imported on first use, so that `otxgraph --help` does not wait for numpy and onnx.
 _HOMES = {
-    "Advice": "analysis.advice",
-    "Bench": "analysis.bench",
-    "Check": "analysis.findings",
-    "Clusters": "analysis.results",
-    "Comparison": "analysis.comparison",
-    "Conformance": "analysis.conformance",
-    "Diff": "analysis.results",
+    "Advice": "analysis.results.advice",
+    "Bench": "analysis.results.bench",
+    "Check": "analysis.results.check",
+    "Clusters": "analysis.results.clusters",
+    "Comparison": "analysis.results.comparison",
+    "Conformance": "analysis.results.conformance",
+    "Diff": "analysis.results.diff",
     "Estimate": "analysis.statistics",
-    "Explanation": "analysis.explanation",
+    "Explanation": "analysis.results.explanation",
     "Model": "tasks.model",
-    "Sweep": "analysis.sweep",
-    "Trace": "analysis.trace_result",
-    "Web": "analysis.web",
+    "Sweep": "analysis.results.sweep",
+    "Trace": "analysis.results.trace",
+    "Web": "analysis.results.web",
     "advise": "workflows.advise",
     "assert_no_regression": "workflows.compare",
     "bench": "workflows.bench",
@@ -91,7 +92,7 @@ _HOMES = {
     "diff": "workflows.diff",
     "explain": "workflows.explain",
     "load": "workflows.clusters",
-    "open_capture": "analysis.explanation",
+    "open_capture": "analysis.results.explanation",
     "save_baseline": "workflows.compare",
     "sweep": "workflows.sweep",
     "trace": "workflows.trace",

@@ -13,9 +13,9 @@ def report_partitions(
     import inspect
 
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.partitions_view import FILE_NAME, show_partitions
-    from otxgraph.workflows.partitions import partitions
-    from otxgraph.workflows.sampling import DEFAULT_BUDGET_S
+    from otxgraph.report.views.partitions import FILE_NAME, show_partitions
+    from otxgraph.workflows.timing.sampling import DEFAULT_BUDGET_S
+    from otxgraph.workflows.trt.partitions import partitions
 
     given: dict[str, Any] = ({"budget": DEFAULT_BUDGET_S} if timed else {}) | options.given(flags)
     known = {

@@ -3,7 +3,7 @@
 import json
 from pathlib import Path
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.files import write_atomically
 
 

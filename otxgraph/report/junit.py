@@ -2,8 +2,8 @@
 
 from xml.etree import ElementTree
 
-from otxgraph.analysis.conformance import FAULTS
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.conformance import FAULTS
+from otxgraph.analysis.results.records import Record
 from otxgraph.report.text import printable
 
 

@@ -2,14 +2,18 @@
 
 import base64
 
-from otxgraph.analysis.explanation import Explanation
-from otxgraph.analysis.results import Clusters, Diff, Record
-from otxgraph.report import html, sentences, sites, svg
+from otxgraph.analysis.results.clusters import Clusters
+from otxgraph.analysis.results.diff import Diff
+from otxgraph.analysis.results.explanation import Explanation
+from otxgraph.analysis.results.records import Record
+from otxgraph.report import sentences
+from otxgraph.report.drawing import svg
+from otxgraph.report.drawing.scene import neighbourhood
 from otxgraph.report.exports.drawings import of_site
-from otxgraph.report.scene import neighbourhood
+from otxgraph.report.page import html, sites
+from otxgraph.report.page.view import View
 from otxgraph.report.templating import templates
 from otxgraph.report.text import count, tally, times
-from otxgraph.report.view import View
 
 _DRAWN, _LISTED = 8, 40
 

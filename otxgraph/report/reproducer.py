@@ -7,10 +7,10 @@ from importlib import resources
 import jinja2
 import onnx
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.capture import CPU
-from otxgraph.report import check_view
 from otxgraph.report.text import count, printable, tally
+from otxgraph.report.views import check as check_view
 
 # Not model.onnx and inputs.npz, which may be the user's own.
 FILE_NAMES = MODEL, INPUTS, SCRIPT, REPORT = "repro.onnx", "repro.npz", "repro.py", "repro.md"

@@ -3,7 +3,7 @@
 Every function takes a result's ``to_dict()``.
 """
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.capture import CPU
 from otxgraph.misses import NO_OPTIMIZER
 from otxgraph.report.text import count, duration, interval, shape, tally, times

@@ -15,7 +15,7 @@ from otxgraph.tasks.images import ImageFolder
 from otxgraph.tasks.labels import Classes, find_classes
 from otxgraph.tasks.recipes import Recipe, Size
 from otxgraph.tasks.vision import VisionModel, check_same_length
-from otxgraph.workflows.task import Port
+from otxgraph.workflows.tasks.task import Port
 
 
 class Detector(VisionModel):

@@ -13,8 +13,8 @@ from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath
 from otxgraph.models.sources import open_source
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows import inference, saving
-from otxgraph.workflows.task import declared_ports
+from otxgraph.workflows.tasks import inference, saving
+from otxgraph.workflows.tasks.task import declared_ports
 
 
 class Model:

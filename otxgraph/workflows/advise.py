@@ -9,10 +9,10 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from otxgraph.analysis.advice import Advice, Applied
 from otxgraph.analysis.misses import survey
 from otxgraph.analysis.misses.site import Fix
 from otxgraph.analysis.misses.survey import Finding
+from otxgraph.analysis.results.advice import Advice, Applied
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.files import StrPath, make_directory, write_atomically
 from otxgraph.models.prepare import read_optimized
@@ -20,12 +20,12 @@ from otxgraph.runtime.inputs import Feed, InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.runtime.traces.ort_profile import read_ort_profile
 from otxgraph.runtime.traces.placement import place_events
-from otxgraph.workflows.apply import MODEL_NAME, Search, check_directory
-from otxgraph.workflows.lab import Lab
-from otxgraph.workflows.misses import Diagnosis
+from otxgraph.workflows.advising.apply import MODEL_NAME, Search, check_directory
+from otxgraph.workflows.advising.lab import Lab
+from otxgraph.workflows.advising.misses import Diagnosis
+from otxgraph.workflows.advising.remedies import DEFAULT, LEAST_S, Bench, Candidate, part
 from otxgraph.workflows.outputs import does_not_run, feed_for, run_outputs
-from otxgraph.workflows.remedies import DEFAULT, LEAST_S, Bench, Candidate, part
-from otxgraph.workflows.sampling import check_budget
+from otxgraph.workflows.timing.sampling import check_budget
 from otxgraph.workflows.workspace import Progress, Workspace, open_workspace, silent
 
 FILE_NAME = "advice.json"

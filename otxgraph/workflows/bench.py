@@ -5,8 +5,8 @@ from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any
 
-from otxgraph.analysis.bench import Bench, BenchedLevel, Load
-from otxgraph.analysis.matching import match
+from otxgraph.analysis.diff.matching import match
+from otxgraph.analysis.results.bench import Bench, BenchedLevel, Load
 from otxgraph.capture import Failure
 from otxgraph.errors import WorkerError
 from otxgraph.files import StrPath, make_directory
@@ -17,12 +17,12 @@ from otxgraph.runtime.nvml import Card
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
 from otxgraph.runtime.timing import Variant
-from otxgraph.workflows import sampling
-from otxgraph.workflows.accuracy import score_levels
 from otxgraph.workflows.outputs import does_not_run, feed_for
-from otxgraph.workflows.race import race
-from otxgraph.workflows.sampling import within
-from otxgraph.workflows.task import task_inputs, task_options
+from otxgraph.workflows.tasks.accuracy import score_levels
+from otxgraph.workflows.tasks.task import task_inputs, task_options
+from otxgraph.workflows.timing import sampling
+from otxgraph.workflows.timing.race import race
+from otxgraph.workflows.timing.sampling import within
 from otxgraph.workflows.workspace import Progress, Workspace, open_workspace, silent
 
 _LOADS = 3

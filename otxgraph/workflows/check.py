@@ -6,26 +6,26 @@ from dataclasses import asdict
 from typing import Any
 
 from otxgraph.analysis.culprits import Search
-from otxgraph.analysis.findings import Check, LevelResult, Place, Workaround
+from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.outputs import Tolerance
 from otxgraph.analysis.randomness import random_nodes
-from otxgraph.analysis.results import member_record
-from otxgraph.analysis.rewrites import find_steps
+from otxgraph.analysis.results.check import Check, LevelResult, Place, Workaround
+from otxgraph.analysis.results.records import member_record
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, write_atomically
 from otxgraph.report.reproducer import workaround_lines
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.optimizers import RULES
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
-from otxgraph.workflows.accuracy import score_levels
+from otxgraph.workflows.checking.pairing import make_pair
+from otxgraph.workflows.checking.places import find_places
+from otxgraph.workflows.checking.reference import Referee
+from otxgraph.workflows.checking.reproduce import make_reproducer, prepare_directory
+from otxgraph.workflows.checking.subject import NotObservableError, Subject
 from otxgraph.workflows.diff import record_levels
 from otxgraph.workflows.outputs import feed_for
-from otxgraph.workflows.pairing import make_pair
-from otxgraph.workflows.places import find_places
-from otxgraph.workflows.reference import Referee
-from otxgraph.workflows.reproduce import make_reproducer, prepare_directory
-from otxgraph.workflows.subject import NotObservableError, Subject
-from otxgraph.workflows.task import task_inputs, task_options
+from otxgraph.workflows.tasks.accuracy import score_levels
+from otxgraph.workflows.tasks.task import task_inputs, task_options
 from otxgraph.workflows.workspace import Progress, open_workspace, silent
 
 FILE_NAME = "check.json"

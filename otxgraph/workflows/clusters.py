@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 
 from otxgraph.analysis import ops
 from otxgraph.analysis.clusters import find_clusters, group_order
-from otxgraph.analysis.results import Clusters
+from otxgraph.analysis.results.clusters import Clusters
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.files import StrPath
 from otxgraph.graph import Graph, collector_paused

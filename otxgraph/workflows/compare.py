@@ -11,24 +11,29 @@ from typing import Any
 
 import numpy as np
 
+from otxgraph.analysis.attribution.device import gpu_state
 from otxgraph.analysis.compare import baseline, extracts
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, side_of
-from otxgraph.analysis.comparison import Comparison, compare_sides
-from otxgraph.analysis.device import gpu_state
 from otxgraph.analysis.outputs import precisions
 from otxgraph.analysis.race import Race
+from otxgraph.analysis.results.comparison import Comparison, compare_sides
 from otxgraph.capture import CPU, Capture, distinct, read_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
-from otxgraph.report import compare_view
+from otxgraph.report.views import compare as compare_view
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
-from otxgraph.workflows.abreast import Entrant, measure_abreast
+from otxgraph.workflows.advising.misses import record_misses
 from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.misses import record_misses
 from otxgraph.workflows.outputs import feed_for, record_outputs, run_outputs
-from otxgraph.workflows.sampling import DEFAULT_BUDGET_S, check_budget, timing_failures, within
+from otxgraph.workflows.timing.abreast import Entrant, measure_abreast
+from otxgraph.workflows.timing.sampling import (
+    DEFAULT_BUDGET_S,
+    check_budget,
+    timing_failures,
+    within,
+)
 from otxgraph.workflows.workspace import Progress, Workspace, open_workspace, silent
 
 FILE_NAMES = "compare.html", "compare.md", "compare.json"

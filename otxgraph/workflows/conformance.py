@@ -15,10 +15,10 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.test_case import TestCase
 
-from otxgraph.analysis.conformance import CaseResult, Conformance, Trial, sort_case
 from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.outputs import Tolerance, compare
 from otxgraph.analysis.randomness import random_nodes
+from otxgraph.analysis.results.conformance import CaseResult, Conformance, Trial, sort_case
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
 from otxgraph.models.convert import name_nodes, to_graph

@@ -4,8 +4,8 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from functools import partial
 
-from otxgraph.analysis.matching import match
-from otxgraph.analysis.results import Diff
+from otxgraph.analysis.diff.matching import match
+from otxgraph.analysis.results.diff import Diff
 from otxgraph.capture import Failure, Level, distinct
 from otxgraph.errors import WorkerError
 from otxgraph.files import StrPath
@@ -14,8 +14,8 @@ from otxgraph.models.pairs import load_pair
 from otxgraph.models.prepare import write_with_own_names
 from otxgraph.runtime.optimizers import OptimizerLog
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
-from otxgraph.workflows.float16 import CONVERTED_BYTES, Sparing
-from otxgraph.workflows.ladder import climb
+from otxgraph.workflows.diffing.float16 import CONVERTED_BYTES, Sparing
+from otxgraph.workflows.diffing.ladder import climb
 from otxgraph.workflows.workspace import (
     Progress,
     Workspace,

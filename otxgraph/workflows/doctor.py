@@ -4,10 +4,10 @@ import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
-from otxgraph.analysis.results import SCHEMA, Record
+from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.capture import CPU
 from otxgraph.errors import OtxgraphError
-from otxgraph.report.svg import NO_ENGINE, layout_engine
+from otxgraph.report.drawing.svg import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.ncu import find_ncu
 from otxgraph.runtime.nvml import open_card

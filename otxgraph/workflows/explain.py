@@ -6,20 +6,25 @@ from typing import Any
 import msgspec
 
 from otxgraph import capture as captures
-from otxgraph.analysis.explanation import Explanation
+from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.capture import Capture, distinct
 from otxgraph.files import StrPath, make_directory
-from otxgraph.report.html import write_report
+from otxgraph.report.page.html import write_report
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
-from otxgraph.workflows.accuracy import score_levels
-from otxgraph.workflows.counters import record_counters, require_ncu
+from otxgraph.workflows.advising.misses import record_misses
 from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.measure import measure
-from otxgraph.workflows.misses import record_misses
 from otxgraph.workflows.outputs import feed_for, record_outputs
-from otxgraph.workflows.sampling import DEFAULT_BUDGET_S, check_budget, timing_failures, within
-from otxgraph.workflows.task import task_inputs, task_options
+from otxgraph.workflows.tasks.accuracy import score_levels
+from otxgraph.workflows.tasks.task import task_inputs, task_options
+from otxgraph.workflows.timing.counters import record_counters, require_ncu
+from otxgraph.workflows.timing.measure import measure
+from otxgraph.workflows.timing.sampling import (
+    DEFAULT_BUDGET_S,
+    check_budget,
+    timing_failures,
+    within,
+)
 from otxgraph.workflows.what_if import parse_what_ifs, record_switches, try_without
 from otxgraph.workflows.workspace import Progress, open_workspace, silent
 

@@ -8,10 +8,10 @@ from typing import Any
 
 import msgspec
 
-from otxgraph.analysis.sweep import Outcome, Sweep
+from otxgraph.analysis.results.sweep import Outcome, Sweep
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
-from otxgraph.report import sweep_view
+from otxgraph.report.views import sweep as sweep_view
 from otxgraph.workflows.sweeping.cell import failed, measure_cell
 from otxgraph.workflows.sweeping.plan import Cell, Plan, make_cells, make_plan
 from otxgraph.workflows.sweeping.spread import Finished, dask_executor, spread, width_of

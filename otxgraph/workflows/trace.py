@@ -4,13 +4,13 @@ import os
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from otxgraph.analysis.trace_result import Trace
+from otxgraph.analysis.results.trace import Trace
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath
 from otxgraph.graph import Graph
-from otxgraph.workflows.trace_files import Files
-from otxgraph.workflows.trace_totals import sum_events
-from otxgraph.workflows.trt_trace import read_tensorrt
+from otxgraph.workflows.tracing.files import Files
+from otxgraph.workflows.tracing.totals import sum_events
+from otxgraph.workflows.tracing.trt import read_tensorrt
 
 Paths = StrPath | Iterable[StrPath]
 
@@ -47,7 +47,7 @@ def trace(
     origins, attribution = {}, None
     profiles = [source for source in sources if source.recording.nodes]
     if models and profiles:
-        from otxgraph.workflows.trace_graphs import compare_profiles, place_profiles
+        from otxgraph.workflows.tracing.graphs import compare_profiles, place_profiles
 
         placed = place_profiles(profiles, models, python, progress)
         origins = {id(each.source): each.origins() for each in placed}

@@ -10,10 +10,10 @@ from pathlib import Path
 from typing import Any
 
 from otxgraph import capture as captures
-from otxgraph.analysis.web import Web
+from otxgraph.analysis.results.web import Web
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
-from otxgraph.report.html import write_report
+from otxgraph.report.page.html import write_report
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.web import packages
@@ -21,9 +21,9 @@ from otxgraph.runtime.web.browser import Browser
 from otxgraph.runtime.web.chrome_trace import chrome_trace
 from otxgraph.runtime.web.config import BACKENDS, DEFAULT_FILE, ORT, RunConfig, read_config
 from otxgraph.runtime.web.server import Server
-from otxgraph.workflows.sampling import DEFAULT_BUDGET_S, check_budget, within
-from otxgraph.workflows.web_backend import Backend, Job
-from otxgraph.workflows.web_subject import Subject, load_subject
+from otxgraph.workflows.browser.backend import Backend, Job
+from otxgraph.workflows.browser.subject import Subject, load_subject
+from otxgraph.workflows.timing.sampling import DEFAULT_BUDGET_S, check_budget, within
 from otxgraph.workflows.workspace import Progress, describe_machine, open_workspace, silent
 
 RESULT_FILE, TRACE_FILE = "web.json", "trace.json"

@@ -6,11 +6,11 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from otxgraph.analysis.attribution import attribute
-from otxgraph.analysis.matching import match
+from otxgraph.analysis.attribution.account import attribute
+from otxgraph.analysis.attribution.what_if import row_key, sites_by_optimizer, switch_for
+from otxgraph.analysis.diff.matching import match
+from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.analysis.rewrites import find_steps
-from otxgraph.analysis.what_if import row_key, sites_by_optimizer, switch_for
 from otxgraph.capture import ALWAYS_ON, Capture, WhatIf, distinct
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.graph import Node

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
-from otxgraph.analysis.explanation import Explanation
+from otxgraph.analysis.attribution.timeline import critical_path
 from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.analysis.statistics import estimate, typical
-from otxgraph.analysis.timeline import critical_path
 from otxgraph.capture import (
     Capture,
     Environment,

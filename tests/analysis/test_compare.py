@@ -10,13 +10,13 @@ from otxgraph import OtxgraphError
 from otxgraph.analysis.compare import baseline, extracts
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
-from otxgraph.analysis.comparison import compare_sides
+from otxgraph.analysis.results.comparison import compare_sides
 from otxgraph.capture import Capture, Input, Replicate, read_capture
 from otxgraph.models.examples import build_example
-from otxgraph.report import compare_view
+from otxgraph.report.views import compare as compare_view
 from otxgraph.runtime.specs import RunOptions
+from otxgraph.workflows.advising.misses import record_misses
 from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.misses import record_misses
 from otxgraph.workflows.workspace import describe_machine, open_workspace, silent
 from tests.support import DATA, parse, save
 from tests.workflows.exports import exposed, renamed

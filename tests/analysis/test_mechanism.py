@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from otxgraph.analysis.explanation import Explanation
+from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.capture import Ceilings
 from tests.analysis.test_attribution import make
 

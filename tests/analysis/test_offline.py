@@ -1,8 +1,8 @@
 import numpy as np
 import pytest
 
-from otxgraph.analysis.offline import Side, attribute_offline
-from otxgraph.analysis.spans import find_span
+from otxgraph.analysis.attribution.offline import Side, attribute_offline
+from otxgraph.analysis.diff.spans import find_span
 from otxgraph.capture import Level
 from tests.support import graph_of
 

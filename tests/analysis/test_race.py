@@ -6,7 +6,7 @@ import pytest
 from otxgraph.analysis.race import Race
 from otxgraph.capture import Replicate
 from otxgraph.runtime.timing import Timed, Variant
-from otxgraph.workflows.race import race
+from otxgraph.workflows.timing.race import race
 
 
 def crowded(serial):
@@ -44,8 +44,8 @@ class Machine:
             self.now += 1
             return {v.key: Timed([self.random.normal(1000, spread)]) for v in variants}
 
-        monkeypatch.setattr("otxgraph.workflows.sampling.run_replicate", run_replicate)
-        monkeypatch.setattr("otxgraph.workflows.sampling.time", self)
+        monkeypatch.setattr("otxgraph.workflows.timing.sampling.run_replicate", run_replicate)
+        monkeypatch.setattr("otxgraph.workflows.timing.sampling.time", self)
 
     def monotonic(self):
         return self.now

@@ -1,6 +1,6 @@
 import pytest
 
-from otxgraph.analysis.work import node_work
+from otxgraph.analysis.attribution.work import node_work
 from tests.support import graph_of
 
 

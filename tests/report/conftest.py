@@ -4,8 +4,8 @@ import pytest
 from playwright import sync_api
 
 import otxgraph
-from otxgraph.report import html
-from otxgraph.report.view import View
+from otxgraph.report.page import html
+from otxgraph.report.page.view import View
 from tests.report.support import CUDA, odd_model
 from tests.support import save, unavailable
 

@@ -3,7 +3,8 @@
 import pytest
 from playwright.sync_api import expect
 
-from otxgraph.report import html, svg
+from otxgraph.report.drawing import svg
+from otxgraph.report.page import html
 from otxgraph.report.text import duration, printable
 from tests.report.support import NAMES
 
@@ -185,7 +186,7 @@ def test_names_stay_text(visit, odd_run):
 
 
 def test_without_graphviz_modules_are_listed(visit, cuda, tmp_path, monkeypatch):
-    monkeypatch.setattr("otxgraph.report.dot.layout_engine", lambda: None)
+    monkeypatch.setattr("otxgraph.report.drawing.dot.layout_engine", lambda: None)
     monkeypatch.setattr(svg, "layout_engine", lambda: None)
     html.write_report(cuda, tmp_path)
     page = visit(tmp_path / html.FILE_NAME, "fusion-1")

@@ -10,10 +10,11 @@ from markdown_it import MarkdownIt
 
 from otxgraph import OtxgraphError
 from otxgraph.cli.commands.report import FORMATS
-from otxgraph.report import dot, exports
+from otxgraph.report import exports
+from otxgraph.report.drawing import dot
 from otxgraph.report.exports import drawings
+from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
-from otxgraph.report.view import View
 from tests.report.support import CUDA, NAMES, Page, altered
 from tests.support import cli, unavailable
 

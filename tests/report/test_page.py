@@ -11,11 +11,12 @@ import pytest
 import otxgraph
 from otxgraph.capture import read_capture
 from otxgraph.misses import Blocker, Miss
-from otxgraph.report import answer, charts, dot, html, overview, sites, svg
-from otxgraph.report.layout import lay_out
-from otxgraph.report.scene import brief, common_module
+from otxgraph.report.drawing import dot, svg
+from otxgraph.report.drawing.layout import lay_out
+from otxgraph.report.drawing.scene import brief, common_module
+from otxgraph.report.page import answer, charts, html, overview, sites
+from otxgraph.report.page.view import View
 from otxgraph.report.text import amount, duration, interval, printable
-from otxgraph.report.view import View
 from tests.report.support import NAMES, Page, altered
 from tests.support import parse, save, unavailable
 

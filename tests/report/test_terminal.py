@@ -3,7 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from otxgraph.report import terminal, text
+from otxgraph.report import text
+from otxgraph.report.views import explain as terminal
 
 
 def screen(result, width=80, height=24):

@@ -12,7 +12,7 @@ import pynvml
 import pytest
 
 import otxgraph
-from otxgraph.report.html import write_report
+from otxgraph.report.page.html import write_report
 from otxgraph.runtime.ncu import count_kernels
 from otxgraph.runtime.nvml import Card
 from otxgraph.runtime.specs import RunOptions, SessionSpec

@@ -11,7 +11,7 @@ from otxgraph.runtime.ncu import find_ncu
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.worker.cuda import device_count
 from otxgraph.tasks import ResnetModel
-from otxgraph.workflows.accuracy import score_levels
+from otxgraph.workflows.tasks.accuracy import score_levels
 from otxgraph.workflows.workspace import open_workspace
 from tests.support import save
 from tests.tasks import zoo

@@ -3,7 +3,7 @@ import pytest
 import otxgraph
 from otxgraph.runtime.web import packages
 from otxgraph.runtime.web.browser import Browser
-from otxgraph.workflows import web_backend
+from otxgraph.workflows.browser import backend as web_backend
 from tests.support import unavailable
 
 

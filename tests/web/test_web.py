@@ -9,12 +9,13 @@ from rich.console import Console
 
 import otxgraph
 from otxgraph.capture import CPU
-from otxgraph.report.web_view import show_web
+from otxgraph.report.views.web import show_web
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.traces.events import NodeEvent, Recording
 from otxgraph.runtime.web.server import Server
-from otxgraph.workflows import web_backend, web_graphs
-from otxgraph.workflows.web_survey import Look
+from otxgraph.workflows.browser import backend as web_backend
+from otxgraph.workflows.browser import graphs as web_graphs
+from otxgraph.workflows.browser.survey import Look
 from otxgraph.workflows.workspace import open_workspace
 from tests.support import parse, save, shared
 from tests.web.models import ROWS, WIDTH, config, dense_graph, dense_layers, dense_onnx

@@ -9,13 +9,13 @@ from rich.console import Console
 
 import otxgraph
 from otxgraph import OtxgraphError
-from otxgraph.report.dataset_view import show_dataset
+from otxgraph.report.views.dataset import show_dataset
 from otxgraph.runtime import machine
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks import YOLOModel
-from otxgraph.workflows.accuracy import score_levels
 from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.task import task_inputs, task_options
+from otxgraph.workflows.tasks.accuracy import score_levels
+from otxgraph.workflows.tasks.task import task_inputs, task_options
 from otxgraph.workflows.workspace import open_workspace, silent
 from tests.support import save
 from tests.tasks import zoo

@@ -13,8 +13,8 @@ from otxgraph.capture import CONTROL, Replicate
 from otxgraph.models.examples import encoder
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows import apply, misses, remedies
-from otxgraph.workflows.lab import Lab
+from otxgraph.workflows.advising import apply, misses, remedies
+from otxgraph.workflows.advising.lab import Lab
 from otxgraph.workflows.outputs import feed_for
 from otxgraph.workflows.workspace import open_workspace, silent
 from tests.support import cli, parse, save

@@ -7,7 +7,7 @@ import onnx
 import pytest
 
 import otxgraph
-from otxgraph.workflows import subject
+from otxgraph.workflows.checking import subject
 from tests.support import MINILM, cli, parse, save, shared
 from tests.workflows.faults import (
     A_B,

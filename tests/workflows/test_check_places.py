@@ -10,7 +10,7 @@ import pytest
 from rich.console import Console
 
 import otxgraph
-from otxgraph.report.check_view import show_check
+from otxgraph.report.views.check import show_check
 from tests.support import parse, save
 from tests.workflows.faults import (
     A_B,

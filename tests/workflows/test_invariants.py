@@ -13,7 +13,7 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import otxgraph
-from otxgraph.analysis.results import Diff
+from otxgraph.analysis.results.diff import Diff
 from otxgraph.models.convert import name_nodes
 from otxgraph.models.prepare import prepare
 from otxgraph.runtime.client import Worker

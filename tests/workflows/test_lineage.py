@@ -10,7 +10,8 @@ import pytest
 
 import otxgraph
 from otxgraph.runtime import optimizers
-from otxgraph.workflows import float16, workspace
+from otxgraph.workflows import workspace
+from otxgraph.workflows.diffing import float16
 from tests.support import assert_accounts_exactly, cli, ops, parse, save, sites, unavailable
 
 IMAGE = "float[1,16,8,8]"

@@ -12,9 +12,9 @@ from click.testing import CliRunner
 
 import otxgraph
 from otxgraph import OtxgraphError
-from otxgraph.analysis.sweep import Fusion, Machine, Outcome, Sweep
+from otxgraph.analysis.results.sweep import Fusion, Machine, Outcome, Sweep
 from otxgraph.cli.group import group
-from otxgraph.report import sweep_view
+from otxgraph.report.views import sweep as sweep_view
 from otxgraph.runtime.locks import exclusive
 from otxgraph.workflows.sweeping.plan import make_cells, make_plan
 from tests.support import parse, save, unavailable

@@ -4,7 +4,7 @@ import onnxruntime as ort
 import pytest
 
 import otxgraph
-from otxgraph.analysis.explanation import Explanation
+from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.capture import read_capture
 from otxgraph.report import sentences
 from otxgraph.runtime.specs import RunOptions

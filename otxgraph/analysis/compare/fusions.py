@@ -11,7 +11,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, replace
 
 from otxgraph.analysis.compare.sides import BLOCKED, Side, Unit
-from otxgraph.analysis.topology import match_files
+from otxgraph.analysis.diff.topology import match_files
 from otxgraph.graph import Graph
 from otxgraph.misses import NO_OPTIMIZER, Blocker, Miss
 

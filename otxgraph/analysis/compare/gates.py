@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterable
 from dataclasses import dataclass
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.errors import OtxgraphError
 from otxgraph.units import count
 

@@ -6,12 +6,12 @@ from typing import Literal
 
 import numpy as np
 
+from otxgraph.analysis.attribution.costs import calibrations, level_costs, node_times
 from otxgraph.analysis.compare.extracts import Extract
-from otxgraph.analysis.costs import calibrations, level_costs, node_times
-from otxgraph.analysis.counterparts import NCHWC
-from otxgraph.analysis.lineage import Lineage
+from otxgraph.analysis.diff.counterparts import NCHWC
+from otxgraph.analysis.diff.lineage import Lineage
+from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.race import Race
-from otxgraph.analysis.rewrites import find_steps
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture import Capture, Environment, Failure, Input, distinct
 from otxgraph.graph import Graph

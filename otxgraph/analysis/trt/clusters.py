@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping
 
 from otxgraph.analysis import ops
 from otxgraph.analysis.clusters import find_clusters
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.trt.origins import Mapped
 from otxgraph.graph import Graph
 

@@ -2,7 +2,7 @@
 
 import re
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.trt.origins import Mapped, Origin
 from otxgraph.engine import BITS, Layer, Port
 

@@ -4,7 +4,7 @@ from collections.abc import Iterable
 
 import msgspec
 
-from otxgraph.analysis.results import Record, rewrite_record
+from otxgraph.analysis.results.records import Record, rewrite_record
 from otxgraph.analysis.trt.align import Group
 from otxgraph.analysis.trt.findings import find_faults
 from otxgraph.analysis.trt.origins import Mapped, Origin

@@ -4,7 +4,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 from typing import TYPE_CHECKING
 
-from otxgraph.analysis.results import SCHEMA, Record, frame
+from otxgraph.analysis.results.records import SCHEMA, Record, frame
 from otxgraph.analysis.trt import records
 from otxgraph.analysis.trt.align import Group, align
 from otxgraph.analysis.trt.clusters import engine_units, side_by_side

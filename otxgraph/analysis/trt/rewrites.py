@@ -2,7 +2,7 @@
 
 from networkx.utils import UnionFind
 
-from otxgraph.analysis.rewrites import Rewrite
+from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.analysis.trt.origins import QDQ, Mapped, Origin
 
 LEVEL = "tensorrt"

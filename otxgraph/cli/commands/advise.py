@@ -30,7 +30,7 @@ def advise(
 ) -> None:
     """Say why ORT's fusions miss MODEL, and time the remedies."""
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.advise_view import show_advice
+    from otxgraph.report.views.advise import show_advice
     from otxgraph.workflows.advise import FILE_NAME
 
     with progress_bar() as progress:

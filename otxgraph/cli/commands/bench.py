@@ -22,7 +22,7 @@ def bench(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
     """Measure latency, throughput, load time and memory of MODEL at each level."""
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.files import make_directory, write_atomically
-    from otxgraph.report.bench_view import show_bench
+    from otxgraph.report.views.bench import show_bench
 
     subject = task_flags.open_task(model, flags)
     target = make_directory(output_dir) / "bench.json" if output_dir else None

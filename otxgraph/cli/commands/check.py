@@ -26,7 +26,7 @@ def check(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
     Exits 1 if there is one.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.check_view import show_check
+    from otxgraph.report.views.check import show_check
     from otxgraph.workflows.check import FILE_NAME
 
     subject = task_flags.open_task(model, flags)

@@ -46,7 +46,7 @@ def compare(
     another --python, or under two --provider flags.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report import compare_view
+    from otxgraph.report.views import compare as compare_view
     from otxgraph.workflows import compare as workflow
 
     if markdown and as_json:

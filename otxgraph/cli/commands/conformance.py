@@ -31,9 +31,9 @@ def conformance(output_dir: Path | None, junit: Path | None, as_json: bool, **fl
 
     Exits 1 if a case is wrong, or broken by optimization.
     """
-    from otxgraph.analysis.conformance import FAULTS
+    from otxgraph.analysis.results.conformance import FAULTS
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.conformance_view import show_conformance
+    from otxgraph.report.views.conformance import show_conformance
     from otxgraph.workflows.conformance import FILE_NAMES
 
     with progress_bar() as progress:

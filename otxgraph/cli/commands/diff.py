@@ -37,7 +37,7 @@ def diff(
     """
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.files import write_atomically
-    from otxgraph.report.diff_view import show_diff
+    from otxgraph.report.views.diff import show_diff
 
     try:
         with progress_bar() as progress:

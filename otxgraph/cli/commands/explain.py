@@ -30,7 +30,8 @@ from otxgraph.errors import CompiledGraphError
 def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Measure what each of ORT's rewrites gains on MODEL."""
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report import html, terminal
+    from otxgraph.report.page import html
+    from otxgraph.report.views import explain as terminal
 
     name = re.sub(r"^(hf://|example:)|\.onnx$", "", model)
     name = re.sub(r"[^\w.]+", "-", name if model.startswith("hf://") else Path(name).name)

@@ -38,8 +38,10 @@ def report(
 ) -> None:
     """Show a CAPTURE again, and write its page and exports, without ORT."""
     from otxgraph.cli.console import emit
-    from otxgraph.report import exports, html, terminal
-    from otxgraph.report.view import View
+    from otxgraph.report import exports
+    from otxgraph.report.page import html
+    from otxgraph.report.page.view import View
+    from otxgraph.report.views import explain as terminal
 
     view = View(otxgraph.open_capture(capture))
     directory = output_dir or (capture if capture.is_dir() else capture.parent)

@@ -30,7 +30,7 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
     Run it again to resume. Flags take the place of a TOML file's settings.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.sweep_view import show_sweep
+    from otxgraph.report.views.sweep import show_sweep
     from otxgraph.workflows import sweep as workflow
 
     source = click.get_current_context().get_parameter_source

@@ -34,7 +34,7 @@ def trace(
     """
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.files import write_atomically
-    from otxgraph.report.trace_view import show_trace
+    from otxgraph.report.views.trace import show_trace
 
     if output_dir and (output_dir / "trace.json").resolve() in {Path(f).resolve() for f in files}:
         raise otxgraph.OtxgraphError(

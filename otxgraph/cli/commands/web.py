@@ -42,8 +42,8 @@ from otxgraph.cli import options
 def web(model: str | None, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Time MODEL with onnxruntime-web in headless Chromium."""
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report import html
-    from otxgraph.report.web_view import show_web
+    from otxgraph.report.page import html
+    from otxgraph.report.views.web import show_web
     from otxgraph.workflows.web import TRACE_FILE
 
     source = model or flags["run_config"] or "run_config"

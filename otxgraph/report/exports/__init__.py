@@ -5,7 +5,7 @@ from pathlib import Path
 
 from otxgraph.files import write_atomically
 from otxgraph.report.exports import drawings, markdown, tables, timeline, viewers
-from otxgraph.report.view import View
+from otxgraph.report.page.view import View
 
 EXPORTERS: dict[str, Callable[[View], dict[str, str]]] = {
     "csv": tables.as_csv,

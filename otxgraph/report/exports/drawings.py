@@ -5,10 +5,11 @@ import re
 import networkx as nx
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.report import dot, sites, svg
-from otxgraph.report.scene import Scene, neighbourhood
+from otxgraph.report.drawing import dot, svg
+from otxgraph.report.drawing.scene import Scene, neighbourhood
+from otxgraph.report.page import sites
+from otxgraph.report.page.view import View
 from otxgraph.report.text import count
-from otxgraph.report.view import View
 
 _LARGE, _LONGEST_EDGE = 500, 12
 

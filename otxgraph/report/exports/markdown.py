@@ -3,11 +3,12 @@
 import re
 from collections.abc import Iterable, Sequence
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.misses import NO_OPTIMIZER
-from otxgraph.report import answer, sentences
+from otxgraph.report import sentences
+from otxgraph.report.page import answer
+from otxgraph.report.page.view import View
 from otxgraph.report.text import duration, interval, printable, times
-from otxgraph.report.view import View
 
 _ROWS, _MISSES = 12, 5
 # Words that no renderer takes for markup, a mention, a reference, an emoji or an address.

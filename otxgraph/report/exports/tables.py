@@ -5,9 +5,9 @@ import io
 import json
 from collections.abc import Sequence
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
+from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
-from otxgraph.report.view import View
 
 _TABLES = "levels gains by_optimizer rewrites clusters kernels op_times roofline missed".split()
 _FORMULA_STARTS = ("=", "+", "-", "@")

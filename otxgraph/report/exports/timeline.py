@@ -6,10 +6,10 @@ A capture holds each node's typical time, not the clock, so the nodes are laid e
 import json
 from collections.abc import Iterable, Iterator
 
-from otxgraph.analysis.results import Record
+from otxgraph.analysis.results.records import Record
 from otxgraph.errors import OtxgraphError
+from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
-from otxgraph.report.view import View
 
 _NAMED_ORIGINS = 3
 # Perfetto drops slices that overlap without nesting. Eighths add up exactly, in binary and in ns.

@@ -6,12 +6,13 @@ from collections.abc import Iterator
 
 from networkx.utils import UnionFind
 
-from otxgraph.analysis.results import Record
-from otxgraph.report import answer, sentences
-from otxgraph.report.overview import module_paths
+from otxgraph.analysis.results.records import Record
+from otxgraph.report import sentences
+from otxgraph.report.page import answer
+from otxgraph.report.page.overview import module_paths
+from otxgraph.report.page.view import Life, View
 from otxgraph.report.templating import light_colours
 from otxgraph.report.text import duration, printable, shape, tally
-from otxgraph.report.view import Life, View
 
 
 def for_model_explorer(view: View) -> dict[str, str]:

@@ -9,8 +9,8 @@ from pathlib import Path
 
 import msgspec
 
-from otxgraph.analysis.results import Record
-from otxgraph.analysis.sweep import Fusion, Machine, Outcome
+from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.results.sweep import Fusion, Machine, Outcome
 from otxgraph.capture import FILE_NAME, save_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.runtime.client import Worker

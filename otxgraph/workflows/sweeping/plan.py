@@ -18,7 +18,7 @@ from otxgraph.models.convert import describe_type
 from otxgraph.models.sources import open_source
 from otxgraph.runtime.sizes import resolve_shapes
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
-from otxgraph.workflows.sampling import DEFAULT_BUDGET_S, check_budget
+from otxgraph.workflows.timing.sampling import DEFAULT_BUDGET_S, check_budget
 
 _MAX_CELLS = 10_000
 _REMOTE = ("hf://", "example:")

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from contextlib import contextmanager
 from functools import partial
 
-from otxgraph.analysis.sweep import Outcome
+from otxgraph.analysis.results.sweep import Outcome
 from otxgraph.errors import OtxgraphError
 from otxgraph.workflows.sweeping.cell import Parcel, failed, measure_cell
 from otxgraph.workflows.sweeping.plan import Cell, Plan

@@ -3,7 +3,7 @@ import pytest
 from otxgraph.models.prepare import prepare
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.lab import Lab
+from otxgraph.workflows.advising.lab import Lab
 from otxgraph.workflows.workspace import Workspace
 from tests.support import save
 

@@ -3,9 +3,9 @@ import json
 import pytest
 
 from otxgraph.runtime.inputs import InputOptions
-from otxgraph.workflows.misses import Diagnosis
+from otxgraph.workflows.advising.misses import Diagnosis
+from otxgraph.workflows.advising.remedies import Bench
 from otxgraph.workflows.outputs import feed_for
-from otxgraph.workflows.remedies import Bench
 from tests.analysis.misses.variants import VARIANTS
 from tests.support import shared
 

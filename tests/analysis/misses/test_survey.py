@@ -7,7 +7,7 @@ from hypothesis import strategies as st
 from otxgraph.analysis.misses import opsets, survey
 from otxgraph.analysis.misses.scope import scopes
 from otxgraph.analysis.misses.tidy import infer_types
-from otxgraph.workflows.misses import Diagnosis
+from otxgraph.workflows.advising.misses import Diagnosis
 from tests.support import parse
 
 GELU = "q = Mul({x}, c) e = Erf(q) a = Add(e, one) m = Mul({x}, a) {y} = Mul(m, half)"

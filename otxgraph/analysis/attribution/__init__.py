@@ -1,0 +1,1 @@
+"""From timings to gains: what each rewrite saved, and why."""

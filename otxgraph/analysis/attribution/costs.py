@@ -1,0 +1,169 @@
+"""What each node costs an inference, once the profiler's own cost is taken out."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otxgraph.analysis.attribution.timeline import blended_path, critical_path
+from otxgraph.analysis.diff.rewrites import Step
+from otxgraph.analysis.statistics import Floats, typical
+from otxgraph.capture import Capture, Profile, Replicate
+from otxgraph.graph import Graph
+
+_TIME_SLICE_US = 1000
+
+
+@dataclass(frozen=True)
+class NodeTimes:
+    """One level's profiles, as replicates by nodes of its graph.
+
+    Attributes:
+        kernels: The time of each node's kernels, copies and memsets.
+        device: That, and the pause that the device takes before each of them.
+        order: Node positions in execution order.
+        waits: Nodes in which the host waits for the device.
+        unseen: Nodes that some profile does not show.
+        unmapped_us: Profiled time that matched no node.
+        waited: How much of each node's time may be waiting for a core.
+    """
+
+    host: Floats
+    kernels: Floats | None
+    device: Floats | None
+    launches: Floats | None
+    order: list[int]
+    waits: NDArray[np.bool_]
+    unseen: NDArray[np.bool_]
+    unmapped_us: float
+    waited: Floats
+
+
+def calibrations(capture: Capture) -> tuple[float, float, float]:
+    """Multiples of the profiler's measured cost: the one used, and the range that intervals allow.
+
+    The cost differs from node to node, and more so from the probe's nodes to the model's.
+    """
+    return (1.0, 0.75, 1.25) if capture.replicates[0].launch_us else (1.0, 0.5, 1.5)
+
+
+def _overhead_us(replicate: Replicate, profile: Profile) -> float:
+    """What the profiler added to each node's time.
+
+    On CUDA the model itself shows it, as profiled against unprofiled launch time. Waits for
+    the device can only lower that figure, so the probe's, on the simplest nodes, is its floor.
+    On the CPU the probe's is scaled by how fast the profiler ran in this very session, which the
+    pauses between nodes show: a shared machine's speed can halve from one moment to the next.
+    """
+    if profile.device_us is None and not replicate.launch_us:
+        pace = (
+            profile.pause_us / replicate.pause_us if profile.pause_us and replicate.pause_us else 1
+        )
+        return replicate.overhead_us * min(max(pace, 0.5), 2.0)
+    profiles = {level: replicate.profiles[level] for level in replicate.launch_us}
+    added = sum(
+        sum(p.host_us) - typical(replicate.launch_us[level]) for level, p in profiles.items()
+    )
+    calls = sum(sum(each.calls) for each in profiles.values())
+    return max(replicate.overhead_us, float(added) / max(calls, 1))
+
+
+def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 1.0) -> NodeTimes:
+    """Gather a level's profiles, removing ``calibration`` times the profiler's measured cost."""
+    profiles = [replicate.profiles[level] for replicate in capture.replicates]
+    overhead = np.array(
+        [[_overhead_us(replicate, replicate.profiles[level])] for replicate in capture.replicates]
+    )
+    calls = np.array([profile.calls for profile in profiles])
+    host = np.array([profile.host_us for profile in profiles]) - calibration * overhead * calls
+    # However much is taken off, no node is free.
+    dispatch = np.array([[replicate.dispatch_us or 0.0] for replicate in capture.replicates])
+    host = np.maximum(host, calls * dispatch / 2)
+    execution = capture.executions[level]
+    order = list(
+        dict.fromkeys([*map(graph.position.__getitem__, execution.order), *range(len(graph.nodes))])
+    )
+    waits = np.zeros(len(graph.nodes), np.bool_)
+    unseen = (calls == 0).any(axis=0)
+    unmapped_us = max(profile.unmapped_us for profile in profiles)
+    # A short node escapes interruption in most runs, and those are the ones that count.
+    shares = np.array([[profile.waited] for profile in profiles])
+    waited = (host * shares * (host > _TIME_SLICE_US)).mean(axis=0)
+    if capture.kernel_source is None:
+        return NodeTimes(host, None, None, None, order, waits, unseen, unmapped_us, waited)
+    kernels = np.array([profile.device_us for profile in profiles], np.float64)
+    launches = np.array([profile.launches for profile in profiles], np.float64)
+    for kernel in execution.kernels:
+        if kernel.node and kernel.kind == "copy" and kernel.name.endswith(("DTOH", "DeviceToHost")):
+            waits[graph.position[kernel.node]] = True
+    waits |= np.array([node.op == "MemcpyToHost" for node in graph.nodes], np.bool_)
+    launching = (launches[0] > 0) & ~waits
+    if launching.any():
+        # The rest of such a node's time is other nodes' kernels, which are counted as theirs.
+        launch = np.median(host[:, launching] / calls[:, launching].clip(min=1), axis=1)[:, None]
+        host = np.where(waits, np.minimum(host, 2 * launch * calls), host)
+    # The pause was measured under CUPTI, which can only lengthen it. So the end of the range
+    # that takes the most off takes all of it: on an H200 it was really about half as long.
+    device = kernels + capture.kernel_gap_us * launches * (calibration <= 1)
+    return NodeTimes(host, kernels, device, launches, order, waits, unseen, unmapped_us, waited)
+
+
+def level_costs(times: NodeTimes) -> Floats:
+    """Each node's share of the latency at its own level."""
+    if times.device is None:
+        return times.host
+    order = times.order
+    on_host, on_device = critical_path(
+        times.host[:, order], times.device[:, order], times.waits[order]
+    )
+    places = np.argsort(order)
+    return times.host * on_host[:, places] + times.device * on_device[:, places]
+
+
+def step_costs(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[Floats, Floats]:
+    """The costs of both levels' nodes on one scale, so that their differences are gains."""
+    if before.device is None or after.device is None:
+        return before.host, after.host
+    old_places, new_places = _merged_order(step, before, after)
+    size = max([*old_places, *new_places], default=-1) + 1
+
+    def spread(values: Floats, places: list[int]) -> Floats:
+        merged = np.zeros((len(values), size))
+        merged[:, places] = values
+        return merged
+
+    waits = np.zeros(size, np.bool_)
+    waits[old_places] |= before.waits
+    waits[new_places] |= after.waits
+    on_host, on_device = blended_path(
+        (spread(before.host, old_places), spread(before.device, old_places)),
+        (spread(after.host, new_places), spread(after.device, new_places)),
+        waits,
+    )
+    return (
+        before.host * on_host[:, old_places] + before.device * on_device[:, old_places],
+        after.host * on_host[:, new_places] + after.device * on_device[:, new_places],
+    )
+
+
+def _merged_order(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[list[int], list[int]]:
+    """Both graphs' nodes on one timeline: a rewrite's new nodes follow its last old one."""
+    matching = step.matching
+    turn = {matching.before.nodes[position].name: i for i, position in enumerate(before.order)}
+    follows = {
+        new.name: last
+        for rewrite in step.rewrites
+        if rewrite.before
+        for last in [max(turn[old.name] for old in rewrite.before)]
+        for new in rewrite.after
+    }
+    keys: dict[int, tuple[int, int]] = {}
+    latest = -1
+    for number, position in enumerate(after.order, 1):
+        name = matching.after.nodes[position].name
+        kept = name in matching.kept
+        latest = turn[matching.kept[name]] if kept else follows.get(name, latest)
+        keys[position] = (latest, 0 if kept else number)
+    old_keys = [(turn[node.name], 0) for node in matching.before.nodes]
+    places = {key: place for place, key in enumerate(sorted({*old_keys, *keys.values()}))}
+    return [places[key] for key in old_keys], [places[keys[i]] for i in range(len(keys))]

@@ -1,0 +1,190 @@
+"""What a drawing shows, before anything is placed: boxes, arrows and their words."""
+
+import math
+import re
+from collections.abc import Container, Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Literal
+
+from otxgraph.analysis.results.records import Record
+from otxgraph.report.text import duration, printable, shape, shorten
+
+if TYPE_CHECKING:
+    import networkx as nx
+
+HEAT_STEPS = 5
+NAME_WIDTH = 24
+
+Pattern = tuple[tuple[tuple[str, str], ...], tuple[tuple[int, int, bool], ...]]
+
+
+@dataclass
+class Box:
+    """A node, a tensor at the edge of the drawing, or a folded module. Its words are printable.
+
+    Attributes:
+        figure: Its time, beside the title.
+        detail: A second line.
+        tip: The full name.
+        heat: 1 to ``HEAT_STEPS``, or 0 where its time is unknown.
+        target: The place on the page that it leads to.
+        link: Boxes of one kind with the same link light up together.
+        marked: Whether it is singled out, as an anchor or a blocker is.
+    """
+
+    kind: Literal["op", "tensor", "module"]
+    title: str
+    figure: str = ""
+    detail: str = ""
+    tip: str = ""
+    heat: int = 0
+    target: str = ""
+    link: str = ""
+    marked: bool = False
+
+    @property
+    def classes(self) -> str:
+        return f"{self.kind} h{self.heat}" + " marked" * self.marked
+
+
+@dataclass
+class Scene:
+    """Boxes, and a label for each arrow from one to another, by position."""
+
+    boxes: list[Box] = field(default_factory=list)
+    arrows: dict[tuple[int, int], str] = field(default_factory=dict)
+
+    @cached_property
+    def pattern(self) -> Pattern:
+        """The same for every repeat of a layer, whatever its names, shapes and times."""
+        return (
+            tuple((box.kind, box.title if box.kind == "op" else "") for box in self.boxes),
+            tuple((*ends, bool(label)) for ends, label in sorted(self.arrows.items())),
+        )
+
+    @property
+    def labels(self) -> list[str]:
+        """Those that are not empty, in the pattern's order."""
+        return [label for _, label in sorted(self.arrows.items()) if label]
+
+    def blank(self) -> "Scene":
+        """The same pattern with no words."""
+        arrows = {ends: label and " " for ends, label in self.arrows.items()}
+        return Scene([Box(box.kind, "") for box in self.boxes], arrows)
+
+
+def heat(time_us: float | None, hottest_us: float) -> int:
+    if time_us is None:
+        return 0
+    return min(max(math.ceil(HEAT_STEPS * time_us / (hottest_us or 1)), 1), HEAT_STEPS)
+
+
+def brief(name: str, prefix: str = "", width: int = NAME_WIDTH) -> str:
+    """A name within its module, short enough for a box."""
+    short = shorten(printable(name.removeprefix(prefix) or name), width)
+    return re.sub(r"^…[^/]{0,7}(?=/.)", "…", short)
+
+
+def common_module(names: Iterable[str]) -> str:
+    """The longest path, with its last slash, that every name starts with."""
+    paths = [name.split("/")[:-1] for name in names]
+    shared = []
+    for parts in zip(*paths, strict=False):
+        if len(set(parts)) > 1:
+            break
+        shared.append(parts[0] + "/")
+    return "".join(shared) if shared != ["/"] else ""
+
+
+def neighbourhood(
+    graph: "nx.MultiDiGraph[str]",
+    members: Sequence[Record],
+    hottest_us: float | None = None,
+    prefix: str = "",
+    width: int = NAME_WIDTH,
+    cut: Container[tuple[str, str]] = (),
+) -> Scene:
+    """Some nodes, and the tensors that enter and leave them. Weights are left out.
+
+    Args:
+        members: ``name`` and ``op``, and optionally ``time_us``, ``target``, ``link``, ``marked``.
+        hottest_us: The time that gets the strongest colour. Default: the slowest member's.
+        prefix: The start of a name that goes without saying.
+        width: The most characters of a name to show.
+        cut: Pairs of a node and its reader to join by the tensor's name instead of an arrow.
+    """
+    if hottest_us is None:
+        hottest_us = max((member.get("time_us") or 0 for member in members), default=0)
+    members = _canonical(graph, {member["name"]: member for member in members})
+    scene = Scene([_op_box(member, hottest_us, prefix, width) for member in members])
+    places = {member["name"]: place for place, member in enumerate(members)}
+    ends: dict[tuple[str, str], int] = {}
+
+    def outside(side: str, tensor: str) -> int:
+        if (side, tensor) not in ends:
+            ends[side, tensor] = len(scene.boxes)
+            title, full = brief(tensor, prefix, width), printable(tensor)
+            scene.boxes.append(Box("tensor", title, tip=full, link=full))
+        return ends[side, tensor]
+
+    def connect(tail: int, head: int, data: Record) -> None:
+        scene.arrows.setdefault((tail, head), brief(shape(data["shape"]), width=width))
+
+    for name, place in places.items():
+        node = graph.nodes[name]
+        for source, data in _reads(graph, name):
+            side = f"in {name}" if (source, name) in cut else "in"
+            inner = source in places and side == "in"
+            connect(places[source] if inner else outside(side, data["tensor"]), place, data)
+        for tensor in node["inputs"]:
+            if tensor in graph.graph["inputs"]:
+                connect(outside("in", tensor), place, graph.graph["inputs"][tensor])
+        edges = graph.out_edges(name, data=True)
+        leaving = {d["tensor"]: d for _, to, d in edges if to not in places or (name, to) in cut}
+        for tensor in node["outputs"]:
+            if found := leaving.get(tensor) or graph.graph["outputs"].get(tensor):
+                connect(place, outside("out", tensor), found)
+    return scene
+
+
+def _op_box(member: Record, hottest_us: float, prefix: str, width: int) -> Box:
+    time_us = member.get("time_us")
+    return Box(
+        "op",
+        brief(member["op"], width=2 * width),
+        "" if time_us is None else duration(time_us),
+        brief(member["name"], prefix, max(width, len(member["op"]) + 10)),
+        printable(member["name"]),
+        heat(time_us, hottest_us),
+        member.get("target", ""),
+        member.get("link", ""),
+        member.get("marked", False),
+    )
+
+
+def _reads(graph: "nx.MultiDiGraph[str]", name: str) -> list[tuple[str, Record]]:
+    edges = [(source, data) for source, _, data in graph.in_edges(name, data=True)]
+    return sorted(edges, key=lambda edge: (edge[1]["slot"] is None, edge[1]["slot"] or 0))
+
+
+def _canonical(graph: "nx.MultiDiGraph[str]", members: Mapping[str, Record]) -> list[Record]:
+    """Ordered by depth, op and sources, since ORT saves repeats of one layer in varying orders."""
+    import networkx as nx
+
+    inner: nx.DiGraph[str] = nx.DiGraph()
+    inner.add_nodes_from(members)
+    inner.add_edges_from((s, n) for n in members for s in graph.predecessors(n) if s in members)
+    places: dict[str, int] = {}
+
+    def key(name: str) -> tuple[str, list[int], list[str]]:
+        sources = [places.get(source, -1) for source, _ in _reads(graph, name)]
+        return members[name]["op"], sources, sorted(members[n]["op"] for n in inner[name])
+
+    try:
+        for generation in nx.topological_generations(inner):
+            for name in sorted(generation, key=key):
+                places[name] = len(places)
+    except nx.NetworkXUnfeasible:
+        return list(members.values())
+    return [members[name] for name in places]

@@ -1,0 +1,166 @@
+"""What the page's script reads: every site's words, the modules, and each node's lineage.
+
+Rows are lists, and each string is stored once and named by its position, to keep the page small.
+``assets/data.js`` names the columns.
+"""
+
+from collections.abc import Iterable, Mapping, Sequence
+
+from otxgraph.analysis.results.records import Record
+from otxgraph.report.drawing import svg
+from otxgraph.report.drawing.layout import Layout
+from otxgraph.report.drawing.scene import Pattern, Scene
+from otxgraph.report.page.overview import Sheet
+from otxgraph.report.page.sites import Site
+from otxgraph.report.page.view import Life, View
+from otxgraph.report.text import amount, duration, percent, printable, shape
+
+_ABSENT, _INPUT, _CONSTANT = -1, -2, -3
+_SHORT_PATH = 12
+_KERNEL_NOISE = ("void ", "onnxruntime::", "contrib::", "cuda::", "detail::")
+
+
+def kernel_cells(kernel: Record) -> list[str]:
+    """Its op, its full name, a short one, its time, and Nsight Compute's readings."""
+    name = kernel["name"]
+    for noise in _KERNEL_NOISE:
+        name = name.replace(noise, "")
+    readings = [percent(kernel[f"{key}_percent"], 100) for key in ("occupancy", "sm", "dram")]
+    readings.append(amount(kernel["dram_bytes"], "B"))
+    return [kernel["op"], kernel["name"], name, duration(kernel["duration_us"]), *readings]
+
+
+class PageData:
+    """Collects the data. ``blanks`` has one SVG for each pattern, for the script to fill in."""
+
+    def __init__(self, view: View, layouts: Mapping[Pattern, Layout]) -> None:
+        self._view, self._layouts = view, layouts
+        self._strings: dict[str, int] = {}
+        self._patterns: dict[Pattern, int] = {}
+        self.blanks: list[str] = []
+
+    def build(self, sites: Iterable[Site], sheets: list[Sheet], homes: dict[str, int]) -> Record:
+        view = self._view
+        tensors = self._tensors()
+        places = {name: place for place, name in enumerate(tensors)}
+        data = {
+            "levels": view.levels,
+            "sites": {site.anchor: self._site(site) for site in sites},
+            "modules": [
+                [*self._all([sheet.label, sheet.summary]), sheet.parent, self._figure(sheet.scene)]
+                for sheet in sheets
+            ],
+            "nodes": [self._node(life, places, homes) for life in view.lives],
+            "tensors": list(tensors.values()),
+            "rewrites": [self._rewrite(index) for index in range(len(view.result["rewrites"]))],
+            "loaded": self._loaded(),
+        }
+        return data | {"strings": self._packed()}
+
+    def _packed(self) -> list[object]:
+        """A name is stored as the position of its module's path, and the rest."""
+        paths: dict[str, int] = {}
+        packed: list[object] = []
+        for string in map(printable, self._strings):
+            path, slash, rest = string.rpartition("/")
+            if len(path) < _SHORT_PATH:
+                packed.append(string)
+            else:
+                packed.append(
+                    [paths.setdefault(path + slash, len(self._strings) + len(paths)), rest]
+                )
+        return [*packed, *paths]
+
+    def _all(self, strings: Iterable[str]) -> list[int]:
+        return [self._strings.setdefault(string, len(self._strings)) for string in strings]
+
+    def _figure(self, scene: Scene) -> list[object] | None:
+        """Without a layout the boxes are still given, and the script lists them."""
+        if not scene.boxes:
+            return None
+        if (layout := self._layouts.get(scene.pattern)) and scene.pattern not in self._patterns:
+            self._patterns[scene.pattern] = len(self.blanks)
+            self.blanks.append(svg.inline(scene.blank(), layout))
+        boxes = [
+            self._all([b.classes, b.target, b.link, b.tip, b.title, b.figure, b.detail])
+            for b in scene.boxes
+        ]
+        return [self._patterns.get(scene.pattern), self._all(scene.labels), boxes]
+
+    def _site(self, site: Site) -> list[object]:
+        panes = [
+            [
+                *self._all([pane.caption]),
+                self._figure(pane.scene),
+                [self._all(kernel_cells(kernel)) for kernel in pane.kernels],
+            ]
+            for pane in site.panes
+        ]
+        return [*self._all([site.name]), panes]
+
+    def _node(self, life: Life, tensors: dict[str, int], homes: dict[str, int]) -> list[object]:
+        view = self._view
+        level, name = [*life.names.items()][-1]
+        node = view.graph(level).nodes[name]
+        times = [view.times(at).get(life.names.get(at, "")) for at in view.levels]
+        first = life.names.get(view.first, name)
+        return [
+            *self._all([life.op, view.in_file.get(first, first), life.reason, life.fate]),
+            [self._all([life.names[at]])[0] if at in life.names else None for at in view.levels],
+            self._all("" if time_us is None else duration(time_us) for time_us in times),
+            life.made_by,
+            life.taken_by,
+            life.duplicate and life.duplicate.index,
+            *([other.index for other in side] for side in (life.sources, life.into)),
+            homes.get(name) if level == view.last else None,
+            *([tensors[t] for t in node[side] if t in tensors] for side in ("inputs", "outputs")),
+        ]
+
+    def _tensors(self) -> dict[str, list[object]]:
+        """Each tensor's type, and at each level the node that makes it or a negative code."""
+        view = self._view
+        types: dict[str, str] = {}
+        sources: dict[str, list[int]] = {}
+        for number, level in enumerate(view.levels):
+            graph = view.graph(level)
+            made = {
+                tensor: view.life(level, name).index
+                for name, node in graph.nodes(data=True)
+                for tensor in node["outputs"]
+                if tensor
+            }
+            described = [data for _, _, data in graph.edges(data=True)]
+            for kind, code in (("outputs", None), ("inputs", _INPUT), ("initializers", _CONSTANT)):
+                described += graph.graph[kind].values()
+                if code:
+                    made |= {data["tensor"]: code for data in graph.graph[kind].values()}
+            for data in described:
+                if not types.get(data["tensor"]):
+                    types[data["tensor"]] = f"{data['dtype'] or ''} {shape(data['shape'])}".strip()
+            for tensor, source in made.items():
+                sources.setdefault(tensor, [_ABSENT] * len(view.levels))[number] = source
+        return {
+            name: [*self._all([name, types.get(name, "")]), makers]
+            for name, makers in sources.items()
+        }
+
+    def _rewrite(self, index: int) -> list[object]:
+        row = self._view.result["rewrites"][index]
+        words = self._all([row["kind"], ", ".join(row["optimizers"]) or "an unknown optimizer"])
+        return [*words, row["gain_row"]]
+
+    def _loaded(self) -> list[list[object]]:
+        """Nodes of the file that ORT replaced or dropped as it loaded it."""
+        view = self._view
+        rows: list[list[object]] = []
+        for node in view.result["lineage"]["nodes"]:
+            steps: Sequence[Record] = node["steps"]
+            if steps and steps[0]["level"] == view.first:
+                into = [view.life(view.first, name).index for name in steps[0]["into"]]
+                words = [
+                    node["name"],
+                    node["op"],
+                    f"{steps[0]['fate']} {steps[0]['detail']}".strip(),
+                ]
+                rows.append([*self._all(words), into])
+        return rows

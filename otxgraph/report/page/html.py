@@ -1,0 +1,85 @@
+"""report.html: one file that makes no request, and reads without its script too."""
+
+import base64
+import hashlib
+from pathlib import Path
+
+from markupsafe import Markup
+
+from otxgraph.analysis.results.explanation import Explanation
+from otxgraph.files import write_atomically
+from otxgraph.report import sentences
+from otxgraph.report.drawing import svg
+from otxgraph.report.drawing.layout import lay_out
+from otxgraph.report.drawing.scene import Scene
+from otxgraph.report.page import answer, charts, overview, sites
+from otxgraph.report.page.data import PageData, kernel_cells
+from otxgraph.report.page.view import View
+from otxgraph.report.templating import asset, templates
+from otxgraph.report.views import dataset as dataset_view
+
+FILE_NAME = "report.html"
+_LISTED = 100
+_STYLES = "report.css", "page.css", "charts.css", "drawing.css"
+_SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
+
+
+def write_report(explanation: Explanation | View, directory: Path) -> list[str]:
+    """Write the page, and return warnings about what it lacks."""
+    page, warnings = render(explanation if isinstance(explanation, View) else View(explanation))
+    write_atomically(directory / FILE_NAME, page)
+    return warnings
+
+
+def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
+    """The page and its warnings. ``embedded`` is for an iframe's ``srcdoc``."""
+    result = view.result
+    groups = {
+        "fusions": sites.fusion_groups(view),
+        "clusters": sites.cluster_groups(view),
+        "misses": sites.miss_groups(view),
+    }
+    places = [site for found in groups.values() for group in found for site in group.sites]
+    sheets, homes = overview.sheets(view)
+    scenes = [pane.scene for site in places for pane in site.panes]
+    scenes += [sheet.scene for sheet in sheets]
+    layouts = lay_out(scenes)
+    failed = not layouts and any(scene.boxes for scene in scenes)
+    cause = "Graphviz failed or did not finish" if svg.layout_engine() else svg.NO_ENGINE
+    warnings = [f"Graphs were not drawn. {cause}."] if failed else []
+
+    def draw(scene: Scene) -> Markup | None:
+        layout = layouts.get(scene.pattern)
+        return Markup(svg.inline(scene, layout)) if layout else None
+
+    collected = PageData(view, layouts)
+    data = collected.build(places, sheets, homes)
+    script = '"use strict";\n' + "\n".join(map(asset, _SCRIPTS))
+    environment = templates()
+    environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
+    environment.globals.update(
+        say=sentences,
+        answer=answer,
+        charts=charts,
+        dataset_view=dataset_view,
+        draw=draw,
+        layouts=layouts,
+        kernel_cells=kernel_cells,
+        listed=_LISTED,
+        view=view,
+        result=result,
+        device=result["kernel_source"] is not None,
+        counters=any(kernel["sm_percent"] is not None for kernel in result["kernels"]),
+    )
+    page = environment.get_template("report.html.j2").render(
+        **groups,
+        whole=sheets[0],
+        warnings=[*result["warnings"], *warnings],
+        embedded=embedded,
+        data=data,
+        blanks=Markup("".join(collected.blanks)),
+        style=Markup("\n".join(map(asset, _STYLES))),
+        script=Markup(script),
+        digest=base64.b64encode(hashlib.sha256(script.encode()).digest()).decode(),
+    )
+    return page, warnings

@@ -1,0 +1,1 @@
+"""TensorRT engines in words, as SVG and as a page."""

@@ -1,0 +1,138 @@
+"""Whether a changed model gives the outputs of the original."""
+
+import dataclasses
+import math
+from contextlib import suppress
+from typing import Any
+
+import numpy as np
+from onnx import ModelProto, helper
+
+from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.models import protos
+from otxgraph.runtime.inputs import Feed, InputOptions, from_wire
+from otxgraph.runtime.providers import CUDA
+from otxgraph.runtime.specs import SessionSpec
+from otxgraph.workflows.advising.lab import Lab
+from otxgraph.workflows.outputs import feed_for
+
+Outputs = dict[str, Any]
+_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
+
+
+def seeded(model: ModelProto) -> ModelProto:
+    """A copy whose random ops draw the same numbers in every session."""
+    copy = ModelProto()
+    copy.CopyFrom(model)
+    for graph in protos.all_graphs(copy):
+        for node in graph.node:
+            draws = node.op_type.startswith(_RANDOM) and not node.domain
+            unseeded = all(found.name != "seed" for found in node.attribute)
+            if draws and unseeded and (node.op_type != "Dropout" or len(node.input) > 2):
+                seed = 1 if node.op_type == "Dropout" else 1.0
+                node.attribute.append(helper.make_attribute("seed", seed))
+    return copy
+
+
+class Referee:
+    """Holds the original's outputs on the timed inputs and on up to two more sets.
+
+    One set would pass too much: generated masks are all ones, and sizes are often 1.
+
+    Raises:
+        WorkerError: The default session does not run on the timed inputs.
+    """
+
+    def __init__(self, lab: Lab, default: SessionSpec, feed: Feed, seed: int) -> None:
+        self._lab, self._default = lab, default
+        self._cases: list[tuple[dict[str, Any], bool, Outputs]] = [
+            (feed.values, False, self._run(default, feed.values))
+        ]
+        self._plain: dict[int, Outputs | None] = {}
+        self.deterministic = not self._differs(self._cases[0][2], self._run(default, feed.values))
+        for resized in (False, True):
+            # Generated values may be invalid where given ones were not; then they prove nothing.
+            with suppress(OtxgraphError):
+                values = self._another(feed, seed + 1 + resized, resized)
+                if values is not None:
+                    self._cases.append((values, resized, self._run(default, values)))
+
+    def objection(self, spec: SessionSpec, fixed_shapes: bool) -> str:
+        """How a session's outputs differ from both the default's and the unoptimized model's.
+
+        Raises:
+            WorkerError: It does not run.
+        """
+        for index, (values, resized, wanted) in enumerate(self._cases):
+            if not (resized and fixed_shapes):
+                outputs = self._run(spec, values)
+                problem = self._differs(wanted, outputs)
+                plain = self._unoptimized(index) if problem else None
+                if problem and (plain is None or self._differs(plain, outputs)):
+                    where = ("", " on other values", " at other sizes")[resized + bool(index)]
+                    return problem + where
+        return ""
+
+    def default_objection(self) -> str:
+        """How ORT's default differs from the unoptimized model."""
+        plain = self._unoptimized(0)
+        return self._differs(plain, self._cases[0][2]) if plain and self.deterministic else ""
+
+    def corrects(self, spec: SessionSpec) -> bool:
+        """Whether a session gives the unoptimized model's outputs, where the default does not."""
+        plain = self._unoptimized(0) if self.default_objection() else None
+        return plain is not None and not self._differs(plain, self._run(spec, self._cases[0][0]))
+
+    def _unoptimized(self, index: int) -> Outputs | None:
+        if index not in self._plain:
+            self._plain[index] = None
+            with suppress(WorkerError):
+                spec = dataclasses.replace(self._default, level="disable")
+                self._plain[index] = self._run(spec, self._cases[index][0])
+        return self._plain[index]
+
+    def _differs(self, wanted: Outputs, outputs: Outputs) -> str:
+        kept = {name: value for name, value in wanted.items() if name in outputs}
+        found = compare_outputs("", kept, outputs, self._lab.workspace.model.graph)
+        return next((f"'{each.output}' is {each.detail}" for each in found if not each.same), "")
+
+    def _run(self, spec: SessionSpec, values: dict[str, Any]) -> Outputs:
+        worker = self._lab.workspace.worker
+        if spec.provider == CUDA:
+            # TF32's rounding depends on the kernel chosen, and would hide or mimic a difference.
+            options = spec.provider_options | {"use_tf32": "0"}
+            spec = dataclasses.replace(spec, provider_options=options)
+        worker.call("set_feed", name="referee", feed=values)
+        worker.call("open", key="referee", spec=spec, feed="referee")
+        outputs = worker.call("outputs", key="referee")
+        worker.call("close", key="referee")
+        return {name: from_wire(value) for name, value in outputs.items()}
+
+    def _another(self, feed: Feed, seed: int, resized: bool) -> dict[str, Any] | None:
+        graph = self._lab.workspace.model.graph
+        shapes = {fed.name: fed.shape for fed in feed.inputs if fed.name in graph.inputs}
+        if resized:
+            others = {
+                name: tuple(
+                    size if isinstance(declared, int) else _other_size(size, len(shape) < 4)
+                    for size, declared in zip(
+                        shape, graph.tensors[name].shape or shape, strict=True
+                    )
+                )
+                for name, shape in shapes.items()
+            }
+            if others == shapes or sum(map(math.prod, others.values())) > 2**26:
+                return None
+            shapes = others
+        values = feed_for(self._lab.workspace, InputOptions({}, shapes, None, seed)).values
+        for name, value in values.items():
+            if "mask" in name.lower() and isinstance(value, np.ndarray) and value.ndim > 1:
+                value[..., value.shape[-1] - value.shape[-1] // 4 :] = 0
+        # An initializer that the user overrides stays overridden.
+        return feed.values | values
+
+
+def _other_size(size: int, free: bool) -> int:
+    """A batch of two, and a shorter sequence. An image or a cache must keep its size."""
+    return 2 if size == 1 else size - size // 4 if free else size

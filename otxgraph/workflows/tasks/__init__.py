@@ -1,0 +1,1 @@
+"""The jobs of an :class:`otxgraph.Model` and its dataset."""

@@ -1,0 +1,1 @@
+"""Timing and profiling sessions, for any job that measures."""
