@@ -4,8 +4,6 @@ import re
 from collections import Counter
 from dataclasses import dataclass
 
-from otxgraph.capture import ALWAYS_ON as ALWAYS_ON
-
 _PASS = re.compile(r"GraphTransformer (\S+) modified: ([01])")
 
 # ORT logs a rule only as its transformer, but disables it by its own name. Each rule is given

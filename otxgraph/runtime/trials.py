@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from otxgraph.capture import CPU, Failure
+from otxgraph.capture import ALWAYS_ON, CPU, Failure
 from otxgraph.errors import WorkerError
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.inputs import from_wire, pack
-from otxgraph.runtime.optimizers import ALWAYS_ON, RULES, OptimizerLog
+from otxgraph.runtime.optimizers import RULES, OptimizerLog
 from otxgraph.runtime.providers import CUDA, Provider
 from otxgraph.runtime.specs import SessionSpec
 

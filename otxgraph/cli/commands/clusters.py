@@ -26,7 +26,7 @@ def clusters(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -
     """Find the elementwise work around each MatMul of MODEL."""
     from otxgraph.cli.console import emit
     from otxgraph.report.cluster_files import write_cluster_files
-    from otxgraph.report.views.explain import show_clusters
+    from otxgraph.report.views.clusters import show_clusters
 
     found = otxgraph.clusters(model, **options.given(flags))
     result = found.to_dict()

@@ -11,7 +11,7 @@ from otxgraph.cli import options
 def doctor(python: str | None, as_json: bool) -> None:
     """Check ONNX Runtime, its providers, Graphviz and the GPU tools."""
     from otxgraph.cli.console import emit
-    from otxgraph.report.views.explain import show_doctor
+    from otxgraph.report.views.doctor import show_doctor
     from otxgraph.workflows.doctor import doctor as examine
 
     emit(examine(python), as_json, show_doctor)

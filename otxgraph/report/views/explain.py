@@ -1,7 +1,6 @@
-"""Results on one screen. Every function takes a result's ``to_dict()``."""
+"""``explain`` on one screen of the terminal."""
 
 import math
-from collections import Counter
 from collections.abc import Sequence
 
 from rich.cells import cell_len
@@ -10,10 +9,10 @@ from rich.console import Console
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
 from otxgraph.report.screen import VERDICT_STYLES, say, table
-from otxgraph.report.text import count, duration, interval, printable, tally, times
+from otxgraph.report.text import duration, interval, printable, times
 from otxgraph.report.views.dataset import show_dataset
 
-_GAIN_ROWS, _CLUSTER_ROWS = 7, 15
+_GAIN_ROWS = 7
 _LINES_AFTER = 2  # The name of the page, and the prompt.
 
 
@@ -91,40 +90,3 @@ def _brief(optimizers: Sequence[str], console: Console) -> Sequence[str]:
     if len(optimizers) < 2 or len(", ".join(optimizers)) <= max(console.width - 60, 0):
         return optimizers or ["unknown"]
     return [f"{optimizers[-1]} +{len(optimizers) - 1}"]
-
-
-def show_clusters(console: Console, result: Record, ops: dict[str, str]) -> None:
-    """``ops`` gives each node's op type."""
-    clusters = result["clusters"]
-    say(console, result["model"], "bold")
-    inside = sum(len(cluster["nodes"]) for cluster in clusters)
-    where = f"at level {result['level']}" if result["level"] else "in the file"
-    say(
-        console,
-        f"{count(len(clusters), 'cluster')} {where}, with {inside:,} of {count(len(ops), 'node')}",
-    )
-    if not clusters:
-        say(console, "No node is an anchor. Add --conv, or name op types with --anchors.")
-        return
-    examples: dict[tuple[object, ...], str] = {}
-    patterns: Counter[tuple[object, ...]] = Counter()
-    for cluster in clusters:
-        members = tuple(sorted(ops[name] for name in cluster["nodes"]))
-        epilogue = tally(ops[name] for name in cluster["epilogue"]) if cluster["epilogue"] else "-"
-        key = cluster["op"], epilogue, len(members), cluster["elementwise"], members
-        examples.setdefault(key, cluster["anchor"])
-        patterns[key] += 1
-    rows = [
-        ([times(str(key[0]), repeats), *key[1:4], examples[key]], "")
-        for key, repeats in patterns.most_common(_CLUSTER_ROWS)
-    ]
-    console.print()
-    console.print(table(["Anchor", "Epilogue", ">Nodes", ">Elementwise", "First anchor"], rows))
-    if len(patterns) > len(rows):
-        say(console, f"{len(patterns) - len(rows)} rarer patterns are in --json and -o DIR.", "dim")
-
-
-def show_doctor(console: Console, result: Record) -> None:
-    styles = {"ok": "", "absent": "dim", "problem": "bold red"}
-    rows = [([c["name"], c["status"], c["detail"]], styles[c["status"]]) for c in result["checks"]]
-    console.print(table(["Check", "Status", "Detail"], rows))

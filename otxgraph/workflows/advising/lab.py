@@ -13,11 +13,11 @@ from onnx import ModelProto
 
 from otxgraph.analysis.misses.edits import SMALL, ZEROS, keep
 from otxgraph.analysis.misses.scope import Scope, opset_of
-from otxgraph.capture import CPU
+from otxgraph.capture import ALWAYS_ON, CPU
 from otxgraph.errors import WorkerError
 from otxgraph.models import protos
 from otxgraph.models.convert import name_nodes
-from otxgraph.runtime.optimizers import ALWAYS_ON, RULES, OptimizerLog
+from otxgraph.runtime.optimizers import RULES, OptimizerLog
 from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.workspace import Workspace

@@ -10,10 +10,10 @@ from collections.abc import Callable, Iterable
 from otxgraph.analysis.diff.dropped import BYPASSES, FOLDS, MERGES
 from otxgraph.analysis.diff.matching import Matching, match
 from otxgraph.analysis.diff.rewrites import Rewrite, find_rewrites
-from otxgraph.capture import Level, Rung
+from otxgraph.capture import ALWAYS_ON, Level, Rung
 from otxgraph.errors import WorkerError
 from otxgraph.graph import Graph
-from otxgraph.runtime.optimizers import ALWAYS_ON, RULES, OptimizerLog
+from otxgraph.runtime.optimizers import RULES, OptimizerLog
 
 Optimize = Callable[[tuple[str, ...]], tuple[Graph, OptimizerLog]]
 
