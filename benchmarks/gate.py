@@ -18,7 +18,7 @@ from onnx import helper, numpy_helper
 
 import otxgraph
 from otxgraph.models.examples import build_example
-from otxgraph.report.views.compare import headline
+from otxgraph.report.words.compare import headline
 
 MODEL, MINILM = "example:encoder", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 OLDER = "onnxruntime==1.20.1"

@@ -13,7 +13,8 @@ def report_partitions(
     import inspect
 
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.views.partitions import FILE_NAME, show_partitions
+    from otxgraph.report.templating import REPORT_FILE
+    from otxgraph.report.views.partitions import show_partitions
     from otxgraph.workflows.timing.sampling import DEFAULT_BUDGET_S
     from otxgraph.workflows.trt.partitions import partitions
 
@@ -28,4 +29,5 @@ def report_partitions(
         for name, value in given.items()
         if value
     )
-    emit(result.to_dict(), as_json, show_partitions, [output_dir / FILE_NAME] if output_dir else [])
+    written = [output_dir / REPORT_FILE] if output_dir else []
+    emit(result.to_dict(), as_json, show_partitions, written)

@@ -13,7 +13,8 @@ from otxgraph.report.exports.drawings import of_site
 from otxgraph.report.page import html, sites
 from otxgraph.report.page.view import View
 from otxgraph.report.templating import templates
-from otxgraph.report.text import count, tally, times
+from otxgraph.report.text import tally, times
+from otxgraph.units import count
 
 _DRAWN, _LISTED = 8, 40
 

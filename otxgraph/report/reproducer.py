@@ -9,8 +9,9 @@ import onnx
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.capture import CPU
-from otxgraph.report.text import count, printable, tally
-from otxgraph.report.views import check as check_view
+from otxgraph.report.text import printable, tally
+from otxgraph.report.words import check as check_words
+from otxgraph.units import count
 
 # Not model.onnx and inputs.npz, which may be the user's own.
 FILE_NAMES = MODEL, INPUTS, SCRIPT, REPORT = "repro.onnx", "repro.npz", "repro.py", "repro.md"
@@ -88,7 +89,7 @@ def bug_report(result: Record, model: onnx.ModelProto, python: str, output: str)
     facts.append(f"At {level}, {found['symptom']}.")
     made = (p for p in result["places"] if p["level"] == found["level"] and p["origin"] == "new")
     if place := next(made, None):
-        facts += [check_view.change(place), *filter(None, [check_view.reference(place)])]
+        facts += [check_words.change(place), *filter(None, [check_words.reference(place)])]
     repair = f" Disabling {culprits} repairs it." if culprits else ""
     opsets = ", ".join(f"{o.domain or 'ai.onnx'} {o.version}" for o in model.opset_import)
     setting = [

@@ -6,7 +6,9 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
+from otxgraph.analysis.results.records import Record
 from otxgraph.report.text import printable
+from otxgraph.units import duration, interval
 
 VERDICT_STYLES = {"faster": "green", "slower": "bold red", "within_noise": "dim"}
 
@@ -28,3 +30,9 @@ def table(headers: Sequence[str], rows: Iterable[tuple[Sequence[object], str]]) 
     for cells, style in rows:
         made.add_row(*(Text(printable(cell)) for cell in cells), style=style)
     return made
+
+
+def gain_cells(gain: Record) -> list[str]:
+    """A gain and its interval. The last two places are for the mark of one within noise."""
+    mark = " ~" if gain["verdict"] == "within_noise" else "  "
+    return [duration(gain["gain_us"], "+") + mark, interval(gain["low_us"], gain["high_us"])]

@@ -6,7 +6,8 @@ Every function takes a result's ``to_dict()``.
 from otxgraph.analysis.results.records import Record
 from otxgraph.capture import CPU
 from otxgraph.misses import NO_OPTIMIZER
-from otxgraph.report.text import count, duration, interval, shape, tally, times
+from otxgraph.report.text import shape, tally, times
+from otxgraph.units import count, duration, interval
 
 _WORTH_TRYING = 0.01
 _BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches and kernels"}

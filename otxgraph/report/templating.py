@@ -2,11 +2,16 @@
 
 import functools
 import re
+from collections.abc import Sequence
 from importlib import resources
 
 import jinja2
 
+from otxgraph import units
 from otxgraph.report import text
+
+REPORT_FILE = "report.html"
+CHART_STYLES = "charts.css", "compare.css"
 
 
 def templates() -> jinja2.Environment:
@@ -19,8 +24,14 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    environment.globals["text"] = text
+    environment.globals.update(text=text, units=units)
     return environment
+
+
+def plain_page(template: str, styles: Sequence[str] = (), /, **values: object) -> str:
+    """A page that extends plain.html.j2, with further ``styles`` after the common ones."""
+    style = "\n".join([stylesheet(), *map(asset, styles)])
+    return templates().get_template(template).render(style=style, **values)
 
 
 @functools.cache

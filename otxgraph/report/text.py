@@ -1,13 +1,8 @@
-"""Figures and names as text."""
+"""Names, shapes and tallies as text."""
 
 import unicodedata
 from collections import Counter
 from collections.abc import Iterable
-
-from otxgraph.units import amount as amount
-from otxgraph.units import count as count
-from otxgraph.units import duration as duration
-from otxgraph.units import interval as interval
 
 _UNSAFE = frozenset(["Cc", "Cf", "Cs", "Cn", "Zl", "Zp"])
 

@@ -21,7 +21,9 @@ from otxgraph.analysis.results.comparison import Comparison, compare_sides
 from otxgraph.capture import CPU, Capture, distinct, read_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
-from otxgraph.report.views import compare as compare_view
+from otxgraph.report.exports.comparison import comparison_markdown
+from otxgraph.report.page.compare import comparison_page
+from otxgraph.report.words.compare import failure_text
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.advising.misses import record_misses
@@ -107,7 +109,7 @@ def compare(
     result = compare_sides(one, two, gates, run.race, run.differences)
     if directory:
         record = result.to_dict()
-        texts = compare_view.page(record), compare_view.markdown(record), json.dumps(record)
+        texts = comparison_page(record), comparison_markdown(record), json.dumps(record)
         for name, text in zip(FILE_NAMES, texts, strict=True):
             write_atomically(directory / name, text)
     return result
@@ -169,7 +171,7 @@ def assert_no_regression(
     result = compare(before, after, fail_on=fail_on, **options)
     record = result.to_dict()
     if not result.passed:
-        raise AssertionError(compare_view.failure_text(record))
+        raise AssertionError(failure_text(record))
     for gate in record["gates"]:
         if gate["status"] == "unknown":
             warnings.warn(f"{gate['gate']} was not judged. {gate['message']}", stacklevel=2)

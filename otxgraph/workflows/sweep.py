@@ -11,7 +11,8 @@ import msgspec
 from otxgraph.analysis.results.sweep import Outcome, Sweep
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
-from otxgraph.report.views import sweep as sweep_view
+from otxgraph.report.exports.tables import csv_text
+from otxgraph.report.page.sweep import sweep_page
 from otxgraph.workflows.sweeping.cell import failed, measure_cell
 from otxgraph.workflows.sweeping.plan import Cell, Plan, make_cells, make_plan
 from otxgraph.workflows.sweeping.spread import Finished, dask_executor, spread, width_of
@@ -83,7 +84,7 @@ def sweep(
         report("", 0)
     result = Sweep(resumed, [outcomes[cell.key] for cell in cells])
     if directory:
-        texts = sweep_view.page(result), sweep_view.csv_text(result)
+        texts = sweep_page(result), csv_text(result.rows())
         for name, text in zip(FILE_NAMES, texts, strict=True):
             write_atomically(directory / name, text)
     return result

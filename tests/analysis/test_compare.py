@@ -13,7 +13,9 @@ from otxgraph.analysis.compare.sides import Side, Unit, side_of
 from otxgraph.analysis.results.comparison import compare_sides
 from otxgraph.capture import Capture, Input, Replicate, read_capture
 from otxgraph.models.examples import build_example
-from otxgraph.report.views import compare as compare_view
+from otxgraph.report.exports.comparison import comparison_markdown
+from otxgraph.report.page.compare import comparison_page
+from otxgraph.report.words.compare import failure_text
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.advising.misses import record_misses
 from otxgraph.workflows.diff import record_levels
@@ -176,7 +178,7 @@ def test_other_machines_and_shapes_are_not_comparable_in_time(change):
     result = compare_sides(timed(0), b, GATES)
     assert result.total is None and result.gains.gain_us.isna().all()
     assert list(result.gates.status) == ["fail", "unknown"]
-    assert "Not comparable in time: different" in compare_view.page(result.to_dict())
+    assert "Not comparable in time: different" in comparison_page(result.to_dict())
 
 
 def test_a_gpu_capture_equals_itself():
@@ -189,10 +191,10 @@ def test_a_gpu_capture_equals_itself():
 def test_names_stay_text():
     name = "<script>@all|x\x1b[2J"
     result = compare_sides(timed(0, name=name), timed(1, split=True, name=name), GATES).to_dict()
-    assert "&lt;script&gt;" in compare_view.page(result)
-    assert "<script>" not in compare_view.page(result)
-    assert "`<script>@all|x\\x1b[2J" in compare_view.markdown(result)
-    assert "\x1b" not in compare_view.failure_text(result)
+    assert "&lt;script&gt;" in comparison_page(result)
+    assert "<script>" not in comparison_page(result)
+    assert "`<script>@all|x\\x1b[2J" in comparison_markdown(result)
+    assert "\x1b" not in failure_text(result)
 
 
 @pytest.mark.parametrize(

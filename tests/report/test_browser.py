@@ -5,7 +5,8 @@ from playwright.sync_api import expect
 
 from otxgraph.report.drawing import svg
 from otxgraph.report.page import html
-from otxgraph.report.text import duration, printable
+from otxgraph.report.text import printable
+from otxgraph.units import duration
 from tests.report.support import NAMES
 
 ROWS = "#fusion-table > tbody:visible summary"

@@ -16,7 +16,8 @@ from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import brief, common_module
 from otxgraph.report.page import answer, charts, html, overview, sites
 from otxgraph.report.page.view import View
-from otxgraph.report.text import amount, duration, interval, printable
+from otxgraph.report.text import printable
+from otxgraph.units import amount, duration, interval
 from tests.report.support import NAMES, Page, altered
 from tests.support import parse, save, unavailable
 

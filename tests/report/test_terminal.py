@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
-from otxgraph.report import text
 from otxgraph.report.views import explain as terminal
+from otxgraph.units import duration
 
 
 def screen(result, width=80, height=24):
@@ -52,4 +52,4 @@ def test_names_stay_text(odd_run):
     [(None, "-"), (0.123, "0.12 µs"), (999.7, "1.00 ms"), (-12345, "-12.3 ms"), (2e6, "2.00 s")],
 )
 def test_durations(us, shown):
-    assert text.duration(us) == shown
+    assert duration(us) == shown

@@ -14,7 +14,8 @@ import otxgraph
 from otxgraph import OtxgraphError
 from otxgraph.analysis.results.sweep import Fusion, Machine, Outcome, Sweep
 from otxgraph.cli.group import group
-from otxgraph.report.views import sweep as sweep_view
+from otxgraph.report.exports.tables import csv_text
+from otxgraph.report.page.sweep import sweep_page
 from otxgraph.runtime.locks import exclusive
 from otxgraph.workflows.sweeping.plan import make_cells, make_plan
 from tests.support import parse, save, unavailable
@@ -151,9 +152,9 @@ def test_only_gains_beyond_noise_change_sign():
     change = result.sign_changes.iloc[-1]
     assert len(result.sign_changes) == 2
     assert (change.axis, change.start, change.end, change.becomes) == ("dim_n", 1, 64, "slower")
-    page = sweep_view.page(result)
+    page = sweep_page(result)
     assert page.count('class="turn"') == 2 and "=&lt;b&gt; turns slower between n 1 and 64" in page
-    assert ",'=<b>," in sweep_view.csv_text(result)
+    assert ",'=<b>," in csv_text(result.rows())
 
 
 def test_different_hardware_shares_no_curve():

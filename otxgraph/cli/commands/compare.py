@@ -46,7 +46,8 @@ def compare(
     another --python, or under two --provider flags.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.views import compare as compare_view
+    from otxgraph.report.exports.comparison import comparison_markdown
+    from otxgraph.report.views.compare import show_comparison
     from otxgraph.workflows import compare as workflow
 
     if markdown and as_json:
@@ -70,8 +71,8 @@ def compare(
     with progress_bar() as progress:
         result = workflow.compare(a, b, output_dir=output_dir, progress=progress, **flags)
     if markdown:
-        click.echo(compare_view.markdown(result.to_dict()), nl=False)
+        click.echo(comparison_markdown(result.to_dict()), nl=False)
     else:
         written = [output_dir / name for name in workflow.FILE_NAMES] if output_dir else []
-        emit(result.to_dict(), as_json, compare_view.show_comparison, written)
+        emit(result.to_dict(), as_json, show_comparison, written)
     sys.exit(0 if result.passed else 1)

@@ -9,7 +9,7 @@ from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.scene import Scene, neighbourhood
 from otxgraph.report.page import sites
 from otxgraph.report.page.view import View
-from otxgraph.report.text import count
+from otxgraph.units import count
 
 _LARGE, _LONGEST_EDGE = 500, 12
 

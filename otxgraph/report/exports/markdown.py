@@ -1,20 +1,16 @@
 """The findings as GitHub-flavoured Markdown, short enough for a pull request."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Sequence
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.misses import NO_OPTIMIZER
-from otxgraph.report import sentences
+from otxgraph.report import markup, sentences
 from otxgraph.report.page import answer
 from otxgraph.report.page.view import View
-from otxgraph.report.text import duration, interval, printable, times
+from otxgraph.report.text import times
+from otxgraph.units import duration, interval
 
 _ROWS, _MISSES = 12, 5
-# Words that no renderer takes for markup, a mention, a reference, an emoji or an address.
-_PLAIN = re.compile(
-    r"(?!.*www\.)\(?(?:--|[-+±])?[^\W_]+(?:[-+./,'=_][^\W_]+)*%?\)?[.,:;]?|[-…]", re.I
-)
 
 
 def as_markdown(view: View) -> dict[str, str]:
@@ -32,11 +28,11 @@ def as_markdown(view: View) -> dict[str, str]:
     }
     lines = [*findings.items(), *(("Warning", warning) for warning in result["warnings"])]
     blocks = [
-        f"### {_text(sentences.headline(result))}",
-        _text(answer.bought(result)),
-        f"**Next step:** {_advice(answer.next_step(result))}",
+        f"### {markup.text(sentences.headline(result))}",
+        markup.text(answer.bought(result)),
+        f"**Next step:** {markup.with_commands(answer.next_step(result))}",
         _gains(result) if result["gains"] else "",
-        "\n".join(f"- **{title}:** {_text(words)}" for title, words in lines if words),
+        "\n".join(f"- **{title}:** {markup.text(words)}" for title, words in lines if words),
         _misses(result["missed"]) if result["missed"] else "",
     ]
     return {"md": "\n\n".join(filter(None, blocks)) + "\n"}
@@ -58,7 +54,7 @@ def _gains(result: Record) -> str:
         saved = duration(sum(row["gain_us"] for row in rest), "+")
         rows.append([f"{len(rest)} more", "", saved, "", ""])
     rows += [cells(key, [], result[key]) for key in ("remainder", "total")]
-    return _table("Rewrite | Optimizers | Gain | 95% interval | Verdict", "-|-|-:|-:|-", rows)
+    return markup.table("Rewrite | Optimizers | Gain | 95% interval | Verdict", "-|-|-:|-:|-", rows)
 
 
 def _misses(missed: Sequence[Record]) -> str:
@@ -74,27 +70,4 @@ def _misses(missed: Sequence[Record]) -> str:
         ]
         for row in missed[:_MISSES]
     ]
-    return _table("Missed fusion | Blocker | Remedy, not timed | At stake", "-|-|-|-:", rows)
-
-
-def _table(heading: str, alignment: str, rows: Iterable[Sequence[str]]) -> str:
-    # Within a table a pipe ends the cell, even inside a code span.
-    body = (" | ".join(_text(cell).replace("|", "\\|") for cell in row) for row in rows)
-    return "\n".join([f"| {heading} |", f"|{alignment}|", *(f"| {row} |" for row in body)])
-
-
-def _text(words: str) -> str:
-    """Anything unusual goes in a code span, where GitHub neither formats nor notifies."""
-    found = re.findall(r"\[[^\[\]]*\]\S*|\S+", printable(words))  # A shape stays in one piece.
-    return " ".join(word if _PLAIN.fullmatch(word) else _code(word) for word in found)
-
-
-def _advice(sentence: str) -> str:
-    """Its commands are in backticks already."""
-    parts = enumerate(sentence.split("`"))
-    return " ".join(filter(None, (_code(printable(p)) if n % 2 else _text(p) for n, p in parts)))
-
-
-def _code(word: str) -> str:
-    fence = "`" * (1 + max(map(len, re.findall("`+", word)), default=0))
-    return f"{fence} {word} {fence}" if "`" in word else f"`{word}`"
+    return markup.table("Missed fusion | Blocker | Remedy, not timed | At stake", "-|-|-|-:", rows)

@@ -11,6 +11,7 @@ from otxgraph.report.text import printable
 
 _TABLES = "levels gains by_optimizer rewrites clusters kernels op_times roofline missed".split()
 _FORMULA_STARTS = ("=", "+", "-", "@")
+_BOM = "\ufeff"  # Excel reads UTF-8 only after it.
 
 
 def as_csv(view: View) -> dict[str, str]:
@@ -22,7 +23,7 @@ def as_csv(view: View) -> dict[str, str]:
         for row in result["rewrites"]
     ]
     tables |= {"outputs": result["outputs"]["differences"], "nodes": _nodes(view)}
-    return {f"{name}.csv": _text(rows) for name, rows in tables.items() if rows}
+    return {f"{name}.csv": _BOM + csv_text(rows) for name, rows in tables.items() if rows}
 
 
 def _nodes(view: View) -> list[Record]:
@@ -39,13 +40,14 @@ def _nodes(view: View) -> list[Record]:
     ]
 
 
-def _text(rows: Sequence[Record]) -> str:
+def csv_text(rows: Sequence[Record]) -> str:
+    """Records as a table in which names stay text. Nested keys are joined by dots."""
     flat = [_flatten(row) for row in rows]
     buffer = io.StringIO()
     writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in flat for key in row)))
     writer.writeheader()
     writer.writerows(flat)
-    return "\ufeff" + buffer.getvalue()  # Excel reads UTF-8 only after a byte order mark.
+    return buffer.getvalue()
 
 
 def _flatten(row: Record, prefix: str = "") -> Record:

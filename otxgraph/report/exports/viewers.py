@@ -12,7 +12,8 @@ from otxgraph.report.page import answer
 from otxgraph.report.page.overview import module_paths
 from otxgraph.report.page.view import Life, View
 from otxgraph.report.templating import light_colours
-from otxgraph.report.text import duration, printable, shape, tally
+from otxgraph.report.text import printable, shape, tally
+from otxgraph.units import duration
 
 
 def for_model_explorer(view: View) -> dict[str, str]:

@@ -3,7 +3,8 @@
 from otxgraph.analysis.results.records import Record
 from otxgraph.misses import NO_OPTIMIZER
 from otxgraph.report import sentences
-from otxgraph.report.text import count, duration, interval, percent
+from otxgraph.report.text import percent
+from otxgraph.units import count, duration, interval
 
 _LEADING, _TRIFLE = 3, 0.1
 

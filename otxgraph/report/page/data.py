@@ -13,7 +13,8 @@ from otxgraph.report.drawing.scene import Pattern, Scene
 from otxgraph.report.page.overview import Sheet
 from otxgraph.report.page.sites import Site
 from otxgraph.report.page.view import Life, View
-from otxgraph.report.text import amount, duration, percent, printable, shape
+from otxgraph.report.text import percent, printable, shape
+from otxgraph.units import amount, duration
 
 _ABSENT, _INPUT, _CONSTANT = -1, -2, -3
 _SHORT_PATH = 12

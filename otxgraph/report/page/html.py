@@ -15,10 +15,10 @@ from otxgraph.report.drawing.scene import Scene
 from otxgraph.report.page import answer, charts, overview, sites
 from otxgraph.report.page.data import PageData, kernel_cells
 from otxgraph.report.page.view import View
-from otxgraph.report.templating import asset, templates
-from otxgraph.report.views import dataset as dataset_view
+from otxgraph.report.templating import REPORT_FILE, asset, templates
+from otxgraph.report.words import dataset as dataset_words
 
-FILE_NAME = "report.html"
+FILE_NAME = REPORT_FILE
 _LISTED = 100
 _STYLES = "report.css", "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
@@ -61,7 +61,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         say=sentences,
         answer=answer,
         charts=charts,
-        dataset_view=dataset_view,
+        dataset_words=dataset_words,
         draw=draw,
         layouts=layouts,
         kernel_cells=kernel_cells,

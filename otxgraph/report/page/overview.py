@@ -8,7 +8,8 @@ from itertools import groupby, pairwise
 
 from otxgraph.report.drawing.scene import Box, Scene, brief, common_module, heat
 from otxgraph.report.page.view import View
-from otxgraph.report.text import count, duration, percent, printable, times
+from otxgraph.report.text import percent, printable, times
+from otxgraph.units import count, duration
 
 MAX_BOXES = 16
 _BLOCK, _FEW_BOXES, _DOMINANT, _SHOWN_ENDS, _DEEPEST = 10, 6, 0.4, 4, 32

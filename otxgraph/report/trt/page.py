@@ -6,11 +6,11 @@ from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.trt.results import EngineComparison, EngineLayers
 from otxgraph.files import write_atomically
 from otxgraph.report.drawing import dot, svg
-from otxgraph.report.templating import stylesheet, templates
+from otxgraph.report.templating import REPORT_FILE, plain_page
 from otxgraph.report.trt import svg as trt_svg
 from otxgraph.report.trt import words as trt_words
 
-FILE_NAME = "report.html"
+FILE_NAME = REPORT_FILE
 _DRAWN_KINDS = 20
 
 
@@ -48,16 +48,7 @@ def _side(label: str, engine: EngineLayers, record: Record) -> Record:
 def _write(result: Record, sides: list[Record], directory: Path) -> list[str]:
     failed = any(side["svg"] is None for side in sides)
     warnings = [f"Graphs were not drawn. {trt_svg.why_not_drawn()}."] if failed else []
-    page = (
-        templates()
-        .get_template("trt.html.j2")
-        .render(
-            result=result,
-            sides=sides,
-            words=trt_words,
-            warnings=[*result["warnings"], *warnings],
-            style=stylesheet(),
-        )
-    )
+    told = [*result["warnings"], *warnings]
+    page = plain_page("trt.html.j2", result=result, sides=sides, words=trt_words, warnings=told)
     write_atomically(directory / FILE_NAME, page)
     return warnings

@@ -9,8 +9,9 @@ from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.trt.results import EngineLayers
 from otxgraph.errors import OtxgraphError
 from otxgraph.report.drawing import dot
-from otxgraph.report.text import duration, printable, shape, shorten
+from otxgraph.report.text import printable, shape, shorten
 from otxgraph.report.trt import words as trt_words
+from otxgraph.units import duration
 
 # Fill and line. The precision is also written in each box.
 _COLOURS = {

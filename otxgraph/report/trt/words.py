@@ -1,7 +1,8 @@
 """Sentences and rows about engines, for the terminal, the page and the drawing alike."""
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.report.text import count, duration, shape, times
+from otxgraph.report.text import shape, times
+from otxgraph.units import count, duration
 
 _FINDINGS = {
     "reformat": "Costly reformats",

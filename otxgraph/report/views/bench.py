@@ -4,7 +4,7 @@ from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
-from otxgraph.report.screen import VERDICT_STYLES, say, table
+from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.units import amount, count, duration, interval
 
@@ -41,11 +41,7 @@ def show_bench(console: Console, result: Record) -> None:
 def _speed(level: Record) -> tuple[list[str], str]:
     cells, style = [level["level"], duration(level["latency_us"]), "", ""], ""
     if level["level"] != "disable":
-        mark = " ~" if level["verdict"] == "within_noise" else "  "
-        cells[2:] = (
-            duration(level["gain_us"], "+") + mark,
-            interval(level["low_us"], level["high_us"]),
-        )
+        cells[2:] = gain_cells(level)
         style = VERDICT_STYLES[level["verdict"]]
     for percent, least in _RUNS_FOR.items():
         cells.append(duration(level["percentiles_us"][percent] if level["runs"] >= least else None))

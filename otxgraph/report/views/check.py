@@ -1,23 +1,17 @@
-"""``check`` in words and in the terminal."""
-
-from collections.abc import Iterator
+"""``check`` in the terminal."""
 
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import count, shape, shorten, tally
+from otxgraph.report.text import shape, shorten
 from otxgraph.report.views.dataset import show_dataset
+from otxgraph.report.words import check as words
+from otxgraph.units import count
 
-_SHOWN, _STEPS = 8, 3
+_SHOWN = 8
 _STYLES = {"same": "", "nondeterministic": "yellow", "differs": "red", "fails": "red"}
-_SIDES = {
-    "baseline": "agrees with the unoptimized nodes, not with the rewrite",
-    "optimized": "agrees with the rewrite, not with the unoptimized nodes",
-    "both": "agrees with both sides at the default tolerance: this is rounding",
-    "neither": "agrees with neither side, so it does not settle this",
-}
 
 
 def show_check(console: Console, result: Record) -> None:
@@ -32,8 +26,12 @@ def show_check(console: Console, result: Record) -> None:
     rows = [(_row(level), _STYLES[level["verdict"]]) for level in result["levels"]]
     console.print(table([*headers, ">NaN, inf"], rows))
     console.print()
-    say(console, _headline(result), f"bold {_STYLES[result['verdict']] or 'green'}")
-    for line in (*_randomness(result), *_culprits(result), *_place(result)):
+    say(console, words.headline(result), f"bold {_STYLES[result['verdict']] or 'green'}")
+    for line in (
+        *words.randomness(result),
+        *words.culprit_lines(result),
+        *words.place_lines(result),
+    ):
         say(console, line)
     if len(result["places"]) > 1:
         console.print()
@@ -45,11 +43,7 @@ def show_check(console: Console, result: Record) -> None:
         for line in workaround["python"].splitlines():
             say(console, f"    {line}")
         console.print()
-        say(console, _reproducer(result))
-
-
-def _figure(value: float | None, form: str = ".2g") -> str:
-    return "-" if value is None else format(value, form)
+        say(console, words.reproducer_line(result))
 
 
 def _inputs(result: Record) -> str:
@@ -58,127 +52,24 @@ def _inputs(result: Record) -> str:
     return f"Inputs: {', '.join(fed[:_SHOWN] + more) or 'none'}"
 
 
-def _worst(level: Record) -> tuple[str, Record]:
-    outputs: dict[str, Record] = level["outputs"]
-    return max(outputs.items(), key=lambda item: (not item[1]["same"], item[1]["max_abs"] or 0))
-
-
 def _row(level: Record) -> list[str]:
     name = "disable, again" if level["level"] == "disable" else level["level"]
     if not level["outputs"]:
         failure = level["failure"]
         note = f"{failure['kind']} at {failure['stage']}" if failure else "not compared"
         return [name, level["verdict"] if failure else "runs", note]
-    output, found = _worst(level)
+    output, found = words.worst_output(level)
     odd, usual = (found[f"{side}nan"] + found[f"{side}inf"] for side in ("", "baseline_"))
     return [
         name,
         "identical" if all(c["identical"] for c in level["outputs"].values()) else level["verdict"],
         shorten(output, 40),
-        _figure(found["max_abs"]),
-        _figure(found["max_rel"]),
-        _figure(found["cosine"], ".6f"),
-        _figure(found["top1"], ".1%"),
+        words.figure(found["max_abs"]),
+        words.figure(found["max_rel"]),
+        words.figure(found["cosine"], ".6f"),
+        words.figure(found["top1"], ".1%"),
         f"{odd:,}" if odd == usual else f"{odd:,}, was {usual:,}",
     ]
-
-
-def symptom(level: Record) -> str:
-    """What is wrong with a level, as a clause."""
-    if failure := level["failure"]:
-        stage = "creating the session" if failure["stage"] == "create" else "running"
-        return f"{stage} fails: {failure['message']}"
-    name, found = _worst(level)
-    if not found["detail"].startswith("off by"):
-        return f"output {name} differs: {found['detail']}"
-    limits = f" (rtol {found['rtol']:.2g}, atol {found['atol']:.2g})" * ("float" in found["dtype"])
-    share = f"{found['mismatched']:,} of {count(found['elements'], 'element')}"
-    return f"output {name} is {found['detail']}, with {share} out of tolerance{limits}"
-
-
-def _headline(result: Record) -> str:
-    if result["verdict"] == "nondeterministic":
-        return "Nondeterministic: outputs vary from run to run even without optimization."
-    if result["verdict"] == "same":
-        return "Every level gives the baseline's outputs on these inputs."
-    level = next(each for each in result["levels"] if each["level"] == result["first_level"])
-    return f"At level {level['level']}, {symptom(level)}."
-
-
-def _randomness(result: Record) -> Iterator[str]:
-    if not result["unstable"]:
-        return
-    drawn = tally(node["op"] for node in result["random_nodes"])
-    cause = f" Random nodes: {drawn}." if result["random_nodes"] else ""
-    yield f"Not compared, as they vary by themselves: {', '.join(result['unstable'])}.{cause}"
-    if result["verdict"] == "nondeterministic":
-        others = len(result["levels"][-1]["outputs"])
-        rest = f", and {count(others, 'other output')} stayed the same" if others else ""
-        remedy = "If an input scales the noise, set it to zero with --inputs"
-        if not cause:
-            remedy = "Try --threads 1, or raise --rtol and --atol"
-        yield f"Every level runs{rest}. {remedy}."
-
-
-def _culprits(result: Record) -> Iterator[str]:
-    culprits = result["culprits"]
-    if len(culprits) == 1:
-        yield f"Culprit: {culprits[0]}."
-    elif culprits:
-        yield f"Culprits: {', '.join(culprits)}. Each must be disabled."
-    if culprits and result["workaround"]["level"] != result["levels"][-1]["level"]:
-        yield f"That is for level {result['workaround']['level']}. Above it, the fault is gone."
-    for culprit, others in result["alternatives"].items():
-        yield f"In place of {culprit}, disabling {' or '.join(others)} does as well."
-
-
-def _rewrite(place: Record) -> str:
-    if not place["rewrites"]:
-        return f"{tally(node['op'] for node in place['after'])}, unchanged"
-    steps = dict.fromkeys(
-        f"{rewrite['kind']} by {', '.join(rewrite['optimizers']) or 'an unknown optimizer'}"
-        for rewrite in place["rewrites"]
-    )
-    return "; ".join([*steps][-_STEPS:]) + f"; {len(steps) - _STEPS} more" * (len(steps) > _STEPS)
-
-
-def change(place: Record) -> str:
-    """What became of a place's nodes."""
-    before, after = (tally(node["op"] for node in place[side]) for side in ("before", "after"))
-    if not place["rewrites"]:
-        return f"No rewrite is known there: it is computed by {after}."
-    if before == after:
-        return f"The rewrite is inside {after}: {_rewrite(place)}."
-    return f"The rewrite: {_rewrite(place)}, from {before}."
-
-
-def reference(place: Record) -> str | None:
-    found = place["reference"]
-    if found is None:
-        return None
-    if found["right"] == "unknown":
-        return f"ONNX's reference evaluator could not run it: {found['reason'].rstrip('.')}."
-    errors = [_figure(found[f"{side}_max_abs"]) for side in ("baseline", "optimized")]
-    known = f" (off by {errors[0]} before, {errors[1]} after)" if "-" not in errors else ""
-    return f"ONNX's reference evaluator {_SIDES[found['right']]}{known}."
-
-
-def _place(result: Record) -> Iterator[str]:
-    first = next((p for p in result["places"] if p["tensor"] == result["first_tensor"]), None)
-    if first is None:
-        return
-    yield f"First tensor that differs: {first['tensor']}, {first['total']['detail']}."
-    yield f"  {change(first)}"
-    if first["origin"] == "new":
-        yield f"  The error is new: from the baseline's own inputs, {first['own']['detail']}."
-    elif first["origin"] == "inherited":
-        yield "  The error is inherited: this amplifies differences that were within tolerance."
-    source = next((place for place in result["places"] if place["reference"]), None)
-    if source and source is not first:
-        adds = f"adds {_figure(source['own']['max_abs'])}"
-        yield f"  At {source['tensor']}, {_rewrite(source)} {adds}."
-    if source:
-        yield f"  {reference(source)}"
 
 
 def _show_places(console: Console, places: list[Record]) -> None:
@@ -187,25 +78,11 @@ def _show_places(console: Console, places: list[Record]) -> None:
     rows = []
     for place in (places[index] for index in sorted(ranked[:_SHOWN])):
         own, right = (place["own"] or {}).get("max_abs"), (place["reference"] or {}).get("right")
-        errors = _figure(own), _figure(place["total"]["max_abs"])
-        cells = [shorten(place["tensor"], 40), _rewrite(place), place["origin"], *errors]
+        errors = words.figure(own), words.figure(place["total"]["max_abs"])
+        cells = [shorten(place["tensor"], 40), words.rewrites_at(place), place["origin"], *errors]
         rows.append(([*cells, right or "-"], ""))
     console.print(
         table(["Tensor", "Rewrite", "Origin", ">Own error", ">Total", "Right side"], rows)
     )
     if len(places) > _SHOWN:
         say(console, f"{count(len(places) - _SHOWN, 'more place')} in --json.")
-
-
-def _reproducer(result: Record) -> str | None:
-    found = result["reproducer"]
-    if found is None:
-        hint = "Add -o DIR for a minimal reproducer and a bug report."
-        return None if any("reproducer" in warning for warning in result["warnings"]) else hint
-    nodes = found["nodes"]
-    names = ", ".join(f"{n['name']} ({n['op']})" for n in nodes) if len(nodes) <= 4 else ""
-    size = f"{count(len(nodes), 'node')}{'' if found['minimal'] else ', perhaps fewer'}"
-    line = f"The fault shows with {size}: {names or tally(node['op'] for node in nodes)}."
-    if found["confirmed"]:
-        return f"{line} The written script confirmed it. The files hold your weights and values."
-    return line if found["files"] else f"{line} Add -o DIR to write a reproducer."

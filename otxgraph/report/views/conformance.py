@@ -8,7 +8,7 @@ from rich.console import Console
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import count
+from otxgraph.units import count
 
 _TITLES = {
     "passes": "Passes at every level",

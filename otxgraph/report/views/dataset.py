@@ -10,7 +10,8 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import count, duration, printable
+from otxgraph.report.text import printable
+from otxgraph.report.words.dataset import dataset_notes, dataset_table, dataset_title
 
 _REDRAW_S = 0.2
 
@@ -42,59 +43,6 @@ def sample_bar(total: int | None) -> Iterator[Callable[[], None]]:
         yield advance
 
 
-def dataset_table(dataset: Record) -> tuple[list[str], list[list[str]]]:
-    """The headers and the cells, as plain text."""
-    levels, name = dataset["levels"], dataset["agreement_name"]
-    on_device = any(row["device_bytes"] is not None for row in levels)
-    memory = {"host_bytes": "Memory"} | ({"device_bytes": "GPU memory"} if on_device else {})
-    headers = [
-        "Level",
-        *(_title(column) for column in dataset["columns"] or ["accuracy"]),
-        "Agreement" if name in (None, "agreement_ratio") else _title(name),
-        "Differing",
-        "Latency",
-        *memory.values(),
-    ]
-    rows = [
-        [
-            row["level"] + (f" (= {row['same_as']})" if row["same_as"] else ""),
-            *(_score(row["scores"].get(column)) for column in dataset["columns"] or [""]),
-            _score(row["agreement"]),
-            _score(row["differing"]),
-            duration(row["latency_us"]),
-            *("-" if row[key] is None else f"{row[key] / 2**20:,.0f} MiB" for key in memory),
-        ]
-        for row in levels
-    ]
-    return headers, rows
-
-
-def dataset_title(dataset: Record) -> str:
-    unreadable = len(dataset["unreadable"])
-    left_out = f" ({count(unreadable, 'unreadable file')} left out)" if unreadable else ""
-    return f"{dataset['task']} on {count(dataset['samples'], 'sample')}{left_out}"
-
-
-def dataset_notes(dataset: Record) -> list[str]:
-    """The sentences that go under the table."""
-    levels = dataset["levels"]
-    notes = [
-        f"Level {row['level']} {row['failure']}."
-        for row in levels
-        if row["failure"] and not row["same_as"]
-    ]
-    if levels[0]["scores"].get("labelled") == 0:
-        notes.append("No image has a usable label, so there is no accuracy. See --labels.")
-    if any(row["differing"] for row in levels):
-        worst = dataset["worst_name"] or f"sample {dataset['worst_sample']}"
-        notes.append(
-            f"Differing counts samples whose raw outputs are not those at disable. Worst: {worst}."
-        )
-    drift = "" if dataset["interleaved"] else " The levels ran one after another, so it may drift."
-    latency = "Latency is the median over the samples, so small differences may be noise."
-    return [*notes, f"Agreement is with disable. {latency}{drift}"]
-
-
 def show_dataset(console: Console, dataset: Record | None) -> None:
     """Print the ``dataset`` of a command's result, if it has one."""
     if not dataset:
@@ -108,19 +56,3 @@ def show_dataset(console: Console, dataset: Record | None) -> None:
     console.print(table([first, *right], zip(rows, styles, strict=True)))
     for note in dataset_notes(dataset):
         say(console, note)
-
-
-def _title(key: str) -> str:
-    known = {"top1_accuracy": "Top-1", "top5_accuracy": "Top-5", "accuracy": "Accuracy"}
-    return known.get(key, key.replace("_", " "))
-
-
-def _score(value: float | None) -> str:
-    if value is None:
-        return "-"
-    if isinstance(value, int):
-        return f"{value:,}"
-    # One sample in a million that disagrees must not round to full agreement.
-    if 0.9999 < value < 1:
-        return "0.9999"
-    return f"{value:.4f}" if value == 0 or 1e-3 <= abs(value) < 1e3 else f"{value:.4g}"

@@ -7,7 +7,8 @@ from rich.console import Console
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import count, tally, times
+from otxgraph.report.text import tally, times
+from otxgraph.units import count
 
 _FATES = "kept fused folded merged removed moved converted changed inlined".split()
 _LISTED = 30

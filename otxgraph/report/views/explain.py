@@ -9,8 +9,9 @@ from rich.console import Console
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
 from otxgraph.report.screen import VERDICT_STYLES, say, table
-from otxgraph.report.text import duration, interval, printable, times
+from otxgraph.report.text import printable, times
 from otxgraph.report.views.dataset import show_dataset
+from otxgraph.units import duration, interval
 
 _GAIN_ROWS = 7
 _LINES_AFTER = 2  # The name of the page, and the prompt.

@@ -8,8 +8,9 @@ from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.results.trace import known_sum
-from otxgraph.report.screen import say, table
-from otxgraph.report.text import count, duration, interval, shorten, times
+from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
+from otxgraph.report.text import shorten, times
+from otxgraph.units import count, duration
 
 _ROWS = 8
 _TITLES = {
@@ -20,7 +21,6 @@ _TITLES = {
 }
 _PLURALS = {"copy": "copies"}
 _BASES = {"host": "Profiled latency", "launch": "Profiled latency", "device": "Device time"}
-_STYLES = {"faster": "green", "slower": "bold red", "within_noise": "dim", None: ""}
 _COUNTERS = {"occupancy_percent": ">Occupancy", "sm_percent": ">SM", "dram_percent": ">DRAM"}
 
 
@@ -165,9 +165,8 @@ def _show_ranges(console: Console, ranges: list[Record]) -> None:
 
 def _show_gains(console: Console, found: Record) -> None:
     def row(label: str, optimizers: Sequence[str], gain: Record) -> tuple[list[str], str]:
-        mark = " ~" if gain["verdict"] == "within_noise" else "  "
-        figures = duration(gain["gain_us"], "+") + mark, interval(gain["low_us"], gain["high_us"])
-        return [label, ", ".join(optimizers), *figures], _STYLES[gain["verdict"]]
+        style = VERDICT_STYLES.get(gain["verdict"], "")
+        return [label, ", ".join(optimizers), *gain_cells(gain)], style
 
     total, gains = found["total"], found["gains"]
     ends = [

@@ -8,8 +8,9 @@ from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import duration, shorten, times
+from otxgraph.report.text import shorten, times
 from otxgraph.report.trt import words
+from otxgraph.units import duration
 
 _LAYERS, _GAINS, _GROUPS, _FINDINGS, _CLUSTERS = 20, 8, 5, 3, 12
 _FIGURES = (">A, µs", ">B, µs", ">Gain, µs")

@@ -8,7 +8,7 @@ from rich.console import Console
 from otxgraph.analysis.results.records import Record
 from otxgraph.capture import CPU
 from otxgraph.report import sentences
-from otxgraph.report.screen import VERDICT_STYLES, say, table
+from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.text import tally, times
 from otxgraph.units import count, duration, interval
 
@@ -70,11 +70,6 @@ def _show_cells(console: Console, backend: Record, cells: list[Record]) -> None:
             say(console, f"ORT is {change} than TensorFlow.js {span}.")
 
 
-def _estimate(gain: Record) -> list[str]:
-    mark = " ~" if gain["verdict"] == "within_noise" else "  "
-    return [duration(gain["gain_us"], "+") + mark, interval(gain["low_us"], gain["high_us"])]
-
-
 def _row(cell: Record) -> tuple[list[str], str]:
     row = [f"{cell['framework']} {cell['level'] or ''}", f"{cell['nodes'] or '-'}"]
     outputs = cell["outputs"]
@@ -85,7 +80,7 @@ def _row(cell: Record) -> tuple[list[str], str]:
         return [*row, f"as {cell['same_as']}", "", "", "", check], "dim"
     tail_us = cell["percentiles_us"]["95"] if cell["runs"] >= _RUNS_FOR_P95 else None
     row += [duration(cell["latency_us"]), duration(tail_us)]
-    gain = _estimate(cell) if cell["verdict"] else ["", ""]
+    gain = gain_cells(cell) if cell["verdict"] else ["", ""]
     return [*row, *gain, check], VERDICT_STYLES.get(cell["verdict"], "")
 
 
@@ -100,7 +95,7 @@ def _show_gains(console: Console, backend: Record) -> None:
             [
                 times(row["kind"], row["sites"]) + " ?" * (row["kind"] in doubtful),
                 ", ".join(row["optimizers"]) or "unknown",
-                *_estimate(row),
+                *gain_cells(row),
             ],
             VERDICT_STYLES[row["verdict"]],
         )
@@ -110,8 +105,8 @@ def _show_gains(console: Console, backend: Record) -> None:
         saved = duration(sum(row["gain_us"] for row in rest), "+")
         rows.append(([count(len(rest), "smaller kind"), "", f"{saved}  ", ""], "dim"))
     if gains:
-        rows.append((["remainder", "", *_estimate(explained["remainder"])], "dim"))
-        rows.append((["total", "", *_estimate(explained["total"])], "bold"))
+        rows.append((["remainder", "", *gain_cells(explained["remainder"])], "dim"))
+        rows.append((["total", "", *gain_cells(explained["total"])], "bold"))
         console.print(table(["Rewrite", "Optimizers", ">Gain  ", ">95% interval"], rows))
         say(console, "~ within noise" + ", ? not seen in the browser" * bool(doubtful), "dim")
     mapped = min(level["mapped"] for level in backend["agreement"])

@@ -17,7 +17,7 @@ from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
 from otxgraph.models.surgery import embed_weights, external_bytes
 from otxgraph.report import reproducer as texts
-from otxgraph.report.views import check as check_view
+from otxgraph.report.words import check as check_words
 from otxgraph.runtime.inputs import npz_bytes
 from otxgraph.runtime.trials import Values
 from otxgraph.workflows.checking.places import node_record
@@ -57,7 +57,7 @@ def make_reproducer(
         return None
     part, culprits, minimal = reduced
     nodes = [node_record(node) for node in part.model.graph.node]
-    symptom = check_view.symptom(msgspec.to_builtins(part.result))
+    symptom = check_words.symptom(msgspec.to_builtins(part.result))
     found = Reproducer(fault.level, nodes, culprits, minimal, symptom)
     if directory is None:
         return found

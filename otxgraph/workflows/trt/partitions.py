@@ -12,7 +12,7 @@ from otxgraph.analysis.statistics import typical
 from otxgraph.capture import CPU
 from otxgraph.errors import OtxgraphError, WorkerError
 from otxgraph.files import StrPath, make_directory
-from otxgraph.report.views.partitions import write_page
+from otxgraph.report.page.partitions import write_page
 from otxgraph.runtime.inputs import Feed, InputOptions, make_feed
 from otxgraph.runtime.providers import CUDA, TENSORRT, WEBGPU
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
