@@ -5,17 +5,18 @@ fields need defaults, and any other change needs a new version with a migration.
 """
 
 import gzip
-import zlib
 from pathlib import Path
 from typing import Literal
 
 import msgspec
 from msgspec import Struct
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, unreadable, write_atomically
+from otxgraph.files import StrPath, write_atomically
 from otxgraph.graph import Graph
 from otxgraph.misses import Miss
+from otxgraph.reading import read_utf8
 from otxgraph.scores import DatasetScores
 
 FORMAT = "otxgraph-capture"
@@ -297,13 +298,9 @@ class _Header(Struct):
 def read_capture(path: StrPath) -> Capture:
     """Read a capture from its file, or from the directory that ``explain`` wrote."""
     file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise unreadable(file, error) from error
+    data = read_utf8(file, limits.CAPTURE_BYTES)
     remedy = "Make one with `otxgraph explain MODEL -o DIR`."
     try:
-        data = gzip.decompress(data) if data.startswith(b"\x1f\x8b") else data
         header = msgspec.json.decode(data, type=_Header)
         if header.format != FORMAT:
             raise OtxgraphError(f"{file}: is not an otxgraph capture. {remedy}")
@@ -314,7 +311,7 @@ def read_capture(path: StrPath) -> Capture:
             )
         capture = msgspec.json.decode(data, type=Capture)
         _check(capture)
-    except (OSError, EOFError, zlib.error, ValueError, msgspec.MsgspecError) as error:
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise OtxgraphError(f"{file}: is damaged or not a capture ({error}). {remedy}") from error
     return capture
 

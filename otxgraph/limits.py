@@ -23,8 +23,14 @@ GIVEN_INPUT_BYTES = 8 * _GIB
 
 # One trace file, and the same again after decompression.
 TRACE_BYTES = 4 * _GIB
+# Likewise, one that is read whole: any but an ORT profile as ORT wrote it, and a database.
+WHOLE_TRACE_BYTES = 1 * _GIB
+# The launches, calls and ranges in one database of Nsight Systems.
+NSYS_EVENTS = 20_000_000
 # One capture, and the same again after decompression.
 CAPTURE_BYTES = 1 * _GIB
+# A baseline, a sweep's TOML file or a browser's run configuration.
+SETTINGS_BYTES = 64 * 2**20
 
 # The cells of one sweep.
 SWEEP_CELLS = 10_000

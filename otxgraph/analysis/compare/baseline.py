@@ -3,7 +3,6 @@
 What changes with every recording, the times, comes last. Released baselines must keep opening.
 """
 
-import codecs
 import json
 import re
 from collections import Counter
@@ -14,12 +13,14 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
+from otxgraph import limits
 from otxgraph.analysis.compare.extracts import Extract, rounded
 from otxgraph.analysis.compare.sides import Side, Unit
 from otxgraph.capture import Environment, Failure, Input
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import unreadable, write_atomically
+from otxgraph.files import write_atomically
 from otxgraph.misses import NO_OPTIMIZER, Blocker, Code, Miss
+from otxgraph.reading import parse_settings, read_head, read_utf8
 
 FORMAT, VERSION = "otxgraph-baseline", 1
 _MARK = re.compile(rf'"format"\s*:\s*"{FORMAT}"'.encode())
@@ -83,12 +84,9 @@ class _File(_Header):
 def is_baseline(path: Path) -> bool:
     """Without parsing, so that one with a merge conflict is still recognised."""
     try:
-        with path.open("rb") as file:
-            start = file.read(64)
-            if not start.lstrip(codecs.BOM_UTF8 + codecs.BOM_UTF16 + b" \t\r\n\0").startswith(b"{"):
-                return False
-            return bool(_MARK.search((start + file.read(2**26)).replace(b"\0", b"")))
-    except OSError:
+        is_object = read_head(path).lstrip().startswith(b"{")
+        return is_object and bool(_MARK.search(read_utf8(path, limits.SETTINGS_BYTES)))
+    except OtxgraphError:
         return False
 
 
@@ -166,25 +164,17 @@ def _lines(value: Any, depth: int, indent: str = "") -> str:
 
 
 def read_baseline(path: Path) -> Side:
+    data = read_utf8(path, limits.SETTINGS_BYTES)
     try:
-        data = path.read_bytes()
-    except OSError as error:
-        raise unreadable(path, error) from error
-    try:
-        content = json.loads(data, parse_constant=_refuse)
+        content = parse_settings(data)
         if msgspec.convert(content, _Header).version > VERSION:
             raise OtxgraphError(f"{path}: is a baseline from a newer otxgraph. Upgrade otxgraph.")
         return _side(msgspec.convert(content, _File))
-    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+    except (ValueError, msgspec.MsgspecError) as error:
         problem = "has a merge conflict" if b"\n<<<<<<<" in data else f"is damaged ({error})"
         raise OtxgraphError(
             f"{path}: {problem}. Record it with `otxgraph compare MODEL --save-baseline FILE`."
         ) from error
-
-
-def _refuse(constant: str) -> float:
-    """No figure compares as different from NaN, so a gate would always pass."""
-    raise ValueError(f"it holds {constant}")
 
 
 def _side(file: _File) -> Side:

@@ -5,11 +5,10 @@ from pathlib import Path
 from typing import Literal
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.runtime.traces.text import open_utf8
+from otxgraph.reading import read_head
 
 Format = Literal["ort", "sqlite", "ncu-rep", "ncu-json", "json", "text"]
 
-_HEAD_BYTES = 1 << 16
 _SIGNATURES: dict[bytes, Format] = {b"SQLite format 3\0": "sqlite", b"NVR\0": "ncu-rep"}
 _REFUSED = {
     b"NVIDIA Tegra Profiler Report": (
@@ -25,8 +24,7 @@ _JSON = re.compile(rb'\s*(\{\s*"|\[\s*(\{|\]|$))')
 
 def recognise(path: Path) -> Format:
     """``json`` is any JSON but a profile, and ``text`` anything else that is not binary."""
-    with open_utf8(path) as stream:
-        head = stream.read(_HEAD_BYTES)
+    head = read_head(path)
     if not head.strip():
         raise OtxgraphError(f"{path}: is empty. Record it again; ORT writes at end_profiling().")
     for signature, problem in _REFUSED.items():

@@ -6,8 +6,8 @@ import msgspec
 from msgspec import Struct
 
 from otxgraph.errors import OtxgraphError
+from otxgraph.reading import read_report
 from otxgraph.runtime.traces.tables import Table
-from otxgraph.runtime.traces.text import open_utf8
 
 
 class _Kernel(Struct):
@@ -28,11 +28,10 @@ class _File(Struct):
 
 def read_ncu_json(path: Path) -> Table:
     """The details page that it was made from."""
-    with open_utf8(path) as stream:
-        try:
-            ops = msgspec.json.decode(stream.read(), type=_File).data
-        except (msgspec.MsgspecError, UnicodeDecodeError) as error:
-            raise OtxgraphError(f"{path}: is damaged ({error}). Give ncu's own CSV.") from error
+    try:
+        ops = msgspec.json.decode(read_report(path), type=_File, strict=False).data
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise OtxgraphError(f"{path}: is damaged ({error}). Give ncu's own CSV.") from error
     table = Table(path, ["ID", "Kernel Name", "Metric Name", "Metric Unit", "Metric Value"], ",")
     for kernel in (kernel for nodes in ops.values() for node in nodes for kernel in node.kernels):
         for key, value in kernel.ncu.items():

@@ -9,10 +9,11 @@ from typing import Annotated
 import msgspec
 from msgspec import Struct
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
-from otxgraph.runtime.traces.text import open_utf8
+from otxgraph.reading import open_trace, read_utf8
 
-_CHUNK_BYTES = 1 << 20
+_CHUNK_BYTES, _LINE_BYTES = 1 << 20, 1 << 24
 _Time = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 
 
@@ -49,11 +50,11 @@ _NAME = re.compile(r'("(?:parent_)?name" : ?")(.*?)(","\w+" : |"\}\})')
 
 def read_events(path: Path, warnings: list[str]) -> Iterator[Event]:
     """Yield every whole event. A file that ends early adds a warning."""
-    with open_utf8(path) as stream:
-        chunk = stream.read(_CHUNK_BYTES) + stream.readline()
+    with open_trace(path) as stream:
+        chunk = stream.read(_CHUNK_BYTES) + stream.readline(_LINE_BYTES)
         try:
             if not _ORT_LAYOUT.match(chunk):
-                yield from _reformatted(chunk + stream.read(), path, warnings)
+                yield from _reformatted(path, warnings)
                 return
             # ORT itself writes an event a line.
             chunk, closed = chunk.lstrip()[1:], False
@@ -63,7 +64,7 @@ def read_events(path: Path, warnings: list[str]) -> Iterator[Event]:
                     raise ValueError("more follows the closing bracket")
                 closed = closed or body == b"]" or body.endswith(b"\n]")
                 body = (body[:-1] if closed else body).rstrip(b",\r\n")
-                chunk = stream.read(_CHUNK_BYTES) + stream.readline()
+                chunk = stream.read(_CHUNK_BYTES) + stream.readline(_LINE_BYTES)
                 try:
                     yield from _MANY.decode(b"[" + body + b"]")
                 except (msgspec.MsgspecError, UnicodeDecodeError):
@@ -96,8 +97,9 @@ def _line_by_line(body: bytes, may_be_cut: bool) -> Iterator[Event]:
                     raise
 
 
-def _reformatted(data: bytes, path: Path, warnings: list[str]) -> Iterator[Event]:
+def _reformatted(path: Path, warnings: list[str]) -> Iterator[Event]:
     """A profile that some tool wrote again in its own layout."""
+    data = read_utf8(path, limits.WHOLE_TRACE_BYTES)
     try:
         whole = _WHOLE.decode(data)
     except msgspec.DecodeError as error:

@@ -1,7 +1,6 @@
 """CSV as NVIDIA's tools write it and as spreadsheets save it again."""
 
 import csv
-import io
 import math
 import re
 from collections.abc import Callable, Iterable
@@ -10,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.runtime.traces.text import open_utf8
+from otxgraph.reading import read_report
 
 IsHeader = Callable[[set[str]], bool]
 
@@ -39,6 +38,7 @@ _MESSAGE = re.compile(
     r"[\s\"]*(==[A-Z]+==|\*\* |Processing \[|Generating SQLite|Exporting \d|Using \S+ for SQL"
     r"|Running \[|SKIPPED: |NOTICE: |```)"
 )
+_LINE = re.compile(r"[^\n]*\n|[^\n]+")
 _NAMES_A_COLUMN = re.compile(r"name|operation|range|instances|calls|corrid|^\W*id\W", re.I)
 
 
@@ -153,13 +153,8 @@ def read_tables(path: Path, is_header: IsHeader) -> list[Table]:
 
     The profiled program's own output may come before the first, and the tool's messages anywhere.
     """
-    with open_utf8(path) as stream:
-        data = stream.read()
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
-    lines = io.StringIO(text.replace("\0", "").rstrip("\x1a"), newline=None).readlines()
+    text = read_report(path).replace("\0", "").rstrip("\x1a")
+    lines = _LINE.findall(text.replace("\r\n", "\n").replace("\r", "\n"))
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     for start, line in enumerate(lines):
         for delimiter in _DELIMITERS if _NAMES_A_COLUMN.search(line) else ():

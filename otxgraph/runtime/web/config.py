@@ -1,6 +1,5 @@
 """The run configuration of Microsoft's onnxruntime-web-benchmark."""
 
-import json
 import os
 from pathlib import Path
 from typing import Annotated, Any, Literal
@@ -8,8 +7,10 @@ from typing import Annotated, Any, Literal
 import msgspec
 from msgspec import Meta, Struct, field
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, unreadable
+from otxgraph.files import StrPath
+from otxgraph.reading import parse_settings, read_utf8
 
 DEFAULT_FILE = "run_config.json"
 ORT, TFJS = "ort-web", "tensorflow.js"
@@ -86,10 +87,8 @@ class RunConfig(_Section):
 def read_config(path: StrPath, warnings: list[str]) -> RunConfig:
     """Read a configuration, and find its models beside it or else in the working directory."""
     try:
-        raw = _without_unset(json.loads(Path(path).read_bytes()))
+        raw = _without_unset(parse_settings(read_utf8(Path(path), limits.SETTINGS_BYTES)))
         config = msgspec.convert(raw, RunConfig, strict=False)
-    except OSError as error:
-        raise unreadable(path, error) from error
     except (ValueError, RecursionError, msgspec.ValidationError) as error:
         raise OtxgraphError(
             f"{path}: is not a run configuration: {str(error).replace('$.', '')}. Correct it."

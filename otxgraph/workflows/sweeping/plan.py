@@ -12,15 +12,16 @@ from typing import Any
 import msgspec
 from msgspec import Struct
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, unreadable
 from otxgraph.models.convert import describe_type
 from otxgraph.models.sources import open_source
+from otxgraph.reading import read_utf8
 from otxgraph.runtime.sizes import resolve_shapes
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.timing.sampling import DEFAULT_BUDGET_S, check_budget
 
-_MAX_CELLS = 10_000
 _REMOTE = ("hf://", "example:")
 
 
@@ -112,11 +113,7 @@ def _convert(values: dict[str, Any], source: str) -> Plan:
 def _read(path: Path) -> Plan:
     """Paths in the file start from its folder."""
     try:
-        data = path.read_bytes()
-        wide = data.startswith((b"\xff\xfe", b"\xfe\xff"))
-        values = tomllib.loads(data.decode("utf-16" if wide else "utf-8-sig"))
-    except OSError as error:
-        raise unreadable(path, error) from error
+        values = tomllib.loads(read_utf8(path, limits.SETTINGS_BYTES).decode())
     except ValueError as error:
         raise OtxgraphError(f"{path}: is not valid TOML in UTF-8 ({error}). Correct it.") from error
     plan = _convert(values, str(path))
@@ -159,8 +156,8 @@ def make_cells(plan: Plan) -> list[Cell]:
             facts = [model, hashes, dims, count, provider, common]
             key = hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:16]
             cells[key] = Cell(key, model, dims, count, provider, files | shared, error)
-            if len(cells) > _MAX_CELLS:
-                raise OtxgraphError(f"The sweep has over {_MAX_CELLS:,} cells. Split it.")
+            if len(cells) > limits.SWEEP_CELLS:
+                raise OtxgraphError(f"The sweep has over {limits.SWEEP_CELLS:,} cells. Split it.")
     if unused:
         raise OtxgraphError(
             f"--dim {min(unused)}: no model has that dimension. `otxgraph explain` shows theirs."

@@ -5,11 +5,14 @@ import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
+from gzip import BadGzipFile
+from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
 from otxgraph.analysis.results.trace import known_sum
 from otxgraph.errors import OtxgraphError
+from otxgraph.reading import GZIP, open_trace
 from otxgraph.runtime.ncu import export_report
 from otxgraph.runtime.traces.counters import pair_launches
 from otxgraph.runtime.traces.events import Recording
@@ -22,7 +25,6 @@ from otxgraph.runtime.traces.nsys_rows import Report, merge_reports
 from otxgraph.runtime.traces.nsys_sqlite import read_nsys_sqlite
 from otxgraph.runtime.traces.ort_profile import read_ort_profile
 from otxgraph.runtime.traces.tables import read_tables
-from otxgraph.runtime.traces.text import open_utf8
 from otxgraph.runtime.worker.activity import demangle
 from otxgraph.workflows.tracing.trt import is_tensorrt
 
@@ -186,11 +188,24 @@ def _scratch() -> Iterator[Path]:
 def _unpacked(path: Path) -> Iterator[Path]:
     """The file itself, or an unpacked copy if it is gzipped."""
     with path.open("rb") as file:
-        packed = file.read(2) == b"\x1f\x8b"
+        packed = file.read(len(GZIP)) == GZIP
     if not packed:
         yield path
         return
     with _scratch() as folder:
-        with open_utf8(path) as stream, (folder / "unpacked").open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
+        with open_trace(path) as stream:
+            _copy(stream, folder / "unpacked", path)
         yield folder / "unpacked"
+
+
+def _copy(stream: BufferedIOBase, target: Path, label: Path) -> None:
+    try:
+        with target.open("wb") as copy:
+            shutil.copyfileobj(stream, copy)
+    except BadGzipFile:
+        raise
+    except OSError as error:
+        raise OtxgraphError(
+            f"{label}: cannot be unpacked into {target.parent.parent} ({error.strerror}). Free "
+            "space there, or unpack it yourself."
+        ) from error

@@ -8,10 +8,9 @@ from typing import Any
 
 from otxgraph.engine import Layer
 from otxgraph.errors import OtxgraphError
-from otxgraph.runtime.traces.text import open_utf8
+from otxgraph.reading import read_head, read_report
 from otxgraph.runtime.traces.trt import layers, log, times
 
-_HEAD_BYTES = 65536
 _JSON_MARKS = re.compile(
     r'"(?:Layers|LayerType|I/O Tensors|averageMs|computeMs|ComputeCapability'
     rf'|{"|".join(log.SECTIONS)})"\s*:|\A\[\s*\{{\s*"count"\s*:'
@@ -36,8 +35,8 @@ class Part:
     lines: int = 0
 
 
-def _kind(head: str) -> str | None:
-    head = head.lstrip()
+def _kind(start: bytes) -> str | None:
+    head = start.decode(errors="replace").lstrip()
     if re.match(r'\{\s*"|\[\s*\{', head) and _JSON_MARKS.search(head):
         return "json"
     return "log" if _LOG_MARKS.search(head) else None
@@ -45,8 +44,7 @@ def _kind(head: str) -> str | None:
 
 def is_tensorrt(path: Path) -> bool:
     """Whether a file is one of trtexec's exports or logs, or metadata made from a log."""
-    with open_utf8(path) as stream:
-        return _kind(stream.read(_HEAD_BYTES).decode(errors="replace")) is not None
+    return _kind(read_head(path)) is not None
 
 
 def read_part(path: Path) -> Part:
@@ -55,17 +53,12 @@ def read_part(path: Path) -> Part:
     Raises:
         OtxgraphError: It is not a TensorRT file, or is damaged.
     """
-    with open_utf8(path) as stream:
-        head = stream.read(_HEAD_BYTES)
-        kind = _kind(head.decode(errors="replace"))
-        data = head + stream.read() if kind else b""
+    head = read_head(path)
+    kind = _kind(head)
     if kind is None:
         what = "not a layer list, profile, timing file or log of trtexec" if head else "empty"
         raise OtxgraphError(f"{path}: is {what}. `otxgraph trt process` writes them.")
-    try:
-        text = data.decode()
-    except UnicodeDecodeError:
-        text = data.decode("cp1252", errors="replace")
+    text = read_report(path)
     try:
         return _from_log(path, text) if kind == "log" else _from_json(path, text)
     except json.JSONDecodeError as error:
