@@ -17,5 +17,13 @@ class WorkerError(OtxgraphError):
         self.kind = kind
 
 
+class MachineError(OtxgraphError):
+    """The machine let the job down, as a full disk does. Never a finding about ORT or a model."""
+
+
+class KilledError(MachineError):
+    """Something else ended the worker: most often the system, for lack of memory."""
+
+
 class CompiledGraphError(OtxgraphError):
     """The provider compiles nodes, so ORT cannot save its graph. Partitions can be reported."""

@@ -10,14 +10,20 @@ from typing import Any
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
+from otxgraph.cli.endings import printing
 from otxgraph.report.screen import say
 
 _PIPED_SIZE = 120, 36
 _REDRAW_S = 0.2
 
 
+class _Console(Console):
+    def on_broken_pipe(self) -> None:
+        raise BrokenPipeError
+
+
 def _console(stderr: bool = False) -> Console:
-    console = Console(stderr=stderr, highlight=False)
+    console = _Console(stderr=stderr, highlight=False)
     if not console.is_terminal:
         console.size = _PIPED_SIZE
     return console
@@ -50,11 +56,12 @@ def emit(
 ) -> None:
     """Print a result, its warnings, and where its files are."""
     out, err = _console(), _console(stderr=True)
-    if as_json:
-        print(json.dumps(result, allow_nan=False))
-    else:
-        show(out, result)
-    for warning in result.get("warnings", ()):
-        say(err, f"Warning: {warning}", "yellow")
-    for path in written:
-        say(err if as_json else out, f"Wrote {path}")
+    with printing():
+        if as_json:
+            print(json.dumps(result, allow_nan=False))
+        else:
+            show(out, result)
+        for warning in result.get("warnings", ()):
+            say(err, f"Warning: {warning}", "yellow")
+        for path in written:
+            say(err if as_json else out, f"Wrote {path}")

@@ -3,11 +3,13 @@
 import importlib
 import pkgutil
 import sys
+from contextlib import suppress
 from typing import Any
 
 import click
 
 from otxgraph.cli import commands
+from otxgraph.cli.endings import BAD_INPUT, CLOSED_PIPE, Ending, printing
 from otxgraph.errors import OtxgraphError
 
 
@@ -24,6 +26,10 @@ class _Commands(click.Group):
         command: click.Command = getattr(module, cmd_name)
         return command
 
+    def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
+        with printing():  # --help and --version.
+            return super().parse_args(ctx, args)
+
     def invoke(self, ctx: click.Context) -> Any:
         try:
             return super().invoke(ctx)
@@ -31,11 +37,14 @@ class _Commands(click.Group):
             from otxgraph.report.text import printable
 
             message = error.format_message() if isinstance(error, click.UsageError) else str(error)
-            click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
-            sys.exit(2)
+            with suppress(OSError):
+                click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
+            sys.exit(BAD_INPUT)
         except KeyboardInterrupt:
             click.echo("Interrupted.", err=True)
             sys.exit(130)
+        except BrokenPipeError:
+            raise Ending(CLOSED_PIPE) from None
 
 
 @click.group(cls=_Commands, context_settings={"help_option_names": ["-h", "--help"]})

@@ -13,12 +13,15 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import KilledError, OtxgraphError, WorkerError
+from otxgraph.files import require_room, unwritable
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker import wire
 
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _START_TIMEOUT_S = 120.0
+# No fault raises these in a process: SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM and SIGXCPU.
+_SENT_SIGNALS = (1, 2, 3, 9, 15, 24)
 _LOG_PREFIX = re.compile(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[\w:onnxruntime[^\]]*\] ")
 _ERROR_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
 _SOURCE_LOCATION = re.compile(
@@ -92,13 +95,26 @@ class Worker:
 
         Raises:
             WorkerError: ORT raised, crashed, or did not answer within the timeout.
+            MachineError: The worker was killed, or had no room for its files.
         """
         plain = {
             name: dataclasses.asdict(value) if isinstance(value, SessionSpec) else value
             for name, value in arguments.items()
         }
         process = self._process if self._process and self._greeted else self._start()
-        return self._exchange(process, method, plain, self.timeout)
+        spec = plain.get("spec", {})
+        written = [self._log, *filter(None, [spec.get("save_to")])]
+        try:
+            result = self._exchange(process, method, plain, self.timeout)
+        except WorkerError:
+            for path in written:
+                require_room(path)
+            raise
+        if method == "close":
+            written += filter(None, result[:1])  # The profile.
+        for path in written if spec or method == "close" else ():
+            require_room(path)
+        return result
 
     def log(self) -> str:
         """What the worker printed during the latest request, ORT's native log included."""
@@ -119,7 +135,7 @@ class Worker:
         process, self._process = self._process, None
         if process is None:
             return
-        _kill_group(process)
+        kill_group(process)
         process.wait()
         for stream in filter(None, (process.stdin, process.stdout)):
             with contextlib.suppress(OSError):
@@ -131,7 +147,11 @@ class Worker:
             return self._process
         self._greeted = False
         try:
-            with self._log.open("ab") as log:
+            log = self._log.open("ab")
+        except OSError as error:
+            raise unwritable(self._log, error) from error
+        try:
+            with log:
                 self._process = process = subprocess.Popen(
                     [*self._launcher, self._python, str(_BOOT)],
                     stdin=subprocess.PIPE,
@@ -177,38 +197,54 @@ class Worker:
 
         def expire() -> None:
             expired.set()
-            _kill_group(process)
+            kill_group(process)
 
         watchdog = threading.Timer(timeout, expire)
         watchdog.daemon = True
-        watchdog.start()
         try:
+            watchdog.start()
             wire.send(process.stdin, [method, arguments])
             reply = wire.receive(process.stdout)
         except (EOFError, OSError) as error:
             with contextlib.suppress(subprocess.TimeoutExpired):
                 process.wait(2)
+            status = process.poll()
             self.kill()
             if expired.is_set():
                 message = f"the worker hung for {timeout:g} s and was stopped (see --timeout)"
                 raise WorkerError(message, "hang") from error
-            message = f"the worker crashed with {_ending(process.returncode)}"
-            last_words = self._last_words()
-            raise WorkerError(
-                f"{message}: {last_words}" if last_words else message, "crash"
-            ) from error
+            raise self._death(status, arguments.get("spec", {}).get("level")) from error
+        except BaseException:  # After Ctrl-C, the next request would get this one's reply.
+            self.kill()
+            raise
         finally:
             watchdog.cancel()
         if "error" in reply:
             raise WorkerError(brief(reply["error"]))
         return reply["result"]
 
+    def _death(self, status: int | None, level: str | None) -> OtxgraphError:
+        # A shell between us, as --python may name, passes a signal on as 128 and its number.
+        number = -status if status and status < 0 else (status or 0) - 128
+        if number in _SENT_SIGNALS and sys.platform != "win32":
+            stage = f" while it loaded level {level}" if level else ""
+            remedy = "Run it again"
+            if number == signal.SIGKILL:
+                remedy = "The system does that when memory runs out: free some or use smaller sizes"
+            return KilledError(
+                f"The process that runs ONNX Runtime was killed from outside{stage} "
+                f"(signal {number}), so there is no result. {remedy}."
+            )
+        message = f"the worker {_ending(status)}"
+        return WorkerError(": ".join(filter(None, [message, self._last_words()])), "crash")
+
     def _last_words(self) -> str:
         lines = [line for line in self.log().splitlines() if "[I:onnx" not in line and brief(line)]
         return brief(lines[-1]) if lines else ""
 
 
-def _kill_group(process: subprocess.Popen[bytes]) -> None:
+def kill_group(process: subprocess.Popen[bytes]) -> None:
+    """End a process that was started in a new session, and its children."""
     with contextlib.suppress(OSError):
         if sys.platform == "win32":
             process.kill()
@@ -216,8 +252,9 @@ def _kill_group(process: subprocess.Popen[bytes]) -> None:
             os.killpg(process.pid, signal.SIGKILL)
 
 
-def _ending(code: int) -> str:
-    if code >= 0:
-        return f"exit status {code}"
-    hint = ", perhaps for lack of memory" if code == -9 else ""
-    return f"signal {-code} ({signal.strsignal(-code)}{hint})"
+def _ending(status: int | None) -> str:
+    if status is None:
+        return "stopped answering"
+    if status >= 0:
+        return f"crashed with exit status {status}"
+    return f"crashed with signal {-status} ({signal.strsignal(-status)})"

@@ -2,6 +2,7 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from contextlib import nullcontext
 from dataclasses import asdict
 from typing import Any
 
@@ -11,8 +12,9 @@ from otxgraph.analysis.outputs import Tolerance
 from otxgraph.analysis.randomness import random_nodes
 from otxgraph.analysis.results.check import Check, LevelResult, Place, Workaround
 from otxgraph.analysis.results.records import member_record
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, write_atomically
+from otxgraph.errors import MachineError, OtxgraphError
+from otxgraph.files import StrPath, earlier_files, staged, write_atomically
+from otxgraph.report.reproducer import FILE_NAMES as REPRODUCER_FILES
 from otxgraph.report.reproducer import workaround_lines
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.optimizers import RULES
@@ -93,12 +95,15 @@ def check(
             if wrong := _wrong_outputs(levels):
                 with Referee(subject) as referee:
                     _find_places(subject, referee, wrong, result)
-        if fault and (directory or fault.failure):
-            progress("Cutting the model down", 0.8)
-            result.reproducer = make_reproducer(subject, fault, result, directory)
-    result.warnings[:] = dict.fromkeys(result.warnings)
-    if directory:
-        write_atomically(directory / FILE_NAME, json.dumps(result.to_dict()))
+        with staged(directory) if directory else nullcontext() as staging:
+            if fault and (directory or fault.failure):
+                progress("Cutting the model down", 0.8)
+                result.reproducer = make_reproducer(subject, fault, result, directory, staging)
+            if directory and staging:
+                result.warnings.extend(earlier_files(directory, staging, REPRODUCER_FILES))
+            result.warnings[:] = dict.fromkeys(result.warnings)
+            if staging:
+                write_atomically(staging / FILE_NAME, json.dumps(result.to_dict()))
     return result
 
 
@@ -212,6 +217,8 @@ def _find_places(
     usual, worker.timeout = worker.timeout, subject.limit_s()
     try:
         steps = find_steps(record_levels(subject.workspace, silent)[0])
+    except MachineError:
+        raise
     except OtxgraphError as error:  # Such as a provider that compiles the graph.
         result.warnings.append(f"The place of the fault is unknown. {error}")
         return

@@ -6,7 +6,6 @@ import importlib.metadata
 import os
 import platform
 import re
-import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
 from datetime import UTC, datetime
@@ -18,7 +17,7 @@ import msgspec
 
 from otxgraph.capture import Environment
 from otxgraph.errors import CompiledGraphError, OtxgraphError, WorkerError
-from otxgraph.files import StrPath
+from otxgraph.files import StrPath, temporary_folder
 from otxgraph.graph import Graph
 from otxgraph.models.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.models.prepare import Prepared, prepare
@@ -174,8 +173,6 @@ def open_workspace(model: StrPath, options: RunOptions) -> Iterator[Workspace]:
     for library in options.custom_ops:
         if not os.path.isfile(library):
             raise OtxgraphError(f"--custom-ops {library}: no such file. Name a shared library.")
-    with tempfile.TemporaryDirectory(prefix="otxgraph-") as name:
-        folder = Path(name)
-        with Worker(options, folder) as worker:
-            worker.launch()
-            yield Workspace(prepare(model, folder), options, folder, worker)
+    with temporary_folder() as folder, Worker(options, folder) as worker:
+        worker.launch()
+        yield Workspace(prepare(model, folder), options, folder, worker)

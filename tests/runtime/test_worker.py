@@ -1,3 +1,4 @@
+import signal
 import sys
 import venv
 
@@ -5,7 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.inputs import InputOptions, from_wire, make_feed
 from otxgraph.runtime.specs import RunOptions
@@ -54,14 +55,19 @@ def workers():
     return lambda: [child for child in psutil.Process().children() if child not in earlier]
 
 
-def test_a_crash_is_reported_and_the_next_call_gets_a_new_worker(tmp_path, workers):
+@pytest.mark.skipif(sys.platform == "win32", reason="uses signals")
+def test_a_crash_is_told_from_a_kill_and_the_next_call_gets_a_new_worker(tmp_path, workers):
     with Worker(RunOptions(), tmp_path) as worker:
         version = worker.description["version"]
         (child,) = workers()
-        child.kill()
+        child.send_signal(signal.SIGABRT)
         with pytest.raises(WorkerError, match="crashed") as caught:
             worker.call("describe")
         assert caught.value.kind == "crash"
+        assert worker.call("describe")["version"] == version
+        workers()[0].kill()
+        with pytest.raises(KilledError, match="killed from outside"):
+            worker.call("describe")
         assert worker.call("describe")["version"] == version
     assert not workers()
 

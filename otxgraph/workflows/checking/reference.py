@@ -11,7 +11,7 @@ from onnx import version_converter
 
 from otxgraph.analysis.outputs import DEFAULT, compare
 from otxgraph.analysis.results.check import Reference
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.files import write_atomically
 from otxgraph.models.surgery import Body, embed_weights, external_bytes, type_of
 from otxgraph.runtime.client import Worker, brief
@@ -76,6 +76,8 @@ class Referee:
             return Reference(
                 "unknown", reason=slow if error.kind == "hang" else brief(str(error), 160)
             )
+        except KilledError:
+            return Reference("unknown", reason="it was killed, perhaps for lack of memory")
         # The evaluator rounds in its own way, so a tighter tolerance than the default would fail
         # both sides, and a looser one is no reason to call either right.
         old, new = (compare(truth, x, DEFAULT, subject.precision(name)) for x in (want[name], got))

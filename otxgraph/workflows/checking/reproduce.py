@@ -18,6 +18,7 @@ from otxgraph.files import StrPath, make_directory, write_atomically
 from otxgraph.models.surgery import embed_weights, external_bytes
 from otxgraph.report import reproducer as texts
 from otxgraph.report.words import check as check_words
+from otxgraph.runtime.client import kill_group
 from otxgraph.runtime.inputs import npz_bytes
 from otxgraph.runtime.trials import Values
 from otxgraph.workflows.checking.places import node_record
@@ -42,9 +43,13 @@ def prepare_directory(path: StrPath, *sources: Any) -> Path:
 
 
 def make_reproducer(
-    subject: Subject, fault: LevelResult, result: Check, directory: Path | None
+    subject: Subject,
+    fault: LevelResult,
+    result: Check,
+    directory: Path | None,
+    staging: Path | None,
 ) -> Reproducer | None:
-    """Cut the model down and, given a directory, write the reproducer there."""
+    """Cut the model down and write the reproducer, if asked, to ``staging`` for ``directory``."""
     places = [place for place in result._places if place.level == fault.level]
     made = [place for place in places if place.origin == "new"][:1]
     first = [place for place in places if place.tensor == result.first_tensor]
@@ -59,13 +64,13 @@ def make_reproducer(
     nodes = [node_record(node) for node in part.model.graph.node]
     symptom = check_words.symptom(msgspec.to_builtins(part.result))
     found = Reproducer(fault.level, nodes, culprits, minimal, symptom)
-    if directory is None:
+    if directory is None or staging is None:
         return found
     if external_bytes(part.model) + part.model.ByteSize() > _MAX_BYTES:
         result.warnings.append("The reproducer was not written: its weights are over 2 GB.")
         return found
     found.files = [str(directory / name) for name in texts.FILE_NAMES]
-    output = _write_and_run(subject, part, found, directory)
+    output = _write_and_run(subject, part, found, staging)
     found.confirmed = texts.shows_fault(output, fault.level)
     if not found.confirmed:
         result.warnings.append(
@@ -73,7 +78,7 @@ def make_reproducer(
         )
     record = result.to_dict() | {"reproducer": msgspec.to_builtins(found)}
     python = subject.workspace.worker.description["python"]
-    write_atomically(directory / texts.REPORT, texts.bug_report(record, part.model, python, output))
+    write_atomically(staging / texts.REPORT, texts.bug_report(record, part.model, python, output))
     return found
 
 
@@ -97,18 +102,20 @@ def _write_and_run(subject: Subject, part: Part, found: Reproducer, directory: P
         directory / texts.SCRIPT, texts.script(spec, tolerances, sequences, hang_s)
     )
     python = subject.workspace.options.python or sys.executable
-    try:
-        ran = subprocess.run(
-            [python, str(script.absolute())],
-            capture_output=True,
-            encoding="utf-8",
-            errors="replace",
-            timeout=_START_S + 3 * hang_s,
-            check=False,
-        )
-    except subprocess.TimeoutExpired:
-        return ""
-    return ran.stdout
+    return _output_of([python, str(script)], _START_S + 3 * hang_s)
+
+
+def _output_of(command: list[str], limit_s: float) -> str:
+    """The script runs ORT in children of its own, which must end with it."""
+    with subprocess.Popen(
+        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+    ) as process:
+        try:
+            return process.communicate(timeout=limit_s)[0].decode(errors="replace")
+        except subprocess.TimeoutExpired:
+            return ""
+        finally:
+            kill_group(process)
 
 
 def _use_numpy_types(model: onnx.ModelProto, inputs: Values) -> dict[str, str]:

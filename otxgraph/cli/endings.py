@@ -1,0 +1,115 @@
+"""How the process ends on a signal, a closed pipe, a lack of memory or disk, or a bug."""
+
+import os
+import signal
+import sys
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from types import FrameType
+from typing import NoReturn
+
+BAD_INPUT, BUG, CLOSED_PIPE = 2, 70, 141
+_WORDS = {"SIGINT": "Interrupted.", "SIGTERM": "Terminated.", "SIGHUP": "Hung up."}
+# An impatient user, `timeout` and `uv run` all send a signal twice.
+_CLEANUP_S = 5.0
+
+
+class Ending(BaseException):
+    """Unwinds past click and any ``except Exception``, removing workers and temporary files."""
+
+    def __init__(self, status: int, message: str = "") -> None:
+        self.status, self.message = status, message
+
+
+class _Signals:
+    def __init__(self) -> None:
+        self.received: Ending | None = None
+        self._deaf_until = 0.0
+        for name in _WORDS:
+            number = getattr(signal, name, None)
+            if number and signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
+                signal.signal(number, self._handle)
+        sys.unraisablehook = self._swallowed
+
+    def _handle(self, number: int, frame: FrameType | None) -> None:
+        if time.monotonic() >= self._deaf_until:
+            self._deaf_until = time.monotonic() + _CLEANUP_S
+            self.received = Ending(128 + number, _WORDS[signal.Signals(number).name])
+            raise self.received
+
+    def _swallowed(self, lost: "sys.UnraisableHookArgs") -> None:
+        """Python drops what is raised during a finalizer, so the signal is sent again."""
+        if not isinstance(lost.exc_value, Ending):
+            sys.__unraisablehook__(lost)
+            return
+        import threading
+
+        self._deaf_until = 0.0
+        threading.Timer(0.05, os.kill, [os.getpid(), lost.exc_value.status - 128]).start()
+
+    def ignore(self) -> None:
+        self._deaf_until = time.monotonic() + _CLEANUP_S
+
+
+def run(command: Callable[[], object]) -> NoReturn:
+    """Run the command line and exit. Status 1 is kept for a fault that a command found."""
+    signals = _Signals()
+    for stream in (sys.stdout, sys.stderr):
+        if hasattr(stream, "reconfigure"):
+            stream.reconfigure(errors="backslashreplace")
+    try:
+        try:
+            command()
+        except SystemExit as done:
+            with printing():
+                _flush()
+            raise Ending(done.code if isinstance(done.code, int) else 0) from None
+        finally:
+            signals.ignore()
+    except BaseException as error:
+        # An extension module turns a signal during its import into an error of its own.
+        _end(signals.received or _ending(error))
+    sys.exit(0)
+
+
+@contextmanager
+def printing() -> Iterator[None]:
+    """For writing to the standard streams. click and rich give a closed pipe status 1."""
+    try:
+        yield
+    except BrokenPipeError:
+        raise Ending(CLOSED_PIPE) from None
+    except OSError as error:
+        problem = f"the output cannot be written ({error.strerror})"
+        raise Ending(BAD_INPUT, f"Error: {problem}. Free space or send it elsewhere.") from None
+
+
+def _flush() -> None:
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        stream.flush()
+
+
+def _ending(error: BaseException) -> Ending:
+    if isinstance(error, Ending):
+        return error
+    if isinstance(error, MemoryError):
+        return Ending(BAD_INPUT, "Error: out of memory. Free some or use smaller sizes.")
+    if isinstance(error, OSError) and error.strerror:
+        file = f"{error.filename!r}: " if error.filename else ""
+        return Ending(BAD_INPUT, f"Error: {file}{error.strerror}.")
+    import traceback
+
+    return Ending(BUG, "".join(traceback.format_exception(error)) + "This is a bug in otxgraph.")
+
+
+def _end(ending: Ending) -> NoReturn:
+    if ending.message and sys.stderr:
+        with suppress(OSError):
+            print(ending.message, file=sys.stderr)
+    for stream in filter(None, (sys.stdout, sys.stderr)):
+        try:
+            stream.flush()
+        except OSError:  # Python would try again as it exits, complain, and change the status.
+            os.dup2(os.open(os.devnull, os.O_WRONLY), stream.fileno())
+    sys.exit(ending.status)
