@@ -10,8 +10,7 @@ from pathlib import Path
 import onnx
 from onnx import TensorProto, numpy_helper
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.files import StrPath, unwritable
 from otxgraph.graph import Graph, Tensor
 from otxgraph.models import protos
 from otxgraph.models.convert import CONTENT_HASH, name_nodes, place_digest, short_hash, to_graph
@@ -84,10 +83,7 @@ def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared
         data_files.update(span.file for span in places.values())
         path.write_bytes(proto.SerializeToString())
     except OSError as error:
-        raise OtxgraphError(
-            f"{source.label}: its working copy cannot be written to {folder.parent} "
-            f"({error.strerror}). Free space there or set TMPDIR."
-        ) from error
+        raise unwritable(path, error) from error
     graph = inferred_graph(proto, renamed)
     needed = set(graph.inputs)
     fed = [value for value in proto.graph.input if value.name in needed]

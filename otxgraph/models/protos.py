@@ -1,6 +1,7 @@
 """Walks over ONNX protobuf messages, shared by the readers in this package."""
 
 from collections.abc import Iterator
+from typing import Any
 
 import onnx
 
@@ -8,7 +9,6 @@ PLAIN_ATTRIBUTES = frozenset(
     onnx.AttributeProto.AttributeType.Value(name)
     for name in "FLOAT INT STRING FLOATS INTS STRINGS".split()
 )
-_TENSOR = onnx.AttributeProto.TENSOR
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
@@ -39,24 +39,46 @@ def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
                 yield from (a.t for a in node.attribute if a.HasField("t"))
 
 
-def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
-    """Every tensor whose data is in another file, wherever in the model it stands."""
-    found: list[onnx.TensorProto] = []
+def all_tensors(
+    model: onnx.ModelProto,
+) -> tuple[list[onnx.TensorProto], list[onnx.SparseTensorProto]]:
+    """The dense and the sparse tensors, wherever in the model they stand.
+
+    An attribute's declared type is not trusted: not every reader of a model looks at it.
+    """
+    dense: list[onnx.TensorProto] = []
+    sparse: list[onnx.SparseTensorProto] = []
     bodies: list[onnx.GraphProto | onnx.FunctionProto] = [model.graph, *model.functions]
+    bodies += [graph for t in model.training_info for graph in (t.initialization, t.algorithm)]
+    lists: dict[str, list[Any]] = {"t": dense, "sparse_tensor": sparse, "g": bodies}
+    plurals: dict[str, list[Any]] = {"tensors": dense, "sparse_tensors": sparse, "graphs": bodies}
     for body in bodies:
-        sparse: list[onnx.SparseTensorProto] = []
+        attributes = [attribute for node in body.node for attribute in node.attribute]
         if isinstance(body, onnx.GraphProto):
-            found += body.initializer
+            dense += body.initializer
             sparse += body.sparse_initializer
-        for node in body.node:
-            for attribute in node.attribute:
-                if attribute.type in PLAIN_ATTRIBUTES:
-                    continue
-                bodies += [attribute.g, *attribute.graphs] if attribute.type != _TENSOR else []
-                found += [attribute.t, *attribute.tensors]
-                sparse += [attribute.sparse_tensor, *attribute.sparse_tensors]
-        found += [part for tensor in sparse for part in (tensor.values, tensor.indices)]
-    return list(filter(is_external, found))
+        else:
+            attributes += body.attribute_proto
+        for attribute in attributes:
+            for field, value in attribute.ListFields():
+                if field.name in lists:
+                    lists[field.name].append(value)
+                elif field.name in plurals:
+                    plurals[field.name].extend(value)
+    return dense + [part for each in sparse for part in (each.values, each.indices)], sparse
+
+
+def external_tensors(model: onnx.ModelProto) -> list[onnx.TensorProto]:
+    """Every tensor whose data is in another file."""
+    return list(filter(is_external, all_tensors(model)[0]))
+
+
+def item_bytes(tensor: onnx.TensorProto) -> int:
+    """The size of one element in NumPy, or 1 if the type is unknown."""
+    try:
+        return int(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
+    except KeyError:
+        return 1
 
 
 def is_external(tensor: onnx.TensorProto) -> bool:
@@ -75,5 +97,5 @@ def set_external(tensor: onnx.TensorProto, entries: dict[str, str]) -> None:
 
 
 def text(value: str | bytes) -> str:
-    """Protobuf hands over bytes for a string field that is not valid UTF-8."""
-    return value if isinstance(value, str) else value.decode(errors="replace")
+    """Protobuf hands over bytes for a string field that is not UTF-8. Escapes keep such apart."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")

@@ -3,18 +3,19 @@
 import os
 import posixpath
 from dataclasses import dataclass
-from pathlib import Path, PureWindowsPath
+from itertools import islice
+from pathlib import Path
 
 import onnx
 from google.protobuf.message import DecodeError
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, unreadable
-from otxgraph.models import hub
-from otxgraph.models.protos import external_entries, external_tensors
-from otxgraph.models.spans import OWN_FILE, without_weights
+from otxgraph.models import extent, external, hub, protos
+from otxgraph.models.spans import OWN_FILE, TooManyNodesError, without_weights
 
-_PROTOBUF_LIMIT = 2**31
+_BLOCK = 2**20
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull`"),
     (4, b"ORTM", "in ORT's own format, already optimized. Give the .onnx file it was made from"),
@@ -54,34 +55,28 @@ def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) 
     remote = hub.parse_address(label) if label.startswith("hf://") else None
     path = hub.download(remote, remote.file) if remote else Path(label)
     proto = parse_model(path, label, weights)
-    external = {}
-    for location, size in _external_sizes(proto, label).items():
+    dense, sparse = protos.all_tensors(proto)
+    extent.check_sparse(sparse, label)
+    files = {}
+    for location, size in external.least_sizes(filter(protos.is_external, dense), label).items():
         if location == OWN_FILE and not weights:
-            continue
-        if remote:
+            external.checked(path, size, label)
+        elif remote:
             name = posixpath.normpath(posixpath.join(posixpath.dirname(remote.file), location))
-            file = hub.download(remote, name)
-        else:
-            file = path.parent / location
-            if missing_ok and not file.exists():
-                continue
-        external[location] = _check_data(file, size, label)
-    return Source(label, proto, external, path)
+            files[location] = external.checked(hub.download(remote, name), size, label)
+        elif not missing_ok or os.path.exists(path.parent / location):
+            files[location] = external.checked(external.beside(path, location, label), size, label)
+    return Source(label, proto, files, path)
 
 
 def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto:
-    """Parse one file, and say what it is if it is not a whole ONNX model."""
+    """Parse one file. Say what it is if it is not a whole ONNX model within the limits."""
     try:
-        if path.is_dir():
-            raise OtxgraphError(f"{label}: is a directory. Name the .onnx file in it.")
-        if path.stat().st_size >= _PROTOBUF_LIMIT:
-            raise OtxgraphError(
-                f"{label}: is over 2 GB, which an ONNX file cannot be. Name the .onnx file, "
-                "and keep the weights as external data."
-            )
-        data = path.read_bytes() if weights else without_weights(path)
+        data = _read(path, label, weights)
     except OSError as error:
         raise unreadable(label, error) from error
+    except TooManyNodesError:
+        raise extent.too_many_nodes(label) from None
     if not data:
         raise OtxgraphError(f"{label}: is empty. Export or download it again.")
     for offset, magic, description in _OTHER_FORMATS:
@@ -92,45 +87,37 @@ def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto
         proto.ParseFromString(data)
         # The opsets follow the graph, so a file cut between fields parses but lacks them.
         whole = proto.HasField("graph") and bool(proto.opset_import)
-    except DecodeError:
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise extent.too_deep(label) from error
         whole = False
     if whole:
+        extent.check_extent(proto, label)
         return proto
     if data.startswith(b"\x08"):  # Every writer starts with ir_version.
         raise OtxgraphError(f"{label}: is truncated or corrupt. Export or download it again.")
     raise OtxgraphError(f"{label}: is not an ONNX model. Give a binary .onnx file.")
 
 
-def _external_sizes(proto: onnx.ModelProto, label: str) -> dict[str, int]:
-    """The least size that each external data file must have."""
-    sizes: dict[str, int] = {}
-    for tensor in external_tensors(proto):
-        entries = external_entries(tensor)
-        location = entries.get("location", "")
-        parts = PureWindowsPath(location)  # Reads both kinds of separator.
-        if not location or parts.anchor or ".." in parts.parts:
-            raise OtxgraphError(
-                f"{label}: external data '{location}' is outside the model's folder. "
-                "Save the model again with its data beside it."
-            )
-        try:
-            end = int(entries.get("offset", 0)) + int(entries.get("length", 0))
-        except ValueError as error:
-            raise OtxgraphError(
-                f"{label}: '{tensor.name}' has a corrupt external data entry. Export it again."
-            ) from error
-        sizes[location] = max(sizes.get(location, 0), end)
-    return sizes
-
-
-def _check_data(file: Path, size: int, label: str) -> Path:
-    if not file.is_file():
+def _read(path: Path, label: str, weights: bool) -> bytes:
+    if path.is_dir():
+        raise OtxgraphError(f"{label}: is a directory. Name the .onnx file in it.")
+    if path.is_fifo():  # As from `<(git show HEAD:model.onnx)`.
+        with path.open("rb") as pipe:
+            parts = iter(lambda: pipe.read(_BLOCK), b"")
+            data = b"".join(islice(parts, limits.MODEL_FILE_BYTES // _BLOCK))
+        size = len(data)
+    elif path.exists() and not path.is_file():
+        raise OtxgraphError(f"{label}: is a device or a socket. Name an .onnx file.")
+    else:
+        data, size = None, path.stat().st_size
+    if size >= limits.MODEL_FILE_BYTES:
         raise OtxgraphError(
-            f"{label}: its external data file {file} is missing. Put it beside the model."
+            f"{label}: is over 2 GB, which an ONNX file cannot be. Name the .onnx file, "
+            "and keep the weights as external data."
         )
-    if file.stat().st_size < size:
-        raise OtxgraphError(
-            f"{label}: its external data file {file} is truncated or a Git LFS pointer "
-            f"({file.stat().st_size:,} of {size:,} bytes). Download it again."
-        )
-    return file.resolve()
+    if data is not None:
+        return data
+    # Parsed, a node takes a hundred times the bytes that it may have in the file.
+    slim = without_weights(path, limits.NODES)
+    return path.read_bytes() if weights else slim

@@ -5,8 +5,10 @@ by hand, and each large ``raw_data`` is swapped for a reference to where it lies
 """
 
 import hashlib
+import itertools
+import math
 import mmap
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -21,7 +23,7 @@ _CHUNK = 2**20
 _SAMPLES, _SAMPLE_BYTES = 16, 4096
 _VARINT, _BYTES = 0, 2
 _FIXED = {1: 8, 5: 4}
-_RAW_DATA, _OP_TYPE = 9, 4
+_RAW_DATA, _OP_TYPE, _NODE = 9, 4, 1
 # For each kind of message, the fields that can lead to a weight.
 _LEADS = {
     "model": {7: "graph"},
@@ -73,25 +75,42 @@ def in_own_file(tensor: onnx.TensorProto) -> bool:
     return is_external(tensor) and external_entries(tensor).get("location") == OWN_FILE
 
 
-def without_weights(path: Path) -> bytes:
+class TooManyNodesError(Exception):
+    """The walk met more nodes than it was allowed."""
+
+
+def without_weights(path: Path, most_nodes: float = math.inf) -> bytes:
     """A model's bytes, less its large weights. A malformed file comes back whole."""
     if path.stat().st_size <= _LARGE:
         return path.read_bytes()
+    met = itertools.count(1)
+
+    def count_node() -> None:
+        if next(met) > most_nodes:
+            raise TooManyNodesError
+
     with path.open("rb") as file, mmap.mmap(file.fileno(), 0, access=mmap.ACCESS_READ) as data:
         try:
-            return _slim(data, 0, len(data), "model")
+            return _slim(data, 0, len(data), "model", count_node)
         except (ValueError, LookupError, RecursionError):
             return data[:]
 
 
-def _slim(data: mmap.mmap, start: int, end: int, kind: str) -> bytes:
-    fields = list(_large_fields(data, start, end, _OP_TYPE if kind == "node" else 0))
+def _slim(
+    data: mmap.mmap, start: int, end: int, kind: str, count_node: Callable[[], None]
+) -> bytes:
+    fields = []
+    for number, head, body, stop in _byte_fields(data, start, end):
+        if number == _NODE and kind == "graph":
+            count_node()
+        if stop - body > _LARGE or (kind, number) == ("node", _OP_TYPE):
+            fields.append((number, head, body, stop))
     if kind == "node" and any(n == _OP_TYPE and data[a:b] == b"Constant" for n, _, a, b in fields):
         kind = "constant"
     parts = []
     for number, head, body, stop in fields:
         if number in _LEADS[kind]:
-            inner = _slim(data, body, stop, _LEADS[kind][number])
+            inner = _slim(data, body, stop, _LEADS[kind][number], count_node)
             parts += [data[start:head], _encode(number << 3 | _BYTES), _encode(len(inner)), inner]
             start = stop
         elif (kind, number) == ("tensor", _RAW_DATA):
@@ -103,17 +122,15 @@ def _slim(data: mmap.mmap, start: int, end: int, kind: str) -> bytes:
     return b"".join([*parts, data[start:end]])
 
 
-def _large_fields(
-    data: mmap.mmap, position: int, end: int, also: int
-) -> Iterator[tuple[int, int, int, int]]:
-    """Each large field's number, and where its tag starts, its content starts and it ends."""
+def _byte_fields(data: mmap.mmap, position: int, end: int) -> Iterator[tuple[int, int, int, int]]:
+    """Each sized field's number, and where its tag starts, its content starts and it ends."""
     while position < end:
         head = position
         tag, position = _decode(data, position)
         if tag & 7 == _BYTES:
             size, body = _decode(data, position)
             position = body + size
-            if position <= end and (size > _LARGE or tag >> 3 == also):
+            if position <= end:
                 yield tag >> 3, head, body, position
         elif tag & 7 == _VARINT:
             _, position = _decode(data, position)
