@@ -1,112 +1,26 @@
 """Why did this ONNX Runtime optimization make my model faster, slower or wrong?
 
-The names in ``__all__`` are the public interface, with the submodules ``backend``, ``tasks`` and
-``trt``. Other submodules are not.
+The public names are those in ``__init__.pyi``. Each is imported on first use, so that
+``otxgraph --help`` does not wait for numpy and onnx.
 """
 
-import importlib
-from typing import TYPE_CHECKING, Any
+import ast as _ast
+import importlib as _importlib
 
-from otxgraph.errors import OtxgraphError
-
-if TYPE_CHECKING:
-    from otxgraph.analysis.results.advice import Advice
-    from otxgraph.analysis.results.bench import Bench
-    from otxgraph.analysis.results.check import Check
-    from otxgraph.analysis.results.clusters import Clusters
-    from otxgraph.analysis.results.comparison import Comparison
-    from otxgraph.analysis.results.conformance import Conformance
-    from otxgraph.analysis.results.diff import Diff
-    from otxgraph.analysis.results.explanation import Explanation, open_capture
-    from otxgraph.analysis.results.sweep import Sweep
-    from otxgraph.analysis.results.trace import Trace
-    from otxgraph.analysis.results.web import Web
-    from otxgraph.analysis.statistics import Estimate
-    from otxgraph.tasks.model import Model
-    from otxgraph.workflows.advise import advise
-    from otxgraph.workflows.bench import bench
-    from otxgraph.workflows.check import check
-    from otxgraph.workflows.clusters import clusters, load
-    from otxgraph.workflows.compare import assert_no_regression, compare, save_baseline
-    from otxgraph.workflows.conformance import conformance
-    from otxgraph.workflows.diff import diff
-    from otxgraph.workflows.explain import explain
-    from otxgraph.workflows.sweep import sweep
-    from otxgraph.workflows.trace import trace
-    from otxgraph.workflows.web import web
-
-__all__ = [
-    "Advice",
-    "Bench",
-    "Check",
-    "Clusters",
-    "Comparison",
-    "Conformance",
-    "Diff",
-    "Estimate",
-    "Explanation",
-    "Model",
-    "OtxgraphError",
-    "Sweep",
-    "Trace",
-    "Web",
-    "advise",
-    "assert_no_regression",
-    "bench",
-    "check",
-    "clusters",
-    "compare",
-    "conformance",
-    "diff",
-    "explain",
-    "load",
-    "open_capture",
-    "save_baseline",
-    "sweep",
-    "trace",
-    "web",
-]
-
-# Imported on first use, so that `otxgraph --help` does not wait for numpy and onnx.
 _HOMES = {
-    "Advice": "analysis.results.advice",
-    "Bench": "analysis.results.bench",
-    "Check": "analysis.results.check",
-    "Clusters": "analysis.results.clusters",
-    "Comparison": "analysis.results.comparison",
-    "Conformance": "analysis.results.conformance",
-    "Diff": "analysis.results.diff",
-    "Estimate": "analysis.statistics",
-    "Explanation": "analysis.results.explanation",
-    "Model": "tasks.model",
-    "Sweep": "analysis.results.sweep",
-    "Trace": "analysis.results.trace",
-    "Web": "analysis.results.web",
-    "advise": "workflows.advise",
-    "assert_no_regression": "workflows.compare",
-    "bench": "workflows.bench",
-    "check": "workflows.check",
-    "clusters": "workflows.clusters",
-    "compare": "workflows.compare",
-    "conformance": "workflows.conformance",
-    "diff": "workflows.diff",
-    "explain": "workflows.explain",
-    "load": "workflows.clusters",
-    "open_capture": "analysis.results.explanation",
-    "save_baseline": "workflows.compare",
-    "sweep": "workflows.sweep",
-    "trace": "workflows.trace",
-    "web": "workflows.web",
+    name.name: statement.module
+    for statement in _ast.parse(__spec__.loader.get_data(f"{__path__[0]}/__init__.pyi")).body
+    for name in statement.names
 }
+__all__ = sorted(name for name, home in _HOMES.items() if home)
 
 
-def __getattr__(name: str) -> Any:
-    if name in ("backend", "tasks", "trt"):
-        return importlib.import_module(f"otxgraph.{name}")
+def __getattr__(name):
     if name not in _HOMES:
         raise AttributeError(f"module 'otxgraph' has no attribute {name!r}")
-    return getattr(importlib.import_module(f"otxgraph.{_HOMES[name]}"), name)
+    module = _importlib.import_module(f"otxgraph.{_HOMES[name] or name}")
+    return getattr(module, name) if _HOMES[name] else module
 
 
-def __dir__() -> list[str]:
-    return list(__all__)
+def __dir__():
+    return sorted(_HOMES)

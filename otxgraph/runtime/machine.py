@@ -1,20 +1,36 @@
 """Facts about the host."""
 
+import functools
 import os
 import platform
+import subprocess
+import sys
+from contextlib import suppress
 from pathlib import Path
 
-
-def _proc_field(file: str, name: str) -> str | None:
-    try:
-        lines = Path("/proc", file).read_text().splitlines()
-    except OSError:
-        return None
-    return next((line.partition(":")[2].strip() for line in lines if line.startswith(name)), None)
+import psutil
 
 
+@functools.cache
 def cpu_name() -> str:
-    return _proc_field("cpuinfo", "model name") or platform.processor() or platform.machine()
+    """Times are compared only between equal names, and ``arm`` alone would fit any Mac."""
+    name = ""
+    with suppress(OSError, subprocess.SubprocessError):
+        if sys.platform == "darwin":
+            command = ["/usr/sbin/sysctl", "-n", "machdep.cpu.brand_string"]
+            name = subprocess.check_output(command, encoding="utf-8", timeout=30).strip()
+        else:
+            name = _name_in(Path("/proc/cpuinfo").read_text("utf-8", errors="replace"))
+    return name or platform.processor() or platform.machine()
+
+
+def _name_in(cpuinfo: str) -> str:
+    """Linux on Arm has no model name, only the numbers of the maker and the part."""
+    pairs = (line.partition(":") for line in reversed(cpuinfo.splitlines()))
+    fields = {key.strip(): value.strip() for key, _, value in pairs}
+    if "model name" not in fields and "CPU part" in fields:
+        return f"Arm implementer {fields.get('CPU implementer')} part {fields['CPU part']}"
+    return fields.get("model name", "")
 
 
 def usable_cores() -> int:
@@ -22,10 +38,12 @@ def usable_cores() -> int:
 
 
 def available_bytes() -> int:
-    """Memory that can be taken without swapping; a modest guess where the system will not say."""
-    field = _proc_field("meminfo", "MemAvailable")
-    available = int(field.split()[0]) * 1024 if field else 4 << 30
+    """Memory that can be taken without swapping, and within a container's limit."""
     try:
-        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_text()))
+        available = int(psutil.virtual_memory().available)
+    except OSError:  # A sandbox without /proc.
+        available = 4 << 30
+    try:
+        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
     except (OSError, ValueError):
         return available

@@ -68,7 +68,7 @@ def export_report(report: Path, output: Path, label: Path) -> None:
     except (OSError, subprocess.TimeoutExpired) as error:
         raise OtxgraphError(f"{label}: {program} did not run ({error}). Reinstall it.") from error
     if done.returncode:
-        said = _errors(output.read_text(errors="replace")) or [f"status {done.returncode}"]
+        said = _errors(output.read_text("utf-8", errors="replace")) or [f"status {done.returncode}"]
         raise OtxgraphError(
             f"{label}: ncu cannot read it ({said[-1].partition('. ')[0]}). Copy it again, or use "
             "an ncu as new as the one that wrote it."
@@ -100,7 +100,7 @@ def count_kernels(
             failure = str(error)
         with contextlib.suppress(OSError):
             worker.finish()
-    log = output.read_text(errors="replace") if output.exists() else ""
+    log = output.read_text("utf-8", errors="replace") if output.exists() else ""
     if "ERR_NVGPUCTRPERM" in log:
         raise OtxgraphError(
             "this user may not read the GPU's counters. Run as root (in a container, with "

@@ -71,7 +71,8 @@ def compare(
     with progress_bar() as progress:
         result = workflow.compare(a, b, output_dir=output_dir, progress=progress, **flags)
     if markdown:
-        click.echo(comparison_markdown(result.to_dict()), nl=False)
+        # As UTF-8 even where a pipe has another encoding, since it is bound for a web page.
+        click.echo(comparison_markdown(result.to_dict()).encode(errors="replace"), nl=False)
     else:
         written = [output_dir / name for name in workflow.FILE_NAMES] if output_dir else []
         emit(result.to_dict(), as_json, show_comparison, written)

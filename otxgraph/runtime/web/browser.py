@@ -4,6 +4,7 @@ import asyncio
 import os
 import shlex
 import shutil
+import sys
 import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
@@ -15,6 +16,15 @@ from otxgraph.runtime.client import brief
 from otxgraph.runtime.web.server import Server
 
 _PROGRAMS = "chromium chromium-browser google-chrome google-chrome-stable chrome microsoft-edge"
+# The installers of macOS and Windows leave PATH alone.
+_INSTALLED = (
+    "/Applications/Chromium.app/Contents/MacOS/Chromium",
+    "/Applications/Google Chrome.app/Contents/MacOS/Google Chrome",
+    "/Applications/Microsoft Edge.app/Contents/MacOS/Microsoft Edge",
+    "${ProgramFiles}/Google/Chrome/Application/chrome.exe",
+    "${LocalAppData}/Google/Chrome/Application/chrome.exe",
+    "${ProgramFiles(x86)}/Microsoft/Edge/Application/msedge.exe",
+)
 _FLAGS = (
     "--disable-background-networking",
     "--disable-component-update",
@@ -34,13 +44,22 @@ _START_S, _CLOSE_S = 120, 20
 
 
 def find_chromium(named: str | None = None) -> str:
-    """The program that was named, or set in OTXGRAPH_CHROMIUM, or the first on PATH."""
+    """The program that was named, or set in OTXGRAPH_CHROMIUM, or else the first one found."""
     wanted = named or os.environ.get("OTXGRAPH_CHROMIUM")
-    for name in [wanted] if wanted else _PROGRAMS.split():
+    for name in [wanted] if wanted else [*_PROGRAMS.split(), *map(os.path.expandvars, _INSTALLED)]:
         if found := shutil.which(name):
             return found
     problem = f"{wanted}: is not a program" if wanted else "No Chromium is on PATH"
     raise OtxgraphError(f"{problem}. Install one, or name it with --chromium or OTXGRAPH_CHROMIUM.")
+
+
+def _extra_flags() -> list[str]:
+    text = os.environ.get("OTXGRAPH_CHROMIUM_FLAGS", "")
+    try:
+        # In Windows a backslash separates folders, and escapes nothing.
+        return shlex.split(text.replace("\\", "\\\\") if sys.platform == "win32" else text)
+    except ValueError as error:
+        raise OtxgraphError(f"OTXGRAPH_CHROMIUM_FLAGS: {error}. Correct its quoting.") from None
 
 
 class Browser:
@@ -102,7 +121,7 @@ class Browser:
             future.cancel()
 
     def _launch(self) -> None:
-        flags = [*_FLAGS, *shlex.split(os.environ.get("OTXGRAPH_CHROMIUM_FLAGS", ""))]
+        flags = [*_FLAGS, *_extra_flags()]
         launching = self._playwright.chromium.launch(executable_path=self._program, args=flags)
         self._chromium = self.wait(launching, _START_S)
         self.version = self._chromium.version
