@@ -1,22 +1,14 @@
 """The ``otxgraph`` command. Heavy modules are imported inside the commands."""
 
-import signal
-import sys
-from types import FrameType
-
-from otxgraph.cli.group import group
+from otxgraph.cli import endings
 
 
 def main() -> None:
     """Run the command line."""
+    endings.run(_start)
 
-    def terminate(number: int, frame: FrameType | None) -> None:
-        sys.exit(128 + number)  # Unwinding removes the worker and the temporary files.
 
-    for name in ("SIGTERM", "SIGHUP"):
-        if hasattr(signal, name) and signal.getsignal(getattr(signal, name)) != signal.SIG_IGN:
-            signal.signal(getattr(signal, name), terminate)
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
+def _start() -> None:
+    from otxgraph.cli.group import group  # Late, so that Ctrl-C is quiet while click loads.
+
     group(prog_name="otxgraph")

@@ -1,13 +1,15 @@
 """The GPU's state, through NVML."""
 
 import threading
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from typing import Any, TypeVar
 
 import pynvml
 
 from otxgraph.capture import GpuSample
+from otxgraph.runtime.client import Worker
+from otxgraph.runtime.providers import CUDA, TENSORRT
 
 _PERIOD_S = 0.1
 # Bits of nvmlClocksEventReasons. Idling and clocks that someone set are not throttling.
@@ -81,6 +83,14 @@ class Card:
         finally:
             done.set()
             thread.join()
+
+
+def gpu_address(worker: Worker, provider: str, options: Mapping[str, str]) -> str | None:
+    """The PCI address of the NVIDIA card that a provider uses with these options, if any."""
+    if provider not in (CUDA, TENSORRT):
+        return None
+    address: str | None = worker.call("bus_id", device=int(options.get("device_id", 0)))
+    return address
 
 
 @contextmanager

@@ -3,7 +3,6 @@
 import json
 import os
 import re
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -20,7 +19,7 @@ from otxgraph.analysis.outputs import Tolerance, compare
 from otxgraph.analysis.randomness import random_nodes
 from otxgraph.analysis.results.conformance import CaseResult, Conformance, Trial, sort_case
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, make_directory, write_atomically
+from otxgraph.files import StrPath, make_directory, staged, temporary_folder, write_atomically
 from otxgraph.models.convert import name_nodes, to_graph
 from otxgraph.models.suite import Case, list_cases, needs_download, open_case
 from otxgraph.report.junit import junit_xml
@@ -83,11 +82,8 @@ def conformance(
         if os.path.isdir(junit):
             raise OtxgraphError(f"--junit {junit}: is a directory. Name a file.")
         make_directory(Path(junit).parent)
-    with (
-        tempfile.TemporaryDirectory(prefix="otxgraph-") as folder,
-        Worker(options, Path(folder)) as worker,
-    ):
-        runner = _Runner(worker, options, Path(folder))
+    with temporary_folder() as folder, Worker(options, folder) as worker:
+        runner = _Runner(worker, options, folder)
         progress("Building the cases", 0)
         cases = list_cases(_several(kinds) or DEFAULT_KINDS)
         cases = [c for c in cases if not wanted or any(p.search(c.name) for p in wanted)]
@@ -107,9 +103,11 @@ def conformance(
     )
     record = result.to_dict()
     if directory:
-        write_atomically(directory / JSON_FILE, json.dumps(record))
-    for path in filter(None, (junit, directory and directory / JUNIT_FILE)):
-        write_atomically(path, junit_xml(record))
+        with staged(directory) as staging:
+            write_atomically(staging / JSON_FILE, json.dumps(record))
+            write_atomically(staging / JUNIT_FILE, junit_xml(record))
+    if junit:
+        write_atomically(junit, junit_xml(record))
     return result
 
 
@@ -239,5 +237,6 @@ def _save(case: Case, folder: Path) -> None:
     """What `otxgraph check` needs to find the place."""
     inputs: dict[str, Any] = case.data[0][0]
     tensors = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    write_atomically(folder / "model.onnx", case.model.SerializeToString())
-    write_atomically(folder / "inputs.npz", npz_bytes(tensors))
+    with staged(folder) as staging:
+        write_atomically(staging / "model.onnx", case.model.SerializeToString())
+        write_atomically(staging / "inputs.npz", npz_bytes(tensors))

@@ -1,12 +1,12 @@
 """``doctor``: what is installed, and what of it really works."""
 
-import tempfile
 from collections.abc import Iterator
 from pathlib import Path
 
 from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.capture import CPU
 from otxgraph.errors import OtxgraphError
+from otxgraph.files import temporary_folder
 from otxgraph.report.drawing.svg import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.ncu import find_ncu
@@ -28,12 +28,9 @@ def doctor(python: str | None = None) -> Record:
     """Each check is ``ok``, ``absent`` (optional and not here) or ``problem``."""
     options = RunOptions(python=python)
     checks: list[_Check] = []
-    with (
-        tempfile.TemporaryDirectory(prefix="otxgraph-") as name,
-        Worker(options, Path(name)) as worker,
-    ):
+    with temporary_folder() as folder, Worker(options, folder) as worker:
         try:
-            checks.extend(_runtime(worker, options, write_probe(Path(name))))
+            checks.extend(_runtime(worker, options, write_probe(folder)))
         except OtxgraphError as error:
             checks.append(("ONNX Runtime", "problem", str(error)))
     engine, ncu = layout_engine(), find_ncu()

@@ -9,8 +9,9 @@ from typing import Any
 import msgspec
 
 from otxgraph.analysis.results.sweep import Outcome, Sweep
+from otxgraph.capture import FILE_NAME
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, make_directory, write_atomically
+from otxgraph.files import StrPath, make_directory, staged, write_atomically
 from otxgraph.report.exports.tables import csv_text
 from otxgraph.report.page.sweep import sweep_page
 from otxgraph.workflows.sweeping.cell import failed, measure_cell
@@ -78,15 +79,16 @@ def sweep(
         if directory:
             # The record comes last, since it is what marks the cell as done.
             if capture:
-                write_atomically(directory / "cells" / outcome.cell / "capture.json.gz", capture)
+                write_atomically(_record(directory, outcome.cell).with_name(FILE_NAME), capture)
             write_atomically(_record(directory, outcome.cell), msgspec.json.encode(outcome))
         outcomes[outcome.cell] = outcome
         report("", 0)
     result = Sweep(resumed, [outcomes[cell.key] for cell in cells])
     if directory:
         texts = sweep_page(result), csv_text(result.rows())
-        for name, text in zip(FILE_NAMES, texts, strict=True):
-            write_atomically(directory / name, text)
+        with staged(directory) as staging:
+            for name, text in zip(FILE_NAMES, texts, strict=True):
+                write_atomically(staging / name, text)
     return result
 
 

@@ -2,7 +2,6 @@
 
 import json
 import os
-import tempfile
 from collections.abc import Mapping, Sequence
 from contextlib import ExitStack
 from functools import partial
@@ -11,9 +10,17 @@ from typing import Any
 
 from otxgraph import capture as captures
 from otxgraph.analysis.results.web import Web
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, make_directory, write_atomically
+from otxgraph.errors import MachineError, OtxgraphError
+from otxgraph.files import (
+    StrPath,
+    earlier_files,
+    make_directory,
+    staged,
+    temporary_folder,
+    write_atomically,
+)
 from otxgraph.report.page.html import write_report
+from otxgraph.report.templating import REPORT_FILE
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.web import packages
@@ -89,7 +96,7 @@ def web(
                 subject = load_subject(workspace, server, wanted)
                 warnings += workspace.warnings
             except OtxgraphError as error:
-                if model is not None:
+                if model is not None or isinstance(error, MachineError):
                     raise
                 subject = " ".join(str(error).split())
         if isinstance(subject, Subject):
@@ -106,7 +113,7 @@ def web(
             server=server,
             new_page=partial(browser.page, server, timeout),
             browser=f"Chromium {browser.version}",
-            folder=Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="otxgraph-"))),
+            folder=stack.enter_context(temporary_folder()),
             budget=budget,
             seed=seed,
             ablate=ablate,
@@ -132,12 +139,14 @@ def web(
     )
     if directory:
         progress("Writing the report", 0.97)
-        for run in runs:
-            if run.capture and run.result.explanation:
-                captures.save_capture(run.capture, directory / captures.FILE_NAME)
-                warnings += write_report(run.result.explanation, directory)
-        write_atomically(directory / TRACE_FILE, chrome_trace(job.spans))
-        write_atomically(directory / RESULT_FILE, json.dumps(result.to_dict()))
+        with staged(directory) as staging:
+            for run in runs:
+                if run.capture and run.result.explanation:
+                    captures.save_capture(run.capture, staging / captures.FILE_NAME)
+                    warnings += write_report(run.result.explanation, staging)
+            warnings += earlier_files(directory, staging, [captures.FILE_NAME, REPORT_FILE])
+            write_atomically(staging / TRACE_FILE, chrome_trace(job.spans))
+            write_atomically(staging / RESULT_FILE, json.dumps(result.to_dict()))
     return result
 
 

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from otxgraph.analysis.attribution.what_if import disabling
-from otxgraph.analysis.results.records import SCHEMA, Record, frame
+from otxgraph.analysis.results.records import ESTIMATE_COLUMNS, SCHEMA, Record, frame, input_records
 from otxgraph.analysis.statistics import Estimate
 from otxgraph.capture import Environment, Input
 from otxgraph.misses import Miss
@@ -140,7 +140,7 @@ class Advice:
             "environment": msgspec.structs.asdict(self.environment),
             "missed": msgspec.to_builtins(self._misses),
             "remedies": [remedy.to_dict() for remedy in self._remedies],
-            "inputs": [msgspec.structs.asdict(i) | {"shape": list(i.shape)} for i in self._inputs],
+            "inputs": input_records(self._inputs),
             "assumed": self._assumed,
             "default_nodes": self.default_nodes,
             "default_us": self.default_us,
@@ -150,7 +150,7 @@ class Advice:
 
 
 def _figures(gain: Estimate | None) -> dict[str, Any]:
-    return gain.to_dict() if gain else dict.fromkeys(["gain_us", "low_us", "high_us", "verdict"])
+    return gain.to_dict() if gain else dict.fromkeys(ESTIMATE_COLUMNS.split())
 
 
 def _python(path: str, remedy: Remedy) -> str:

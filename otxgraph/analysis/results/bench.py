@@ -8,13 +8,21 @@ import msgspec
 import numpy as np
 
 from otxgraph.analysis.race import Race
-from otxgraph.analysis.results.records import SCHEMA, Record, frame
+from otxgraph.analysis.results.records import (
+    SCHEMA,
+    Record,
+    dataset_frame,
+    input_records,
+    levels_frame,
+)
 from otxgraph.analysis.statistics import estimate
 from otxgraph.capture import Environment, Failure, Input
 from otxgraph.scores import DatasetScores
 
 if TYPE_CHECKING:
     import pandas as pd
+
+__all__ = ["Bench", "BenchedLevel", "Load", "dataset_frame", "input_records", "levels_frame"]
 
 
 @dataclass(frozen=True)
@@ -104,22 +112,6 @@ class Bench:
             "failure": msgspec.to_builtins(self.failure),
             "warnings": self.warnings,
         }
-
-
-def input_records(inputs: list[Input]) -> list[Record]:
-    return [msgspec.structs.asdict(fed) | {"shape": list(fed.shape)} for fed in inputs]
-
-
-def levels_frame(records: list[Record]) -> "pd.DataFrame":
-    table = frame(records, " ".join(name for name in records[0] if name != "percentiles_us"))
-    return table.assign(percentiles_us=[record["percentiles_us"] for record in records])
-
-
-def dataset_frame(scores: DatasetScores | None) -> "pd.DataFrame | None":
-    if scores is None:
-        return None
-    records = msgspec.to_builtins(scores.levels)
-    return frame(records, " ".join(records[0]))
 
 
 def _mean(name: str, per_process: np.ndarray) -> Record:

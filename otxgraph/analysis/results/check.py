@@ -7,9 +7,9 @@ import msgspec
 from msgspec import Struct
 
 from otxgraph.analysis.outputs import Comparison
-from otxgraph.analysis.results.records import SCHEMA, Record, frame
+from otxgraph.analysis.results.records import SCHEMA, Record, dataset_frame, frame
 from otxgraph.capture import Environment, Failure, Input
-from otxgraph.scores import DatasetScores, LevelScore
+from otxgraph.scores import DatasetScores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -137,10 +137,7 @@ class Check:
     @property
     def dataset(self) -> "pd.DataFrame | None":
         """For an :class:`otxgraph.Model`, one row per level with its scores over the dataset."""
-        if self._dataset is None:
-            return None
-        rows = map(msgspec.structs.asdict, self._dataset.levels)
-        return frame(rows, " ".join(LevelScore.__struct_fields__))
+        return dataset_frame(self._dataset)
 
     @property
     def outputs(self) -> "pd.DataFrame":

@@ -4,12 +4,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING
 
 from otxgraph.analysis.clusters import Cluster
-from otxgraph.analysis.results.records import (
-    SCHEMA,
-    Record,
-    as_html,
-    frame,
-)
+from otxgraph.analysis.results.records import SCHEMA, Record, as_html, frame
 from otxgraph.graph import Graph, collector_paused
 
 if TYPE_CHECKING:

@@ -14,16 +14,14 @@ from otxgraph.analysis.compare.gates import Gate
 from otxgraph.analysis.compare.sides import Side, Unit
 from otxgraph.analysis.compare.times import Clock, Row, incomparable, other_rows
 from otxgraph.analysis.race import Race
-from otxgraph.analysis.results.bench import input_records
-from otxgraph.analysis.results.records import SCHEMA, Record, frame
+from otxgraph.analysis.results.records import ESTIMATE_COLUMNS, SCHEMA, Record, frame, input_records
 from otxgraph.analysis.statistics import Estimate
 
 if TYPE_CHECKING:
     import pandas as pd
 
 CAUSES = ("lost", "gained", "kernel", "graph")
-_ESTIMATE = "gain_us low_us high_us verdict"
-_FUSION = f"kind sites optimizers instead blocker remedy places {_ESTIMATE}"
+_FUSION = f"kind sites optimizers instead blocker remedy places {ESTIMATE_COLUMNS}"
 _UNEXPLAINED = 0.3
 
 
@@ -57,7 +55,7 @@ class Comparison:
     @property
     def gains(self) -> "pd.DataFrame":
         """Every node's time, by cause and kind. With the remainder, it adds up to the total."""
-        columns = f"cause kind nodes_a nodes_b before_us after_us {_ESTIMATE}"
+        columns = f"cause kind nodes_a nodes_b before_us after_us {ESTIMATE_COLUMNS}"
         return frame(self._record["gains"], columns)
 
     @property
@@ -103,7 +101,7 @@ def compare_sides(
     warnings = [f"{label}: {w}" for label, side in (("A", a), ("B", b)) for w in side.warnings]
     account = _account(rows, clock, a.profiled and b.profiled, warnings)
     for (record, _), row in zip(groups, account["gains"], strict=False):
-        record |= {key: row[key] for key in _ESTIMATE.split()}
+        record |= {key: row[key] for key in ESTIMATE_COLUMNS.split()}
     account["gains"].sort(key=lambda row: (CAUSES.index(row["cause"]), -abs(row["gain_us"] or 0)))
     result: Record = {
         "schema": SCHEMA,
@@ -169,7 +167,7 @@ def _fusion_row(record: Record, changes: Sequence[Change], free: dict[Unit, None
 
 
 def _account(rows: list[Row], clock: Clock | None, profiled: bool, warnings: list[str]) -> Record:
-    blank = dict.fromkeys(f"before_us after_us {_ESTIMATE}".split())
+    blank = dict.fromkeys(f"before_us after_us {ESTIMATE_COLUMNS}".split())
     gains: list[Record] = [
         {"cause": r.cause, "kind": r.kind, "nodes_a": len(r.before), "nodes_b": len(r.after)}
         | blank

@@ -157,3 +157,8 @@ class Diff:
             "failure": msgspec.to_builtins(self.failure),
             "warnings": self.warnings,
         }
+
+
+def steps_of(diff: Diff) -> list[Step]:
+    """For the package's own views: steps are no part of the public interface."""
+    return diff._steps

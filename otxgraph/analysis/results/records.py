@@ -4,13 +4,18 @@ import importlib
 from collections.abc import Iterable
 from typing import TYPE_CHECKING, Any
 
+import msgspec
+
 from otxgraph.analysis.diff.rewrites import Rewrite
+from otxgraph.capture import Input
 from otxgraph.graph import Node
+from otxgraph.scores import DatasetScores
 
 if TYPE_CHECKING:
     import pandas as pd
 
 SCHEMA = 1
+ESTIMATE_COLUMNS = "gain_us low_us high_us verdict"
 Record = dict[str, Any]
 
 
@@ -21,6 +26,22 @@ def frame(records: Iterable[Record], columns: str) -> "pd.DataFrame":
     table = pd.DataFrame(list(records), columns=columns.split())
     figures = [name for name in table.columns if name.endswith(("_us", "_before", "_after"))]
     return table.astype(dict.fromkeys(figures, "float64"))
+
+
+def input_records(inputs: list[Input]) -> list[Record]:
+    return [msgspec.structs.asdict(fed) | {"shape": list(fed.shape)} for fed in inputs]
+
+
+def levels_frame(records: list[Record]) -> "pd.DataFrame":
+    table = frame(records, " ".join(name for name in records[0] if name != "percentiles_us"))
+    return table.assign(percentiles_us=[record["percentiles_us"] for record in records])
+
+
+def dataset_frame(scores: DatasetScores | None) -> "pd.DataFrame | None":
+    if scores is None:
+        return None
+    records = msgspec.to_builtins(scores.levels)
+    return frame(records, " ".join(records[0]))
 
 
 def member_record(node: Node) -> Record:

@@ -6,18 +6,16 @@ from typing import TYPE_CHECKING
 import msgspec
 
 from otxgraph.analysis.race import Race
-from otxgraph.analysis.results.bench import input_records
 from otxgraph.analysis.results.explanation import Explanation
-from otxgraph.analysis.results.records import Record, frame
+from otxgraph.analysis.results.records import ESTIMATE_COLUMNS, SCHEMA, Record, frame, input_records
 from otxgraph.capture import Environment, Input, OutputDifference
 
 if TYPE_CHECKING:
     import pandas as pd
 
-_ESTIMATE = "gain_us low_us high_us verdict"
 _CELL = (
     "framework backend level status message version threads nodes same_as latency_us "
-    f"{_ESTIMATE} runs percentiles_us outputs"
+    f"{ESTIMATE_COLUMNS} runs percentiles_us outputs"
 )
 
 
@@ -161,7 +159,7 @@ class Web:
     def to_dict(self) -> Record:
         """What ``--json`` prints."""
         return {
-            "schema": 1,
+            "schema": SCHEMA,
             "model": self.model,
             "browser": self.browser,
             "environment": msgspec.structs.asdict(self.environment),

@@ -1,13 +1,12 @@
 """``otxgraph bench``."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 import otxgraph
-from otxgraph.cli import options, task_flags
+from otxgraph.cli import options, outputs, task_flags
 
 
 @click.command()
@@ -21,16 +20,10 @@ from otxgraph.cli import options, task_flags
 def bench(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Measure latency, throughput, load time and memory of MODEL at each level."""
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.files import make_directory, write_atomically
     from otxgraph.report.views.bench import show_bench
 
     subject = task_flags.open_task(model, flags)
-    target = make_directory(output_dir) / "bench.json" if output_dir else None
+    save = outputs.json_writer(output_dir, "bench.json")
     with progress_bar() as progress:
         result = otxgraph.bench(subject, progress=progress, **options.given(flags)).to_dict()
-    emit(
-        result,
-        as_json,
-        show_bench,
-        [write_atomically(target, json.dumps(result))] if target else [],
-    )
+    emit(result, as_json, show_bench, save(result))

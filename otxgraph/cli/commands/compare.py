@@ -45,6 +45,7 @@ def compare(
     Each is a model, a capture or a baseline file. Without B, A is compared with itself under
     another --python, or under two --provider flags.
     """
+    from otxgraph.analysis.results.records import SCHEMA
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.exports.comparison import comparison_markdown
     from otxgraph.report.views.compare import show_comparison
@@ -65,7 +66,7 @@ def compare(
         flags |= {name: values[0] for name, values in single.items()}
         with progress_bar() as progress:
             warnings = workflow.save_baseline(a, save_baseline, progress=progress, **flags)
-        record = {"schema": 1, "baseline": save_baseline, "warnings": warnings}
+        record = {"schema": SCHEMA, "baseline": save_baseline, "warnings": warnings}
         emit(record, as_json, lambda *_: None, [Path(save_baseline)])
         return
     with progress_bar() as progress:

@@ -1,13 +1,12 @@
 """``otxgraph diff``."""
 
-import json
 from pathlib import Path
 from typing import Any
 
 import click
 
 import otxgraph
-from otxgraph.cli import options
+from otxgraph.cli import options, outputs
 from otxgraph.errors import CompiledGraphError
 
 
@@ -36,9 +35,9 @@ def diff(
     Given OTHER, list what differs between the two files instead.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.files import write_atomically
     from otxgraph.report.views.diff import show_diff
 
+    save = outputs.json_writer(output_dir, "diff.json")
     try:
         with progress_bar() as progress:
             found = otxgraph.diff(model, other, progress=progress, **options.given(flags))
@@ -48,5 +47,4 @@ def diff(
 
         report_partitions(model, flags | {"node": node}, output_dir, as_json)
         return
-    written = [write_atomically(output_dir / "diff.json", json.dumps(result))] if output_dir else []
-    emit(result, as_json, show_diff, written)
+    emit(result, as_json, show_diff, save(result))

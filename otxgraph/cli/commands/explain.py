@@ -1,13 +1,12 @@
 """``otxgraph explain``."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 import otxgraph
-from otxgraph.cli import options, task_flags
+from otxgraph.cli import options, outputs, task_flags
 from otxgraph.errors import CompiledGraphError
 
 
@@ -33,9 +32,7 @@ def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) ->
     from otxgraph.report.page import html
     from otxgraph.report.views import explain as terminal
 
-    name = re.sub(r"^(hf://|example:)|\.onnx$", "", model)
-    name = re.sub(r"[^\w.]+", "-", name if model.startswith("hf://") else Path(name).name)
-    directory = output_dir or Path("otxgraph-out", name.strip(".-")[-100:] or "model")
+    directory = output_dir or outputs.default_directory(model)
     subject = task_flags.open_task(model, flags)
     try:
         with progress_bar() as progress:

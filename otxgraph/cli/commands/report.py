@@ -38,6 +38,7 @@ def report(
 ) -> None:
     """Show a CAPTURE again, and write its page and exports, without ORT."""
     from otxgraph.cli.console import emit
+    from otxgraph.files import staged
     from otxgraph.report import exports
     from otxgraph.report.page import html
     from otxgraph.report.page.view import View
@@ -45,6 +46,8 @@ def report(
 
     view = View(otxgraph.open_capture(capture))
     directory = output_dir or (capture if capture.is_dir() else capture.parent)
-    written = exports.export(view, directory, formats, svg, dot)
-    view.result["warnings"].extend(html.write_report(view, directory))
-    emit(view.result, as_json, terminal.show_explanation, [directory / html.FILE_NAME, *written])
+    with staged(directory) as staging:
+        names = [path.name for path in exports.export(view, staging, formats, svg, dot)]
+        view.result["warnings"].extend(html.write_report(view, staging))
+    written = [directory / name for name in (html.FILE_NAME, *names)]
+    emit(view.result, as_json, terminal.show_explanation, written)

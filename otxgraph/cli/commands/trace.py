@@ -1,12 +1,11 @@
 """``otxgraph trace``."""
 
-import json
 from pathlib import Path
 
 import click
 
 import otxgraph
-from otxgraph.cli import options
+from otxgraph.cli import options, outputs
 
 
 @click.command()
@@ -33,16 +32,13 @@ def trace(
     attributed to rewrites.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.files import write_atomically
     from otxgraph.report.views.trace import show_trace
 
     if output_dir and (output_dir / "trace.json").resolve() in {Path(f).resolve() for f in files}:
         raise otxgraph.OtxgraphError(
             f"{output_dir / 'trace.json'}: is an input, and would be replaced. Choose another -o."
         )
+    save = outputs.json_writer(output_dir, "trace.json")
     with progress_bar() as progress:
         result = otxgraph.trace(files, model=model, python=python, progress=progress).to_dict()
-    written = (
-        [write_atomically(output_dir / "trace.json", json.dumps(result))] if output_dir else []
-    )
-    emit(result, as_json, show_trace, written)
+    emit(result, as_json, show_trace, save(result))

@@ -65,6 +65,7 @@ def process(
 @options.as_json
 def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) -> None:
     """Draw an engine's layers as GRAPH.svg, with the times in PROFILE."""
+    from otxgraph.analysis.results.records import SCHEMA
     from otxgraph.cli.console import emit
     from otxgraph.workflows.trt import files as workflow
 
@@ -72,7 +73,12 @@ def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) 
         output /= f"{graph.name}.svg"
     warnings: list[str] = []
     path = workflow.draw(graph, *filter(None, [profile]), output=output, warnings=warnings)
-    emit({"schema": 1, "file": str(path), "warnings": warnings}, as_json, lambda *_: None, [path])
+    emit(
+        {"schema": SCHEMA, "file": str(path), "warnings": warnings},
+        as_json,
+        lambda *_: None,
+        [path],
+    )
 
 
 @trt.command()

@@ -1,13 +1,12 @@
 """``otxgraph web``."""
 
-import re
 from pathlib import Path
 from typing import Any
 
 import click
 
 import otxgraph
-from otxgraph.cli import options
+from otxgraph.cli import options, outputs
 
 
 @click.command()
@@ -47,9 +46,7 @@ def web(model: str | None, output_dir: Path | None, as_json: bool, **flags: Any)
     from otxgraph.workflows.web import TRACE_FILE
 
     source = model or flags["run_config"] or "run_config"
-    source = source.removeprefix("hf://") if source.startswith("hf://") else Path(source).name
-    name = re.sub(r"\W+", "-", re.sub(r"^example:|\.(onnx|json)$", "", source)).strip("-")
-    directory = output_dir or Path("otxgraph-out", f"{name[-100:] or 'model'}-web")
+    directory = output_dir or outputs.default_directory(source, "-web")
     with progress_bar() as progress:
         result = otxgraph.web(
             model, output_dir=directory, progress=progress, **options.given(flags)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from otxgraph.analysis.diff.rewrites import Rewrite
-from otxgraph.analysis.results.diff import Diff
+from otxgraph.analysis.results.diff import Diff, steps_of
 from otxgraph.analysis.results.records import Record
 
 Lives = dict[str, "Life"]
@@ -49,7 +49,7 @@ class View:
     def __init__(self, source: Diff) -> None:
         self.result = source.to_dict()
         self.graph = functools.cache(source.graph)
-        self._steps = source._steps
+        self._steps = steps_of(source)
         self.levels: list[str] = [self.result["levels"][0]["level"]]
         self.levels += [step.target for step in self._steps]
         self.first, self.last = self.levels[0], self.levels[-1]

@@ -14,7 +14,7 @@ from otxgraph.analysis.race import Race
 from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.analysis.results.web import BackendRun, Cell
 from otxgraph.capture import CONTROL, LEVELS, Capture, Failure, Replicate
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.runtime.web.config import BACKENDS, ORT, TFJS, RunConfig
 from otxgraph.runtime.web.entrants import Entrant, Spec, ort_entrant, ort_runtime, tfjs_entrant
 from otxgraph.runtime.web.logs import Span
@@ -79,6 +79,8 @@ class Backend:
         ):
             try:
                 self._enter(framework)
+            except MachineError:
+                raise
             except OtxgraphError as error:
                 self.result.cells.append(Cell(framework, framework).fail("unavailable", error))
         if self._entrants and self._has_device():

@@ -10,7 +10,7 @@ from pathlib import Path
 from typing import Any
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.runtime.traces.events import NodeEvent, Recording
 from otxgraph.runtime.web.browser import Page
 from otxgraph.runtime.web.entrants import Entrant, decode_outputs
@@ -85,6 +85,8 @@ def _try(page: Page, entrant: Entrant, scratch: Path) -> Look:
     look = Look()
     try:
         return _fill(look, page, entrant, scratch)
+    except MachineError:
+        raise
     except OtxgraphError as error:
         if isinstance(error, WorkerError) and error.kind != "error":
             raise

@@ -2,7 +2,6 @@
 
 import os
 import socket
-import tempfile
 import time
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -13,8 +12,10 @@ from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.results.sweep import Fusion, Machine, Outcome
 from otxgraph.capture import FILE_NAME, save_capture
 from otxgraph.errors import OtxgraphError
+from otxgraph.files import temporary_folder
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.locks import exclusive
+from otxgraph.runtime.nvml import gpu_address
 from otxgraph.runtime.providers import CUDA, short_name
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.explain import explain
@@ -39,8 +40,8 @@ def measure_cell(
     outcome, capture = failed(cell, ""), None
     here = describe_machine()
     outcome.machine = machine = Machine(socket.gethostname(), os.getpid(), here.cpu, here.cores)
-    with tempfile.TemporaryDirectory(prefix="otxgraph-") as name:
-        folder, model = Path(name), cell.model
+    model = cell.model
+    with temporary_folder() as folder:
         try:
             with exclusive(lambda: _gpu_of(cell, plan, folder)) as machine.bus_id:
                 outcome.started = time.time()
@@ -80,10 +81,9 @@ def _gpu_of(cell: Cell, plan: Plan, folder: Path) -> str | None:
     """Only ``cuda`` is sure to keep to one GPU: ``auto`` may turn to the CPU."""
     if short_name(cell.provider) != short_name(CUDA):
         return None
-    device = int(plan.provider_options.get("device_id", plan.device_id))
+    settings = {"device_id": str(plan.device_id)} | plan.provider_options
     with Worker(RunOptions(python=plan.python, timeout=plan.timeout), folder) as worker:
-        address: str | None = worker.call("bus_id", device=device)
-    return address
+        return gpu_address(worker, CUDA, settings)
 
 
 def _unpack(parcel: Parcel, folder: Path) -> dict[str, str]:

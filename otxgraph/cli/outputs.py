@@ -1,0 +1,24 @@
+"""Where a command's files go."""
+
+import json
+import re
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+
+def default_directory(source: str, ending: str = "") -> Path:
+    """A folder named after a model or a configuration, in characters that every system takes."""
+    name = source.removeprefix("hf://") if source.startswith("hf://") else Path(source).name
+    name = re.sub(r"[^\w.]+", "-", re.sub(r"^example:|\.(onnx|json)$", "", name))
+    return Path("otxgraph-out", (name.strip(".-")[-100:] or "model") + ending)
+
+
+def json_writer(directory: Path | None, name: str) -> Callable[[dict[str, Any]], list[Path]]:
+    """Check ``-o`` before the work, and give what saves the result there afterwards."""
+    from otxgraph.files import make_directory, write_atomically
+
+    if directory is None:
+        return lambda result: []
+    target = make_directory(directory) / name
+    return lambda result: [write_atomically(target, json.dumps(result))]
