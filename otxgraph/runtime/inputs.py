@@ -2,9 +2,7 @@
 
 import io
 import math
-import re
 import zipfile
-import zlib
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -14,33 +12,22 @@ import onnx
 from numpy.typing import NDArray
 from onnx import TensorProto, helper, numpy_helper
 
+from otxgraph import limits
 from otxgraph.capture import Input
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, unreadable
-from otxgraph.graph import Graph
+from otxgraph.files import StrPath
+from otxgraph.models.arrays import read_npz
 from otxgraph.models.convert import describe_type
 from otxgraph.models.prepare import Prepared
-from otxgraph.runtime.sizes import resolve_shapes
+from otxgraph.runtime.generator import Generator
+from otxgraph.runtime.sizes import label_shapes, resolve_shapes
 from otxgraph.runtime.worker.wire import RawTensor
 
 Array = NDArray[Any]
 
-_MAX_ELEMENTS = 2**29
-_KEEPS_VALUES = frozenset(
-    [
-        "Cast",
-        "Identity",
-        "Reshape",
-        "Flatten",
-        "Squeeze",
-        "Unsqueeze",
-        "Transpose",
-        "Slice",
-        "Expand",
-        "Concat",
-        "Tile",
-    ]
-)
+_MAX_RANK = 32  # Of numpy 1.
+_STRING_BYTES = 64
+_LISTED = 12
 
 
 @dataclass(frozen=True)
@@ -66,7 +53,8 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
     """Take the inputs that were given and generate the others."""
     if options.seed < 0:
         raise OtxgraphError(f"--seed {options.seed}: must be 0 or more.")
-    types = {value.name: _tensor_type(value, model.label) for value in model.signature}
+    maps = [value for value in model.signature if value.type.HasField("map_type")]
+    types = {v.name: _tensor_type(v, model.label) for v in model.signature if v not in maps}
     given, flag = _read_given(options.given)
     fixed = {name: (tuple(shape), "--shape") for name, shape in options.shapes.items()}
     fixed |= {name: (array.shape, flag) for name, array in given.items()}
@@ -74,13 +62,21 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
     optional = {name for name in given.keys() - types.keys() if name in model.overridable}
     for name, (_, source) in fixed.items():
         if name not in types and name not in optional:
+            have = ", ".join(list(types)[:_LISTED]) + ", ..." * (len(types) > _LISTED)
             raise OtxgraphError(
-                f"{source}: {model.label} has no input '{name}'. It has {', '.join(types)}."
+                f"{source}: {model.label} has no {'tensor ' * bool(maps)}input '{name}'. "
+                f"It has {have or 'none'}."
             )
     declared = {name: describe_type(kind)[1] for name, (kind, _) in types.items()}
     shapes, assumed = resolve_shapes(declared, fixed, options.dims)
+    generated = {
+        name: (shapes[name], helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type))
+        for name, (kind, _) in types.items()
+        if name not in given
+    }
+    _check_sizes(generated, model.label)
 
-    random = np.random.default_rng(options.seed)
+    generator = Generator(model, label_shapes(declared), shapes, options.seed)
     values: dict[str, Any] = {name: given[name] for name in sorted(optional)}
     inputs = [Input(name, array.dtype.name, array.shape, "given") for name, array in values.items()]
     for name, (kind, is_sequence) in types.items():
@@ -88,10 +84,17 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
         if name in given:
             array, how = _cast(given[name], element, f"{flag}: {name}"), "given"
         else:
-            array, how = _generate(model.graph, name, element, shapes, random)
+            array, how = generator.tensor(name, generated[name][1])
         value = to_wire(array, element)
         values[name] = [value] if is_sequence else value
         inputs.append(Input(name, describe_type(kind)[0] or "", array.shape, how))
+    for each in maps:
+        element = each.type.map_type.value_type.tensor_type.elem_type
+        made = element and generator.mapping(each.name, helper.tensor_dtype_to_np_dtype(element))
+        if not made:
+            raise _cannot_feed(each, model.label)
+        values[each.name], how = made
+        inputs.append(Input(each.name, "map", (len(values[each.name]),), how))
     return Feed(values, inputs, assumed)
 
 
@@ -145,27 +148,22 @@ def _tensor_type(value: onnx.ValueInfoProto, label: str) -> tuple[onnx.TypeProto
     is_sequence = kind.HasField("sequence_type")
     kind = kind.sequence_type.elem_type if is_sequence else kind
     if not kind.HasField("tensor_type") or describe_type(kind)[0] is None:
-        raise OtxgraphError(
-            f"{label}: input '{value.name}' is not a tensor or a sequence of tensors, so it "
-            "cannot be fed. Export the model with tensor inputs."
-        )
+        raise _cannot_feed(value, label)
     return kind, is_sequence
+
+
+def _cannot_feed(value: onnx.ValueInfoProto, label: str) -> OtxgraphError:
+    return OtxgraphError(
+        f"{label}: input '{value.name}' is not a tensor, a sequence of tensors or a "
+        "DictVectorizer's map, so it cannot be fed. Export the model with tensor inputs."
+    )
 
 
 def _read_given(given: StrPath | Mapping[str, Any] | None) -> tuple[dict[str, Array], str]:
     if given is None or isinstance(given, Mapping):
         return {name: np.asarray(value) for name, value in (given or {}).items()}, "inputs"
     flag = f"--inputs {given}"
-    try:
-        with open(given, "rb") as file, np.lib.npyio.NpzFile(file) as archive:
-            return {name: np.asarray(archive[name]) for name in archive.files}, flag
-    except OSError as error:
-        raise unreadable(flag, error) from error
-    except (ValueError, EOFError, zipfile.BadZipFile, zlib.error) as error:
-        raise OtxgraphError(
-            f"{flag}: is not an .npz file of plain arrays ({error}). "
-            "Write it with numpy.savez(FILE, INPUT=array)."
-        ) from error
+    return read_npz(given, flag), flag
 
 
 def _cast(array: Array, element: int, what: str) -> Array:
@@ -180,88 +178,22 @@ def _cast(array: Array, element: int, what: str) -> Array:
     raise OtxgraphError(f"{what} holds {array.dtype} values that do not fit {wanted}. Convert it.")
 
 
-def _generate(
-    graph: Graph,
-    name: str,
-    element: int,
-    shapes: Mapping[str, tuple[int, ...]],
-    random: np.random.Generator,
-) -> tuple[Array, str]:
-    shape, word = shapes[name], name.lower()
-    size = math.prod(shape)
-    if size > _MAX_ELEMENTS:
+def _check_sizes(wanted: Mapping[str, tuple[tuple[int, ...], np.dtype[Any]]], label: str) -> None:
+    sizes = {}
+    for name, (shape, dtype) in wanted.items():
+        if len(shape) > _MAX_RANK:
+            raise OtxgraphError(
+                f"{label}: input '{name}' has {len(shape)} axes, and at most {_MAX_RANK} can be "
+                "fed. Export the model with fewer."
+            )
+        # numpy refuses an empty array too if its other sizes are huge.
+        elements = math.prod(size or 1 for size in shape)
+        sizes[name] = elements * (_STRING_BYTES if dtype.kind == "O" else dtype.itemsize)
+    if sum(sizes.values()) > limits.GENERATED_INPUT_BYTES:
+        largest = max(sizes, key=sizes.__getitem__)
         raise OtxgraphError(
-            f"--dim, --shape: input '{name}' would have {size:,} elements, and at most "
-            f"{_MAX_ELEMENTS:,} are generated. Use smaller sizes."
+            f"{label}: its inputs are too large, most of all '{largest}' "
+            f"({'x'.join(map(str, wanted[largest][0]))}). At most "
+            f"{limits.GENERATED_INPUT_BYTES / 2**30:g} GiB are generated. Use smaller sizes with "
+            "--dim or --shape."
         )
-    dtype = helper.tensor_dtype_to_np_dtype(element)
-    values: Any
-    if element == TensorProto.STRING:
-        values, how = random.choice(["a", "b", "c"], shape), "random letters"
-    elif "mask" in word:
-        values, how = np.ones(shape), "ones"
-    elif element == TensorProto.BOOL:
-        values = np.ones(shape) if size == 1 else random.integers(0, 2, shape)
-        how = "true" if size == 1 else "random"
-    elif "int" in dtype.name:
-        values, how = _integers(graph, name, dtype.name, shapes, random)
-    elif size <= 4 and len(shape) <= 1:
-        # A scale, speed or temperature, more likely than data.
-        values, how = random.uniform(0.9, 1.1, shape), "random near 1"
-    else:
-        values, how = random.standard_normal(shape, np.float32), "random normal"
-    return np.asarray(values).astype(dtype), how
-
-
-def _integers(
-    graph: Graph,
-    name: str,
-    dtype: str,
-    shapes: Mapping[str, tuple[int, ...]],
-    random: np.random.Generator,
-) -> tuple[Any, str]:
-    shape, word = shapes[name], name.lower()
-    rows = _table_rows(graph, name)
-    if "position" in word and shape:
-        return np.broadcast_to(np.arange(shape[-1]) % (rows or 2**31), shape), "0, 1, 2, ..."
-    if rows is None and re.search(r"len(gth)?s?($|_)", word):
-        length = next((other[1] for other in shapes.values() if len(other) > 1), 1)
-        return np.full(shape, length), f"all {length}"
-    if rows is None and dtype in ("uint8", "int8"):
-        limits = np.iinfo(dtype)
-        return random.integers(limits.min, limits.max + 1, shape), "random"
-    if rows is None:
-        # With nothing known, 1 is the value most often valid: as index, count, size or divisor.
-        if math.prod(shape) <= 4:
-            return np.ones(shape), "ones"
-        return random.integers(1, 4, shape), "random from 1 to 3"
-    rows = min(rows, {"uint8": 256, "int8": 128, "int16": 2**15}.get(dtype, rows))
-    return random.integers(0, rows, shape), f"random below {rows}"
-
-
-def _table_rows(graph: Graph, name: str) -> int | None:
-    """The size of the smallest table in which this input's values are looked up."""
-    sizes = []
-    seen = {name}
-    tensors = [name]
-    for tensor in tensors:
-        for node in graph.consumers.get(tensor, ()):
-            tables = []
-            if (
-                node.op.startswith("Gather")
-                and node.op != "GatherND"
-                and node.inputs[1:2] == (tensor,)
-            ):
-                axis = node.attributes.get("axis", node.attributes.get("gather_axis", 0))
-                tables = [(node.inputs[0], axis)]
-            elif node.op == "EmbedLayerNormalization":
-                pairs = zip(node.inputs[:2], node.inputs[2:5:2], strict=False)
-                tables = [(table, 0) for ids, table in pairs if ids == tensor and table]
-            elif node.op in _KEEPS_VALUES and (node.op == "Concat" or node.inputs[0] == tensor):
-                tensors += [output for output in node.writes if output not in seen]
-                seen.update(node.writes)
-            for table, axis in tables:
-                shape = graph.tensors[table].shape or ()
-                if -len(shape) <= axis < len(shape) and isinstance(rows := shape[axis], int):
-                    sizes.append(rows)
-    return min(sizes, default=0) or None

@@ -2,9 +2,13 @@
 
 import re
 from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
 
 from otxgraph.errors import OtxgraphError
 from otxgraph.graph import Shape
+
+Labels = dict[str, tuple[int | str, ...]]
+Shapes = Mapping[str, tuple[int, ...]]
 
 _SEQUENCE, _IMAGE, _CHANNELS = 128, 224, 3
 _BY_NAME = (
@@ -14,6 +18,60 @@ _BY_NAME = (
     (r"samples", 16000),
     (r"seq|len|time|token|frame|phoneme|^t$|^s$", _SEQUENCE),
 )
+_OF_THE_ENCODER = re.compile("encoder|cross", re.IGNORECASE)
+
+
+@dataclass(frozen=True)
+class Decoder:
+    """The dimensions that count a decoder's tokens: in its cache, new, and both together."""
+
+    past: tuple[str, ...] = ()
+    new: tuple[str, ...] = ()
+    total: tuple[str, ...] = ()
+
+    @classmethod
+    def find(cls, labels: Labels) -> "Decoder":
+        """Exporters name these in many ways or not at all, so the inputs' names count too."""
+        past, new, total = [], [], []
+        for name, shape in labels.items():
+            word = name.lower()
+            symbols = [s for s in shape[1:] if isinstance(s, str) and not _is_batch(s)]
+            if not symbols or _OF_THE_ENCODER.search(" ".join([name, *symbols])):
+                continue
+            named = [s for s in symbols if "past" in s.lower() and "+" not in s]
+            if "mask" in word:
+                total.append(symbols[-1])
+            elif named or (len(shape) > 2 and "past" in word):
+                # The cache's length comes just before the size of a head.
+                past += named[:1] or [s for s in symbols if s == shape[-2]]
+            elif re.search("ids|embeds|tokens", word):
+                new.append(symbols[0])
+        past = [symbol for symbol in past if symbol not in new]
+        if not past:
+            return cls()
+        everywhere = [s for shape in labels.values() for s in shape if isinstance(s, str)]
+        new += [s for s in everywhere if re.fullmatch(r"(decoder_)?seq\w*", s) and s not in total]
+        total += [s for s in everywhere if s.lower().startswith("total")]
+        return cls(
+            tuple(dict.fromkeys(past)),
+            tuple(dict.fromkeys(s for s in new if s not in past)),
+            tuple(dict.fromkeys(s for s in total if s not in (*past, *new))),
+        )
+
+
+def label_shapes(declared: Mapping[str, Shape | None]) -> Labels:
+    """The shapes of known rank. An unnamed dimension is called ``INPUT[AXIS]``."""
+    return {
+        name: tuple(f"{name}[{i}]" if n in (None, "?") else n or 0 for i, n in enumerate(shape))
+        for name, shape in declared.items()
+        if shape is not None
+    }
+
+
+def sizes_in(labels: Labels, shapes: Shapes) -> dict[str, int]:
+    """The size that each symbolic dimension has in ``shapes``."""
+    pairs = (pair for name in labels for pair in zip(labels[name], shapes[name], strict=True))
+    return {symbol: size for symbol, size in pairs if isinstance(symbol, str)}
 
 
 def resolve_shapes(
@@ -31,21 +89,55 @@ def resolve_shapes(
     Returns:
         The shapes, and the sizes that were assumed by their name for ``--dim``.
     """
-    labelled = {name: _label(name, shape) for name, shape in declared.items() if shape is not None}
-    symbols = [size for shape in labelled.values() for size in shape if isinstance(size, str)]
-    known = list(
-        dict.fromkeys([*symbols, *(t for s in symbols for t in _terms(s) if not t.isdigit())])
-    )
+    labels = label_shapes(declared)
+    sizes = _Sizes(labels, _given_sizes(labels, fixed, dims))
+    shapes = {}
+    for name in declared:
+        if name in fixed:
+            shapes[name] = tuple(fixed[name][0])
+        elif name in labels:
+            shapes[name] = tuple(map(sizes.of, labels[name]))
+        else:
+            raise OtxgraphError(
+                f"--shape {name}=...: is needed, as the model does not give that input's rank."
+            )
+    return shapes, sizes.assumed
+
+
+def other_shapes(declared: Mapping[str, Shape | None], shapes: Shapes) -> Shapes:
+    """A batch of two and a shorter sequence, where the model allows. An image keeps its size."""
+    labels = label_shapes(declared)
+    decoder, places = Decoder.find(labels), _places(labels)
+    dims = {}
+    for symbol, size in sizes_in(labels, shapes).items():
+        if symbol in decoder.total or len(_terms(symbol, places)) > 1:
+            continue
+        if size == 1 and symbol not in decoder.new:
+            dims[symbol] = 2
+        else:
+            shrinks = places[symbol][1] < 4 or symbol in decoder.past
+            dims[symbol] = size - size // 4 if shrinks else size
+    fixed = {name: (shapes[name], "") for name in declared if name not in labels}
+    return resolve_shapes(declared, fixed, dims)[0]
+
+
+def _given_sizes(
+    labels: Labels, fixed: Mapping[str, tuple[Sequence[int], str]], dims: Mapping[str, int]
+) -> dict[str, int]:
+    known = _places(labels)
     for name, size in dims.items():
         if name not in known:
-            have = f"It has {', '.join(known)}" if known else "All its input sizes are fixed"
+            listed = ", ".join(list(known)[:12]) + ", ..." * (len(known) > 12)
+            have = f"It has {listed}" if known else "All its input sizes are fixed"
             raise OtxgraphError(f"--dim {name}: the model has no such dimension. {have}.")
         if size < 0:
             raise OtxgraphError(f"--dim {name}={size}: a size cannot be negative.")
 
     sizes = dict(dims)
     for name, (given, flag) in fixed.items():
-        shape = labelled.get(name, tuple(given))
+        if min(given, default=0) < 0:
+            raise OtxgraphError(f"{flag}: {name} is {_show(given)}, but a size cannot be negative.")
+        shape = labels.get(name, tuple(given))
         if len(shape) != len(given) or any(
             isinstance(want, int) and want != got for want, got in zip(shape, given, strict=True)
         ):
@@ -59,60 +151,102 @@ def resolve_shapes(
                 )
             if isinstance(symbol, str):
                 sizes.setdefault(symbol, size)
+    return sizes
 
-    assumed: dict[str, int] = {}
 
-    def size_of(symbol: int | str, axis: int, rank: int) -> int:
+class _Sizes:
+    """Each dimension's size: given, following from others, or else assumed."""
+
+    def __init__(self, labels: Labels, given: dict[str, int]) -> None:
+        self.assumed: dict[str, int] = {}
+        self._given, self._places = given, _places(labels)
+        self._decoder = Decoder.find(labels)
+
+    def of(self, symbol: int | str) -> int:
         if isinstance(symbol, int) or symbol.isdigit():
             return int(symbol)
-        if symbol not in sizes and len(terms := _terms(symbol)) > 1:
-            return sum(size_of(term, axis, rank) for term in terms)
-        if symbol not in sizes:
-            sizes[symbol] = assumed[symbol] = _guess(symbol, axis, rank, sizes, known)
-        return sizes[symbol]
+        size = self._given.get(symbol, self.assumed.get(symbol))
+        if size is None and (size := self._derive(symbol)) is None:
+            size = self.assumed[symbol] = self._guess(symbol)
+        return size
 
-    shapes = {}
-    for name in declared:
-        if name in fixed:
-            shapes[name] = tuple(fixed[name][0])
-        elif name in labelled:
-            rank = len(labelled[name])
-            shapes[name] = tuple(size_of(s, axis, rank) for axis, s in enumerate(labelled[name]))
-        else:
-            raise OtxgraphError(
-                f"--shape {name}=...: is needed, as the model does not give that input's rank."
-            )
-    return shapes, assumed
-
-
-def _label(name: str, shape: Shape) -> tuple[int | str, ...]:
-    """An unnamed dimension is called ``INPUT[AXIS]``."""
-    return tuple(
-        f"{name}[{axis}]" if size in (None, "?") else size or 0 for axis, size in enumerate(shape)
-    )
-
-
-def _terms(symbol: str) -> list[str]:
-    """Exporters write sums, such as ``past_sequence_length + 1``."""
-    return [term.strip() for term in symbol.split("+")]
-
-
-def _guess(symbol: str, axis: int, rank: int, sizes: Mapping[str, int], known: list[str]) -> int:
-    word = symbol.lower()
-    past = [name for name in known if "past" in name.lower() and "+" not in name]
-    if past and symbol not in past and re.search(r"seq", word) and "encoder" not in word:
-        # A decoder with a cache: one new token, and a mask over the past and it.
-        new = next((s for s in known if s not in past and re.match(r"(decoder_)?seq", s)), "")
-        return sizes.get(past[0], _SEQUENCE) + sizes.get(new, 1) if "total" in word else 1
-    if not symbol.endswith("]"):
-        for pattern, size in _BY_NAME:
-            if re.search(pattern, word):
+    def _derive(self, symbol: str) -> int | None:
+        decoder = self._decoder
+        for group in (decoder.past, decoder.new, decoder.total):
+            if symbol in group and (size := self._first_given(group)) is not None:
                 return size
-    if axis == 0:
-        return 1
-    if rank == 4:
-        return _CHANNELS if axis == 1 else _IMAGE
-    return _SEQUENCE
+        # A mask covers the past and all new tokens, even where it is called `past + 1`.
+        if symbol in decoder.total:
+            return self.of(decoder.past[0]) + self._new_tokens()
+        if symbol in decoder.past and (total := self._first_given(decoder.total)) is not None:
+            return max(total - self._new_tokens(), 0)
+        if symbol in decoder.new[1:] or symbol in decoder.past[1:]:
+            return self.of((decoder.new if symbol in decoder.new else decoder.past)[0])
+        if symbol in decoder.new and self._first_given(decoder.past) is not None:
+            total = self._first_given(decoder.total)
+            return None if total is None else max(total - self.of(decoder.past[0]), 1)
+        if len(terms := _terms(symbol, self._places)) > 1:
+            if "*" in symbol and "+" not in symbol:
+                return self.of(terms[0]) * self.of(terms[1])
+            return sum(map(self.of, terms))
+        return None
+
+    def _guess(self, symbol: str) -> int:
+        decoder, (axis, rank) = self._decoder, self._places[symbol]
+        if symbol in decoder.new:  # One token after a past; a whole prompt without one.
+            return _SEQUENCE if self._first_given(decoder.past) == 0 else 1
+        if symbol in decoder.past:
+            return _SEQUENCE
+        if symbol.endswith("]"):
+            # Columns of one table, or tokens and their mask, must agree though nothing says so.
+            alike = [
+                other
+                for other, place in self._places.items()
+                if other.endswith("]") and (place == (axis, rank) or place[0] == axis == 0)
+            ]
+            if (size := self._first_given(alike)) is not None:
+                return size
+        else:
+            for pattern, size in _BY_NAME:
+                if re.search(pattern, symbol.lower()):
+                    return size
+        if axis == 0:
+            return 1
+        if rank == 4:
+            return _CHANNELS if axis == 1 else _IMAGE
+        return _SEQUENCE
+
+    def _first_given(self, symbols: Sequence[str]) -> int | None:
+        return next((self._given[symbol] for symbol in symbols if symbol in self._given), None)
+
+    def _new_tokens(self) -> int:
+        return self.of(self._decoder.new[0]) if self._decoder.new else 1
+
+
+def _places(labels: Labels) -> dict[str, tuple[int, int]]:
+    """Every name that ``--dim`` takes, with the axis and the rank at which it first occurs."""
+    places: dict[str, tuple[int, int]] = {}
+    for shape in labels.values():
+        for axis, symbol in enumerate(shape):
+            if isinstance(symbol, str):
+                places.setdefault(symbol, (axis, len(shape)))
+    for symbol, place in list(places.items()):
+        for term in _terms(symbol, places):
+            if not term.isdigit():
+                places.setdefault(term, place)
+    return places
+
+
+def _terms(symbol: str, known: Mapping[str, object]) -> list[str]:
+    """Exporters write sums and multiples, such as ``past_sequence_length + 1`` and ``2*s0``."""
+    if (multiple := re.fullmatch(r"(\d+) ?\* ?(\w+)", symbol)) and multiple[2] in known:
+        return list(multiple.groups())
+    terms = [term.strip() for term in symbol.split("+")]
+    return terms if all(terms) and not symbol.endswith("]") else [symbol]
+
+
+def _is_batch(symbol: str) -> bool:
+    return bool(re.search(_BY_NAME[0][0], symbol.lower()))
 
 
 def _show(shape: Sequence[int | str]) -> str:

@@ -3,7 +3,7 @@
 import json
 import time
 from collections.abc import Mapping, Sequence
-from contextlib import suppress
+from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
 from statistics import median
@@ -14,13 +14,19 @@ from otxgraph.analysis.misses.site import Fix
 from otxgraph.analysis.misses.survey import Finding
 from otxgraph.analysis.results.advice import Advice, Applied
 from otxgraph.errors import OtxgraphError, WorkerError
-from otxgraph.files import StrPath, make_directory, write_atomically
+from otxgraph.files import StrPath, earlier_files, make_directory, staged, write_atomically
 from otxgraph.models.prepare import read_optimized
 from otxgraph.runtime.inputs import Feed, InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.runtime.traces.ort_profile import read_ort_profile
 from otxgraph.runtime.traces.placement import place_events
-from otxgraph.workflows.advising.apply import MODEL_NAME, Search, check_directory
+from otxgraph.workflows.advising.apply import (
+    DATA_NAME,
+    MODEL_NAME,
+    OPTIONS_NAME,
+    Search,
+    check_directory,
+)
 from otxgraph.workflows.advising.lab import Lab
 from otxgraph.workflows.advising.misses import Diagnosis
 from otxgraph.workflows.advising.remedies import DEFAULT, LEAST_S, Bench, Candidate, part
@@ -83,13 +89,14 @@ def advise(
     if apply and output_dir is None:
         raise OtxgraphError("--apply: needs a place for the model. Add -o DIR.")
     progress("Reading the model", 0)
-    with open_workspace(model, options) as workspace:
+    with open_workspace(model, options) as workspace, ExitStack() as stack:
         top = _last_working_level(workspace)
         wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
         feed = feed_for(workspace, wanted) if timing else None
         directory = None if output_dir is None else make_directory(output_dir)
         if apply and directory:
             check_directory(model, directory)
+        staging = stack.enter_context(staged(directory)) if directory else None
         lab = Lab(workspace)
         try:
             findings = Diagnosis(lab, top).run(_PROOF_S, part(progress, 0, 0.1 if timing else 1))
@@ -109,10 +116,10 @@ def advise(
             try:
                 proposals = bench.propose(findings, apply)
                 singles = _try(bench, proposals, advice, budget * share, part(progress, 0.1, share))
-                if apply and directory:
+                if apply and directory and staging:
                     search = Search(bench, singles, allow_interface_change)
                     left = max(end - time.monotonic(), budget / 4)
-                    advice.applied = search.run(left, directory, part(progress, share, 1))
+                    advice.applied = search.run(left, directory, staging, part(progress, share, 1))
             except WorkerError as error:
                 raise OtxgraphError(
                     f"{workspace.model.label}: ran once with each remedy, but failed while being "
@@ -121,10 +128,11 @@ def advise(
         elif apply:
             advice.applied = Applied("Nothing was applied, as ORT's default does not work.")
         advice._misses = [finding.miss for finding in findings]
-    if directory:
-        if advice.applied and not advice.applied.files and (directory / MODEL_NAME).exists():
-            advice.warnings.append(f"{directory / MODEL_NAME} is not from this run.")
-        write_atomically(directory / FILE_NAME, json.dumps(advice.to_dict()))
+        if directory and staging:
+            if advice.applied:
+                names = MODEL_NAME, DATA_NAME, OPTIONS_NAME
+                advice.warnings += earlier_files(directory, staging, names)
+            write_atomically(staging / FILE_NAME, json.dumps(advice.to_dict()))
     return advice
 
 

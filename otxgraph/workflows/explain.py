@@ -8,7 +8,7 @@ import msgspec
 from otxgraph import capture as captures
 from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.capture import Capture, distinct
-from otxgraph.files import StrPath, make_directory
+from otxgraph.files import StrPath, earlier_files, make_directory, staged
 from otxgraph.report.page.html import write_report
 from otxgraph.runtime.inputs import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
@@ -87,6 +87,7 @@ def explain(
     with open_workspace(model, task_options(model, options)) as workspace:
         given = task_inputs(model, workspace, inputs)
         feed = feed_for(workspace, InputOptions(dims or {}, shapes or {}, given, seed))
+        directory = None if output_dir is None else make_directory(output_dir)
         program = require_ncu(workspace) if ncu else None
         levels, failure = record_levels(workspace, within(progress, 0, 0.15))
         capture = Capture(
@@ -106,7 +107,6 @@ def explain(
         capture.dataset = score_levels(model, workspace, levels, within(progress, 0.15, 0.18))
         progress("Comparing outputs", 0.18)
         record_outputs(workspace, capture, feed)
-        directory = None if output_dir is None else make_directory(output_dir)
         for names in what_ifs:
             progress(f"Optimizing without {', '.join(names)}", 0.19)
             capture.what_ifs.append(try_without(workspace, capture, feed, names))
@@ -120,11 +120,14 @@ def explain(
             record_counters(workspace, capture, feed, program)
     _add_input_shapes(capture)
     progress("Writing the report", 0.97)
-    if directory:
-        captures.save_capture(capture, directory / captures.FILE_NAME)
-    explanation = Explanation.of(capture)
-    if directory:
-        explanation.warnings.extend(write_report(explanation, directory))
+    if directory is None:
+        return Explanation.of(capture)
+    with staged(directory) as staging:
+        captures.save_capture(capture, staging / captures.FILE_NAME)
+        explanation = Explanation.of(capture)
+        explanation.warnings.extend(write_report(explanation, staging))
+        exports = sorted(path.name for path in directory.glob("report.*"))
+        explanation.warnings.extend(earlier_files(directory, staging, exports))
     return explanation
 
 

@@ -1,15 +1,19 @@
 """Running every level once, to see that it works and gives the baseline's outputs."""
 
+import shlex
 from contextlib import suppress
 from dataclasses import replace
 from typing import Any
 
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture import Capture, Failure, distinct
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import MachineError, OtxgraphError, WorkerError
+from otxgraph.runtime.fitting import Sizes, fit
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire, make_feed
-from otxgraph.runtime.providers import CUDA
+from otxgraph.runtime.providers import CUDA, TENSORRT
 from otxgraph.workflows.workspace import Workspace
+
+_LISTED = 6
 
 
 def record_outputs(workspace: Workspace, capture: Capture, feed: Feed) -> None:
@@ -33,22 +37,77 @@ def record_outputs(workspace: Workspace, capture: Capture, feed: Feed) -> None:
 
 
 def feed_for(workspace: Workspace, wanted: InputOptions) -> Feed:
-    """Inputs for a model. Only once its functions are inlined does it show what they index."""
+    """Inputs for a model. Sizes that had to be assumed are tried, and changed if they fail."""
     model = workspace.model
-    if model.graph.has_functions:
+    if model.graph.has_functions:  # Only once they are inlined does it show what they index.
         with suppress(WorkerError):
             model = replace(model, graph=workspace.optimize("disable")[0])
-    return make_feed(model, wanted)
+    feed = make_feed(model, wanted)
+    if not feed.assumed or workspace.provider.name == TENSORRT:  # Each trial would build engines.
+        return feed
+
+    def at(sizes: Sizes) -> Feed:
+        return replace(
+            make_feed(model, replace(wanted, dims={**wanted.dims, **sizes})), assumed=sizes
+        )
+
+    def attempt(sizes: Sizes) -> str | None:
+        try:
+            error = _trial(workspace, at(sizes))
+        except MachineError:
+            raise
+        except OtxgraphError as refused:
+            return str(refused)
+        return str(error) if error else None
+
+    try:
+        error = _trial(workspace, feed)
+    except WorkerError:
+        return feed  # It does not load, which the caller will find and explain.
+    if error and error.kind != "error":
+        raise does_not_run(workspace, feed, error) from error
+    fitted = error and fit(feed.assumed, str(error), attempt, model.graph.position)
+    if not fitted:
+        return feed
+    changed = [f"{name}={size}" for name, size in fitted.items() if size != feed.assumed[name]]
+    workspace.warnings.append(
+        f"The model fails at the sizes first assumed. {_some(changed, ', ')} came from ONNX "
+        "Runtime's error; check that the model is used that way."
+    )
+    return at(fitted)
+
+
+def _trial(workspace: Workspace, feed: Feed) -> WorkerError | None:
+    """What goes wrong in one run of the baseline. Raises WorkerError if it does not load."""
+    worker = workspace.worker
+    worker.call("set_feed", name="model", feed=feed.values)
+    worker.call("open", key="trial", spec=workspace.spec("disable"), feed="model")
+    try:
+        worker.call("time", key="trial", runs=1)
+    except WorkerError as error:
+        if error.kind == "error":
+            worker.call("close", key="trial")
+        return error
+    worker.call("close", key="trial")
+    return None
 
 
 def does_not_run(workspace: Workspace, feed: Feed, error: WorkerError) -> OtxgraphError:
     """The error for a baseline that loads, but fails on its inputs."""
-    fed = ", ".join(f"{i.name} {'x'.join(map(str, i.shape))}".strip() for i in feed.inputs[:6])
+    fed = [f"{i.name} {'x'.join(map(str, i.shape))}".strip() for i in feed.inputs]
+    flags = [f"--dim {shlex.quote(f'{name}={size}')}" for name, size in feed.assumed.items()]
+    sizes = "Set sizes with --dim or --shape"
+    if flags:
+        sizes = f"Correct the sizes that were assumed ({_some(flags, ' ')})"
     return OtxgraphError(
         f"{workspace.model.label}: does not run, even with optimization off: "
-        f"{workspace.describe(error)}.\nIt was fed {fed or 'nothing'}. Set sizes with --dim "
-        "or --shape, or give real values with --inputs."
+        f"{workspace.describe(error)}.\nIt was fed {_some(fed, ', ') or 'nothing'}. {sizes}, "
+        "or give real values with --inputs."
     )
+
+
+def _some(items: list[str], separator: str) -> str:
+    return separator.join(items[:_LISTED] + ["..."] * (len(items) > _LISTED))
 
 
 def run_outputs(workspace: Workspace, level: str, feed: Feed, runs: int) -> list[dict[str, Any]]:

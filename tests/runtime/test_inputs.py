@@ -59,6 +59,8 @@ def test_given_values_and_shapes_size_the_other_inputs(feed, tmp_path):
         ({"dims": {"bach": 2}}, "--dim bach: .* It has batch, seq"),
         ({"dims": {"seq": -1}}, "--dim seq=-1"),
         ({"dims": {"seq": 10**12}}, "Use smaller sizes"),
+        ({"shapes": {"ids": (-1, 2)}}, "cannot be negative"),
+        ({"dims": {"seq": 10**8}}, "most of all 'ids' .1x100000000.. At most 2 GiB"),
         ({"shapes": {"idz": (1, 2)}}, "--shape: .* no input 'idz'"),
         ({"shapes": {"pixels": (9, 8)}}, "--shape: pixels is 9x8 there, but the model takes 9x9"),
         ({"shapes": {"ids": (2,)}}, "takes batchxseq"),

@@ -8,19 +8,17 @@ from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.report import sentences
-from otxgraph.report.screen import VERDICT_STYLES, say, table
+from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.text import printable, times
 from otxgraph.report.views.dataset import show_dataset
-from otxgraph.units import duration, interval
+from otxgraph.units import duration
 
 _GAIN_ROWS = 7
 _LINES_AFTER = 2  # The name of the page, and the prompt.
 
 
 def _gain_row(label: str, optimizers: Sequence[str], gain: Record) -> tuple[list[str], str]:
-    mark = " ~" if gain["verdict"] == "within_noise" else "  "
-    figures = [duration(gain["gain_us"], "+") + mark, interval(gain["low_us"], gain["high_us"])]
-    return [label, ", ".join(optimizers), *figures], VERDICT_STYLES[gain["verdict"]]
+    return [label, ", ".join(optimizers), *gain_cells(gain)], VERDICT_STYLES[gain["verdict"]]
 
 
 def show_explanation(console: Console, result: Record) -> None:

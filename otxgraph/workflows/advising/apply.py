@@ -1,7 +1,6 @@
 """``advise --apply``: combining remedies, confirming the best, and writing it."""
 
 import json
-import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
@@ -30,7 +29,7 @@ from otxgraph.workflows.advising.remedies import (
 from otxgraph.workflows.workspace import Progress
 
 MODEL_NAME, OPTIONS_NAME = "advised.onnx", "session_options.json"
-_DATA_NAME = f"{MODEL_NAME}.data"
+DATA_NAME = f"{MODEL_NAME}.data"
 _ONE_FILE_BYTES = 2**31 - 2**24
 # Two sessions of one model can differ by about this much, wherever their memory falls.
 _LEAST_GAIN = 0.01
@@ -39,7 +38,7 @@ _ROUNDS, _LEAST_ENTRANTS = 3, 3
 
 def check_directory(model: StrPath, directory: Path) -> None:
     """Refuse, before any time is spent, to write over the model itself."""
-    there = [file for name in (MODEL_NAME, _DATA_NAME) if (file := directory / name).exists()]
+    there = [file for name in (MODEL_NAME, DATA_NAME) if (file := directory / name).exists()]
     own = [Path(model), *open_source(model).external.values()] if there else []
     for file in there:
         if any(other.exists() and file.samefile(other) for other in own):
@@ -61,7 +60,8 @@ class Search:
         self._graphs = [candidate.graph for candidate in self._singles]
         self._combinations: list[Candidate] = []
 
-    def run(self, seconds: float, directory: Path, progress: Progress) -> Applied:
+    def run(self, seconds: float, directory: Path, staging: Path, progress: Progress) -> Applied:
+        """Writes into ``staging`` the files that the caller then moves to ``directory``."""
         end = time.monotonic() + seconds
         ranked = sorted(self._singles, key=_merit, reverse=True)
         best = ranked[0] if ranked else None
@@ -91,7 +91,9 @@ class Search:
             tried = best.remedy.remedy.removesuffix(".")
             reason = f"the best candidate did not hold up on fresh samples ({tried})"
             return replace(applied, message=self._nothing(reason))
-        applied = replace(applied, remedy=final.remedy, files=_write(self._bench, final, directory))
+        _write(self._bench, final, staging)
+        files = [str(directory / name) for name in (MODEL_NAME, OPTIONS_NAME)]
+        applied = replace(applied, remedy=final.remedy, files=files)
         change = f"{duration(default_us)} to {duration(default_us - gain.gain_us)}"
         message = f"{applied.speedup:.2f} times as fast as ORT's default: {change}."
         return replace(applied, message=message)
@@ -164,24 +166,13 @@ def _leader(result: Race, best: Candidate, entrants: Sequence[Candidate]) -> Can
     return min(ahead, key=lambda candidate: result.latency_us(candidate.key), default=best)
 
 
-def _write(bench: Bench, winner: Candidate, directory: Path) -> list[str]:
-    """The files appear only once the model, as written, has given the right outputs."""
+def _write(bench: Bench, winner: Candidate, folder: Path) -> None:
+    """Raises OtxgraphError unless the model, as written, gives the right outputs."""
     assert winner.spec and winner.model
-    target = directory / MODEL_NAME
-    try:
-        with tempfile.TemporaryDirectory(prefix=".otxgraph-", dir=directory) as staging:
-            path = Path(staging, MODEL_NAME).absolute()
-            model = _with_weights(bench, winner, path.with_name(_DATA_NAME))
-            path.write_bytes(model.SerializeToString())
-            _check_written(bench, winner, path)
-            bench.lab.workspace.worker.kill()
-            if path.with_name(_DATA_NAME).exists():
-                path.with_name(_DATA_NAME).replace(directory / _DATA_NAME)
-            path.replace(target)
-    except OSError as error:
-        raise OtxgraphError(
-            f"{target}: cannot be written ({error.strerror}). Free space or choose another place."
-        ) from error
+    path = (folder / MODEL_NAME).absolute()
+    path.write_bytes(_with_weights(bench, winner, path.with_name(DATA_NAME)).SerializeToString())
+    _check_written(bench, winner, path)
+    bench.lab.workspace.worker.kill()  # Windows does not move a file that is mapped.
     spec = winner.spec
     options = {
         "model": MODEL_NAME,
@@ -191,8 +182,7 @@ def _write(bench: Bench, winner: Candidate, directory: Path) -> list[str]:
         "providers": [[spec.provider, spec.provider_options]],
         "intra_op_num_threads": spec.threads or 0,
     }
-    settings = write_atomically(directory / OPTIONS_NAME, json.dumps(options, indent=2) + "\n")
-    return [str(target), str(settings)]
+    write_atomically(folder / OPTIONS_NAME, json.dumps(options, indent=2) + "\n")
 
 
 def _with_weights(bench: Bench, winner: Candidate, data: Path) -> ModelProto:

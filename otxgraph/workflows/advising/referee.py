@@ -9,10 +9,11 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.models import protos
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire
 from otxgraph.runtime.providers import CUDA
+from otxgraph.runtime.sizes import Shapes, other_shapes
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.advising.lab import Lab
 from otxgraph.workflows.outputs import feed_for
@@ -53,10 +54,14 @@ class Referee:
         self.deterministic = not self._differs(self._cases[0][2], self._run(default, feed.values))
         for resized in (False, True):
             # Generated values may be invalid where given ones were not; then they prove nothing.
-            with suppress(OtxgraphError):
+            try:
                 values = self._another(feed, seed + 1 + resized, resized)
                 if values is not None:
                     self._cases.append((values, resized, self._run(default, values)))
+            except MachineError:
+                raise
+            except OtxgraphError:
+                continue
 
     def objection(self, spec: SessionSpec, fixed_shapes: bool) -> str:
         """How a session's outputs differ from both the default's and the unoptimized model's.
@@ -111,17 +116,10 @@ class Referee:
 
     def _another(self, feed: Feed, seed: int, resized: bool) -> dict[str, Any] | None:
         graph = self._lab.workspace.model.graph
-        shapes = {fed.name: fed.shape for fed in feed.inputs if fed.name in graph.inputs}
+        tensors = [fed for fed in feed.inputs if fed.name in graph.inputs and fed.dtype != "map"]
+        shapes: Shapes = {fed.name: fed.shape for fed in tensors}
         if resized:
-            others = {
-                name: tuple(
-                    size if isinstance(declared, int) else _other_size(size, len(shape) < 4)
-                    for size, declared in zip(
-                        shape, graph.tensors[name].shape or shape, strict=True
-                    )
-                )
-                for name, shape in shapes.items()
-            }
+            others = other_shapes({name: graph.tensors[name].shape for name in shapes}, shapes)
             if others == shapes or sum(map(math.prod, others.values())) > 2**26:
                 return None
             shapes = others
@@ -131,8 +129,3 @@ class Referee:
                 value[..., value.shape[-1] - value.shape[-1] // 4 :] = 0
         # An initializer that the user overrides stays overridden.
         return feed.values | values
-
-
-def _other_size(size: int, free: bool) -> int:
-    """A batch of two, and a shorter sequence. An image or a cache must keep its size."""
-    return 2 if size == 1 else size - size // 4 if free else size
