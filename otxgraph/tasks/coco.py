@@ -3,7 +3,8 @@
 import contextlib
 import io
 import math
-from collections.abc import Mapping, Sequence
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
 
@@ -46,7 +47,6 @@ class _Annotation(msgspec.Struct):
     image_id: int | str
     category_id: int
     bbox: list[float] | None = None
-    area: float | None = None
     iscrowd: bool | int | None = 0
 
 
@@ -78,6 +78,9 @@ class Annotations:
         except msgspec.ValidationError as error:
             raise OtxgraphError(f"{file}: is not COCO JSON ({error}). Correct it.") from error
         self.file = file
+        self._refuse_repeats("images have the id", (str(image.id) for image in whole.images))
+        named = {(category.id, category.name) for category in whole.categories}
+        self._refuse_repeats("categories have the id", (str(key) for key, _ in named))
         self.images: dict[Path, _Image] = {}
         for image in whole.images:
             files = index.find(image.file_name)
@@ -86,7 +89,11 @@ class Annotations:
                     f"{file}: {len(files)} images are named {image.file_name}. Name the folder "
                     "that holds only this file's images."
                 )
-            self.images |= dict.fromkeys(files, image)
+            if files and self.images.setdefault(files[0], image) is not image:
+                raise OtxgraphError(
+                    f"{file}: both {self.images[files[0]].file_name} and {image.file_name} mean "
+                    f"{files[0]}. List it once, or name the folder that these paths start from."
+                )
         by_id: dict[str, list[_Annotation]] = {}
         for note in whole.annotations:
             by_id.setdefault(str(note.image_id), []).append(note)
@@ -94,6 +101,12 @@ class Annotations:
         names = {note.category_id: "" for note in whole.annotations}
         names |= {category.id: category.name for category in whole.categories}
         self.categories = dict(sorted(names.items()))
+
+    def _refuse_repeats(self, what: str, keys: Iterable[str]) -> None:
+        """Files that were joined without renumbering would lend boxes to the wrong image."""
+        for key, repeats in Counter(keys).items():
+            if repeats > 1:
+                raise OtxgraphError(f"{self.file}: {repeats} {what} {key}. Give each its own.")
 
     def classes(self) -> tuple[dict[Path, str], list[str]]:
         """For a classifier: the category of each image that has just one, and all of them."""
@@ -158,7 +171,12 @@ class Annotations:
                         f"{self.file}: an annotation of {path.name} has no bbox of four numbers. "
                         "Give the file of instances."
                     )
-                box = _box(number, note.category_id, note.bbox, note.area)
+                if min(note.bbox[2:]) < 0:
+                    raise OtxgraphError(
+                        f"{self.file}: a bbox of {path.name} has a negative size. Write it as "
+                        "left, top, width and height."
+                    )
+                box = _box(number, note.category_id, note.bbox)
                 truths.append(box | {"iscrowd": int(bool(note.iscrowd))})
             rows = (
                 detections.boxes.tolist(),
@@ -185,8 +203,9 @@ def _spelled(name: str) -> str:
     return _SPELLINGS.get(squeezed, squeezed)
 
 
-def _box(image: int, category: int, bbox: list[float], area: float | None = None) -> dict[str, Any]:
-    area = bbox[2] * bbox[3] if area is None else area
+def _box(image: int, category: int, bbox: list[float]) -> dict[str, Any]:
+    """The file's own area would only sort boxes by size, and one out of range drops the box."""
+    area = bbox[2] * bbox[3]
     return {"image_id": image, "category_id": category, "bbox": bbox, "area": area}
 
 

@@ -1,39 +1,24 @@
 """Reading the text files that come with a dataset: labels, and the names of classes."""
 
-import codecs
 import csv
-import json
+import io
 import re
 import unicodedata
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import unreadable
+from otxgraph.reading import parse_settings, read_report
 from otxgraph.tasks.images import SUFFIXES
 
 _LABEL_HEADERS = ("label", "class", "category", "target")
 
 
-def read_text(file: Path) -> str:
-    """UTF-8, or what Windows programs write."""
-    try:
-        data = file.read_bytes()
-    except OSError as error:
-        raise unreadable(file, error) from error
-    if data.startswith((codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE)):
-        return data.decode("utf-16", "replace")
-    try:
-        return data.decode("utf-8-sig")
-    except UnicodeDecodeError:
-        return data.decode("cp1252", "replace")
-
-
 def read_json(file: Path) -> Any:
     try:
-        return json.loads(read_text(file))
-    except (ValueError, RecursionError) as error:
+        return parse_settings(read_report(file).encode())
+    except ValueError as error:
         raise OtxgraphError(f"{file}: is not valid JSON ({error}). Write it again.") from error
 
 
@@ -66,8 +51,8 @@ class FileIndex:
 
 
 def _folded(name: str) -> str:
-    """macOS stores accents apart from their letters."""
-    return unicodedata.normalize("NFC", name).casefold()
+    """macOS stores accents apart from their letters, and editors write no-break spaces."""
+    return unicodedata.normalize("NFKC", name).casefold()
 
 
 def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
@@ -76,11 +61,10 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
     A line is a file and its label, parted by a tab, a semicolon, a comma or spaces. A header may
     put them in other columns.
     """
-    text = read_text(file)
-    lines = [(n, line) for n, line in enumerate(text.splitlines(), 1) if line.strip()]
+    text = read_report(file)
     marks = [*(mark for mark in "\t;,|" if mark in text), " "]
     try:
-        tables = [[(n, _cells(line, mark)) for n, line in lines] for mark in marks]
+        tables = [list(_rows(text, mark)) for mark in marks]
     except csv.Error as error:
         raise OtxgraphError(f"{file}: is not a table ({error}). Give a label file.") from error
     # The right separator is the one that sets the most file names apart.
@@ -94,7 +78,7 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
     rows = max(placed, key=lambda t: sum(at is not None and len(c) > 1 for _, c, at in t))
     columns = [at for _, cells, at in rows if at is not None and len(cells) > 1]
     if not columns:
-        return {}, len(lines)
+        return {}, len(rows)
     first = next(i for i, (_, _, at) in enumerate(rows) if at is not None)
     name_at = max(set(columns), key=columns.count)
     header = next(
@@ -110,10 +94,6 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
             absent += PurePosixPath(name.casefold()).suffix in SUFFIXES
             continue
         place = f"{file}, line {number}"
-        if len(images) > 1:
-            raise OtxgraphError(
-                f"{place}: {len(images)} images are named {name}. Give its folder too."
-            )
         others = [cell for at, cell in enumerate(cells) if at != name_at and cell]
         if titled:
             others = [cell for cell in cells[titled[0] : titled[0] + 1] if cell]
@@ -122,15 +102,49 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
                 f"{place}: has {len(others)} values beside the file name. Keep one, or add a "
                 "header that calls its column 'label'."
             )
-        if others and labels.setdefault(images[0], others[0]) != others[0]:
-            raise OtxgraphError(f"{place}: gives {name} a second label. Keep one.")
+        if others and "\n" in others[0]:
+            raise OtxgraphError(f"{place}: the label runs over several lines. Close its quote.")
+        if others:
+            _give(labels, images, name, others[0], place)
     return labels, absent
 
 
-def _cells(line: str, mark: str) -> list[str]:
-    if mark != " ":
-        return [cell.strip() for cell in next(csv.reader([line], delimiter=mark), [])]
-    # Both a file's name and a class's may hold spaces, so the name's ending is what parts them.
+def labels_by_file(file: Path, found: Any, index: FileIndex) -> tuple[dict[Path, str], int]:
+    """As :func:`read_labels`, from a JSON object. An image whose label is null has none."""
+    labels: dict[Path, str] = {}
+    absent = 0
+    for name, label in found.items() if isinstance(found, dict) else ():
+        images = index.find(name)
+        absent += not images
+        if not images or label in (None, ""):
+            continue
+        if type(label) not in (str, int, float):
+            raise OtxgraphError(f"{file}: the label of {name} is no name or index. Give one.")
+        _give(labels, images, name, str(label), str(file))
+    return labels, absent
+
+
+def _give(labels: dict[Path, str], images: list[Path], name: str, label: str, place: str) -> None:
+    if len(images) > 1:
+        raise OtxgraphError(f"{place}: {len(images)} images are named {name}. Give its folder too.")
+    if labels.setdefault(images[0], label) != label:
+        raise OtxgraphError(f"{place}: gives {name} a second label. Keep one.")
+
+
+def _rows(text: str, mark: str) -> Iterator[tuple[int, list[str]]]:
+    """Each row's first line and its cells. A quoted cell may hold line breaks."""
+    lines = io.StringIO(text, newline=None)
+    if mark == " ":
+        yield from ((number, _spaced_cells(line)) for number, line in enumerate(lines, 1))
+        return
+    reader, number = csv.reader(lines, delimiter=mark, skipinitialspace=True), 1
+    for cells in reader:
+        yield number, [cell.strip() for cell in cells]
+        number = reader.line_num + 1
+
+
+def _spaced_cells(line: str) -> list[str]:
+    """Both a file's name and a class's may hold spaces, so the name's ending is what parts them."""
     for ending in re.finditer(r"(\.\w+)\"?\s+", line):
         if ending[1].lower() in SUFFIXES:
             return [
@@ -155,7 +169,7 @@ def read_classes(file: Path) -> list[list[str]]:
     or an object by index, or has one under ``id2label``.
     """
     if file.suffix.lower() != ".json":
-        lines = read_text(file).strip().splitlines()
+        lines = read_report(file).strip().splitlines()
         if not lines or not all(line.strip() for line in lines):
             raise OtxgraphError(f"{file}: is empty or has a gap. Put one class on each line.")
         return [class_names(line) for line in lines]

@@ -13,6 +13,7 @@ from otxgraph.tasks.images import ImageFolder, visible
 from otxgraph.tasks.label_files import (
     FileIndex,
     class_names,
+    labels_by_file,
     plain,
     read_classes,
     read_json,
@@ -175,9 +176,7 @@ def _from_file(file: Path, index: FileIndex) -> Labels | None:
     elif coco.is_coco(found := read_json(file)):
         written, order = coco.Annotations(file, found, index).classes()
     else:
-        pairs = [(index.find(k), v) for k, v in found.items()] if isinstance(found, dict) else []
-        written = {files[0]: str(label) for files, label in pairs if len(files) == 1}
-        absent = len(pairs) - len(written)
+        written, absent = labels_by_file(file, found, index)
     notes = [f"{file}: {absent:,} of its images are not in the folder."] if absent else []
     return Labels(file, written, order or sorted(set(written.values())), notes) if written else None
 
