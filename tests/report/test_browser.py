@@ -176,6 +176,17 @@ def test_nothing_overflows(visit, cuda_page):
         assert page.evaluate("() => document.documentElement.scrollWidth") == width
 
 
+def test_bars_of_one_name_are_told_apart_on_a_narrow_screen(visit, cuda, tmp_path, monkeypatch):
+    monkeypatch.setitem(cuda.result["gains"][0], "kind", "BiasGelu")
+    html.write_report(cuda, tmp_path)
+    page = visit(tmp_path / html.FILE_NAME, width=800)
+    labels = page.locator(".waterfall tbody th").all_inner_texts()
+    assert sorted(label.split()[-2] for label in labels if "extended:" in label) == [
+        "BiasGeluFusion",
+        "BiasSkipLayerNormFusion",
+    ]
+
+
 def test_names_stay_text(visit, odd_run):
     page = visit(odd_run[1] / html.FILE_NAME)
     for name in map(printable, NAMES):
