@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.files import write_atomically
+from otxgraph.files import staged, write_atomically
 
 
 def write_cluster_files(result: Record, directory: Path) -> list[Path]:
@@ -18,7 +18,8 @@ def write_cluster_files(result: Record, directory: Path) -> list[Path]:
         for side in ("previous", "following"):
             lines += [f"  {side}: {json.dumps(path)}" for path in cluster[f"{side}_paths"]]
         blocks.append("\n".join(lines) + "\n")
-    return [
-        write_atomically(directory / "grouped_execution_order.txt", order),
-        write_atomically(directory / "matmul_related_nodes.txt", "\n".join(blocks)),
-    ]
+    files = {"grouped_execution_order.txt": order, "matmul_related_nodes.txt": "\n".join(blocks)}
+    with staged(directory) as staging:
+        for name, text in files.items():
+            write_atomically(staging / name, text)
+    return [directory / name for name in files]

@@ -2,6 +2,7 @@
 
 import math
 import re
+import sys
 from itertools import pairwise
 from xml.etree import ElementTree
 
@@ -214,6 +215,13 @@ def test_pygraphviz_draws_where_dot_is_missing(monkeypatch, cuda):
         unavailable(svg.NO_ENGINE)
     page, warnings = html.render(cuda)
     assert ">Erf</text>" in page and warnings == []
+
+
+def test_with_neither_engine_the_page_is_written_with_a_warning(monkeypatch, cuda):
+    monkeypatch.setenv("PATH", "")
+    monkeypatch.setitem(sys.modules, "pygraphviz", None)
+    page, warnings = html.render(cuda)
+    assert "Erf" in Page(page).text and warnings == [f"Graphs were not drawn. {svg.NO_ENGINE}."]
 
 
 def test_a_diff_and_clusters_show_in_a_notebook():

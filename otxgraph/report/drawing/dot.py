@@ -3,6 +3,7 @@
 import re
 import shutil
 import subprocess
+import sys
 from collections.abc import Sequence
 from typing import Any
 
@@ -13,7 +14,12 @@ from otxgraph.report.templating import light_colours
 from otxgraph.report.text import printable
 
 TIMEOUT_S = 180
-NO_ENGINE = "Install Graphviz; the copy in pygraphviz needs GLib and X11 libraries on Linux"
+NO_ENGINE = "Install Graphviz, as with `apt-get install graphviz`; pygraphviz's copy does not load"
+# A process of its own can be stopped, and keeps Fontconfig's complaints off the terminal.
+_PYGRAPHVIZ = """import sys, pygraphviz
+for source in sys.stdin.buffer.read().decode().split("\\0"):
+    sys.stdout.buffer.write(pygraphviz.AGraph(string=source).draw(format=sys.argv[1], prog="dot"))
+"""
 
 
 def layout_engine() -> str | None:
@@ -30,20 +36,18 @@ def layout_engine() -> str | None:
 def run(sources: Sequence[str], output_format: str) -> str:
     """Graphviz's output for each graph in turn. Empty if it cannot be run, or does not end."""
     engine = layout_engine()
+    if engine is None:
+        return ""
+    if engine == "dot":
+        command, text = ["dot", f"-T{output_format}"], "".join(sources)
+    else:
+        command, text = [sys.executable, "-P", "-c", _PYGRAPHVIZ, output_format], "\0".join(sources)
     try:
-        if engine == "dot":
-            # Its status is no guide: it exits with 1 after some warnings, having drawn everything.
-            command, text = ["dot", f"-T{output_format}"], "".join(sources).encode()
-            done = subprocess.run(command, input=text, capture_output=True, timeout=TIMEOUT_S)
-            return done.stdout.decode()
-        if engine == "pygraphviz":
-            import pygraphviz
-
-            graphs = (pygraphviz.AGraph(string=source) for source in sources)
-            return "".join(g.draw(format=output_format, prog="dot").decode() for g in graphs)
+        # The status is no guide: dot exits with 1 after some warnings, having drawn everything.
+        done = subprocess.run(command, input=text.encode(), capture_output=True, timeout=TIMEOUT_S)
+        return done.stdout.decode()
     except (OSError, ValueError, subprocess.TimeoutExpired):
-        pass
-    return ""
+        return ""
 
 
 def render(source: str) -> str | None:

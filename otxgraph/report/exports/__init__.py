@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from otxgraph.files import write_atomically
+from otxgraph.files import staged, write_atomically
 from otxgraph.report.exports import drawings, markdown, tables, timeline, viewers
 from otxgraph.report.page.view import View
 
@@ -29,4 +29,7 @@ def export(
         files |= EXPORTERS[name](view)
     files |= {f"{what}.dot": drawings.as_dot(view, what) for what in dot}
     files |= {f"{what}.svg": drawings.as_svg(view, what) for what in svg}
-    return [write_atomically(directory / f"report.{end}", text) for end, text in files.items()]
+    with staged(directory) as staging:
+        for end, text in files.items():
+            write_atomically(staging / f"report.{end}", text)
+    return [directory / f"report.{end}" for end in files]

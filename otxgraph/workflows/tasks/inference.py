@@ -2,7 +2,6 @@
 
 import dataclasses
 import os
-import tempfile
 import time
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,6 +14,7 @@ import numpy as np
 
 from otxgraph.capture import CPU, GpuSample
 from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.files import temporary_folder
 from otxgraph.models import hub
 from otxgraph.models.prepare import prepare
 from otxgraph.report.text import printable
@@ -22,7 +22,7 @@ from otxgraph.report.views.dataset import sample_bar
 from otxgraph.runtime.client import brief
 from otxgraph.runtime.local import LocalWorker
 from otxgraph.runtime.ncu import count_kernels, find_ncu
-from otxgraph.runtime.nvml import open_card
+from otxgraph.runtime.nvml import gpu_address, open_card
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import CUDA, TENSORRT, Provider, choose_provider, short_name
 from otxgraph.runtime.specs import RunOptions, SessionSpec
@@ -41,8 +41,7 @@ def infer(
     tasks.require_dataset(task)
     label = os.fspath(task)
     notes: list[str] = []
-    with tempfile.TemporaryDirectory(prefix="otxgraph-", ignore_cleanup_errors=True) as name:
-        folder = Path(name)
+    with temporary_folder() as folder:
         worker = LocalWorker(options, folder)
         provider = _provider(worker, folder, options, notes)
         program = _require_ncu(provider) if ncu_mode else None
@@ -141,11 +140,10 @@ def _gpu_readings(
     worker: LocalWorker, provider: Provider, wanted: bool, notes: list[str]
 ) -> Iterator[list[GpuSample]]:
     readings: list[GpuSample] = []
-    on_nvidia = wanted and provider.name in (CUDA, TENSORRT)
-    device = int(provider.options.get("device_id", 0))
-    with open_card(worker.call("bus_id", device=device) if on_nvidia else None) as card:
+    address = gpu_address(worker, provider.name, provider.options) if wanted else None
+    with open_card(address) as card:
         if card is None:
-            if on_nvidia or (wanted and provider.name != CPU):
+            if wanted and provider.name != CPU:
                 notes.append("NVML cannot read this device, so the GPU stats are None.")
             yield readings
             return

@@ -1,7 +1,6 @@
 """``Model.optimize_model``: ORT's graph at a level, as a file that stands on its own."""
 
 import dataclasses
-import tempfile
 from collections.abc import Iterable
 from pathlib import Path
 from typing import Any
@@ -10,7 +9,7 @@ import onnx
 
 from otxgraph.capture import CPU, LEVELS
 from otxgraph.errors import OtxgraphError, WorkerError
-from otxgraph.files import StrPath
+from otxgraph.files import StrPath, staged
 from otxgraph.models import protos
 from otxgraph.models.sources import open_source
 from otxgraph.runtime.providers import short_name
@@ -37,25 +36,13 @@ def save_optimized(model: StrPath, path: StrPath, level: Any, options: RunOption
     name, target = _level_name(level), Path(path)
     data_name = f"{target.name}.data"
     _check_target(model, target, data_name)
-    with open_workspace(model, options) as workspace:
-        try:
-            target.parent.mkdir(parents=True, exist_ok=True)
-            with tempfile.TemporaryDirectory(prefix=".otxgraph-", dir=target.parent) as staging:
-                saved = Path(staging, "optimized.onnx").absolute()
-                data = saved.with_name(data_name)
-                _optimize(workspace, name, saved, data)
-                domains = _finish(saved, data, {port.name for port in workspace.model.signature})
-                notes = _try_loading(workspace, name, saved, domains, target)
-                workspace.worker.kill()
-                if data.exists():
-                    data.replace(target.with_name(data_name))
-                saved.replace(target)
-        except OSError as error:
-            raise OtxgraphError(
-                f"{target}: cannot be written ({error.strerror}). Free space or choose another "
-                "place."
-            ) from error
-        return [*workspace.warnings, *notes]
+    with open_workspace(model, options) as workspace, staged(target.parent) as staging:
+        saved, data = staging / target.name, staging / data_name
+        _optimize(workspace, name, saved, data)
+        domains = _finish(saved, data, {port.name for port in workspace.model.signature})
+        notes = _try_loading(workspace, name, saved, domains, target)
+        workspace.worker.kill()
+    return [*workspace.warnings, *notes]
 
 
 def _level_name(level: Any) -> str:
