@@ -87,7 +87,7 @@ class Reader:
         """Each line of an ``output`` block is in what the example before it printed."""
         printed = " ".join(self._printed.split())
         for line in text.splitlines():
-            assert " ".join(line.split()) in printed
+            assert " ".join(line.split()) in printed, f"{line} was not printed:\n{self._printed}"
 
     def _python(self, block):
         code = compile(block.text, block.place, "exec")
@@ -140,4 +140,4 @@ def _parse(program, arguments):
         main.make_context("dask worker", arguments[1:])
     elif "install" in arguments:
         for extras in re.findall(r"\[(.+?)\]", " ".join(arguments)):
-            assert {*extras.split(",")} <= _EXTRAS.keys()
+            assert {*extras.split(",")} <= _EXTRAS.keys(), f"{extras}: no such extra"

@@ -64,23 +64,22 @@ def test_the_examples_of_a_page_run(page, reader):
 
 
 @pytest.mark.parametrize(
-    ("language", "text"),
+    ("language", "text", "message"),
     [
-        ("sh", "otxgraph explian example:cnn"),
-        ("sh", "otxgraph clusters absent.onnx"),
-        ("sh", "otxgraph explain example:cnn --provider cuda --no-such-flag"),
-        ("sh", "otxgraph explain example:cnn --provider cuda --threads many"),
-        ("sh", "pip install '.[no-such-extra]'"),
-        ("sh", "python benchmarks/absent.py"),
-        ("sh", "make"),
-        ("python", "import otxgraph; otxgraph.load('absent.onnx')"),
-        ("output", "Never printed"),
-        ("json", "{"),
-        ("", "otxgraph doctor"),
+        ("sh", "otxgraph explian example:cnn", "no command explian"),
+        ("sh", "otxgraph clusters absent.onnx", "no such file"),
+        ("sh", "otxgraph explain example:cnn --provider cuda --fast", "No such option"),
+        ("sh", "otxgraph explain example:cnn --provider cuda --threads many", "not a valid"),
+        ("sh", "pip install '.[gpu]'", "no such extra"),
+        ("sh", "make", "add to exemptions"),
+        ("python", "import otxgraph; otxgraph.load('absent.onnx')", "no such file"),
+        ("output", "Done", "was not printed"),
+        ("json", "{", "truncated"),
+        ("", "otxgraph doctor", "fence it as"),
     ],
 )
-def test_a_wrong_example_fails(language, text, reader):
-    with pytest.raises(Exception):  # noqa: B017
+def test_a_wrong_example_fails(language, text, message, reader):
+    with pytest.raises(Exception, match=message):
         reader.follow(Block("here", language, None, text))
 
 

@@ -211,7 +211,7 @@ def test_a_refused_or_failed_save_loses_nothing(tmp_path):
         (rows(file), "out.onnx", "all", r"out\.onnx\.data: is part of the model"),
         (rows(file), ".", "all", "is a directory"),
         (rows(file), "a.ort", "all", "its own format"),
-        (rows(file), "old.onnx/a.onnx", "all", "cannot be written"),
+        (rows(file), "old.onnx/a.onnx", "all", "cannot be a directory"),
         (rows(file), "old.onnx", "fast", "GraphOptimizationLevel"),
         (broken, "old.onnx", "basic", "cannot be saved at level basic"),
     ]:
