@@ -5,16 +5,20 @@ fields need defaults, and any other change needs a new version with a migration.
 """
 
 import gzip
+import statistics
+from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Annotated, Literal
 
 import msgspec
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from otxgraph import limits
+from otxgraph.bounds import Count, Figure
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, write_atomically
 from otxgraph.graph import Graph
+from otxgraph.graph_checks import check_graph
 from otxgraph.misses import Miss
 from otxgraph.reading import read_utf8
 from otxgraph.scores import DatasetScores
@@ -37,6 +41,8 @@ ALWAYS_ON = frozenset(
 )
 
 Work = Literal["kernel", "copy", "memset"]
+_Rate = Annotated[float, Meta(ge=1, le=1e21)]
+_TICK_US = 1e-3
 
 
 class Environment(Struct, omit_defaults=True):
@@ -46,9 +52,9 @@ class Environment(Struct, omit_defaults=True):
     ort_version: str
     provider: str
     provider_options: dict[str, str]
-    threads: int | None
+    threads: Annotated[int, Meta(ge=0, le=4096)] | None
     cpu: str
-    cores: int
+    cores: Count
     system: str
     created: str
     gpu: str | None = None
@@ -60,7 +66,7 @@ class Input(Struct):
 
     name: str
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[Count, ...]
     values: str
 
 
@@ -105,7 +111,7 @@ class OutputDifference(Struct, omit_defaults=True):
     level: str
     output: str
     same: bool
-    max_abs: float | None
+    max_abs: Annotated[float, Meta(ge=0)] | None
     detail: str = ""
 
 
@@ -123,15 +129,15 @@ class Profile(Struct, omit_defaults=True):
         pause_us: The typical pause between two nodes, which is nearly all the profiler's.
     """
 
-    host_us: list[float]
-    calls: list[float]
-    unmapped_us: float = 0.0
-    device_us: list[float] | None = None
-    launches: list[float] | None = None
-    unattributed_us: float | None = None
-    dropped: int = 0
-    waited: float = 0.0
-    pause_us: float | None = None
+    host_us: list[Figure]
+    calls: list[Figure]
+    unmapped_us: Figure = 0.0
+    device_us: list[Figure] | None = None
+    launches: list[Figure] | None = None
+    unattributed_us: Figure | None = None
+    dropped: Count = 0
+    waited: Figure = 0.0
+    pause_us: Figure | None = None
 
 
 class Replicate(Struct, omit_defaults=True):
@@ -149,23 +155,23 @@ class Replicate(Struct, omit_defaults=True):
         pause_us: The probe's, as in a profile.
     """
 
-    latency_us: dict[str, list[float]]
+    latency_us: dict[str, list[Figure]]
     profiles: dict[str, Profile] = {}
-    overhead_us: float = 0.0
-    launch_us: dict[str, list[float]] = {}
-    dispatch_us: float | None = None
-    waited_us: dict[str, list[float]] = {}
+    overhead_us: Figure = 0.0
+    launch_us: dict[str, list[Figure]] = {}
+    dispatch_us: Figure | None = None
+    waited_us: dict[str, list[Figure]] = {}
     serial: list[str] = []
-    pause_us: float | None = None
+    pause_us: Figure | None = None
 
 
 class Counters(Struct, omit_defaults=True):
     """Nsight Compute's readings for one launch. Unread ones are None."""
 
-    occupancy_percent: float | None = None
-    dram_bytes: float | None = None
-    dram_percent: float | None = None
-    sm_percent: float | None = None
+    occupancy_percent: Figure | None = None
+    dram_bytes: Figure | None = None
+    dram_percent: Figure | None = None
+    sm_percent: Figure | None = None
 
 
 class Kernel(Struct, omit_defaults=True):
@@ -174,8 +180,8 @@ class Kernel(Struct, omit_defaults=True):
     name: str
     kind: Work
     node: str | None
-    duration_us: float
-    bytes: int | None = None
+    duration_us: Figure
+    bytes: Count | None = None
     counters: Counters | None = None
 
 
@@ -190,13 +196,13 @@ class Execution(Struct, omit_defaults=True):
 class GpuSample(Struct, omit_defaults=True):
     """One NVML reading. Fields that the card does not support are None."""
 
-    utilization_percent: int | None = None
-    memory_bytes: int | None = None
-    power_w: float | None = None
-    sm_clock_mhz: int | None = None
+    utilization_percent: Count | None = None
+    memory_bytes: Count | None = None
+    power_w: Figure | None = None
+    sm_clock_mhz: Count | None = None
     temperature_c: int | None = None
     throttled: list[str] | None = None
-    other_processes: int | None = None
+    other_processes: Count | None = None
 
 
 class Ceilings(Struct):
@@ -207,8 +213,8 @@ class Ceilings(Struct):
         bytes_per_s: Read and written by Add, by the size of a tensor, smallest first.
     """
 
-    flops_per_s: dict[str, float]
-    bytes_per_s: list[tuple[int, float]]
+    flops_per_s: dict[str, _Rate]
+    bytes_per_s: list[tuple[Annotated[int, Meta(ge=1, le=2**50)], _Rate]]
 
 
 class WhatIf(Struct, omit_defaults=True):
@@ -222,8 +228,8 @@ class WhatIf(Struct, omit_defaults=True):
     """
 
     disabled: list[str]
-    nodes: int | None = None
-    sites: dict[str, int] = {}
+    nodes: Count | None = None
+    sites: dict[str, Count] = {}
     changed: bool = False
     failure: str | None = None
     same_outputs: bool | None = None
@@ -244,20 +250,20 @@ class Capture(Struct):
     """
 
     model: str
-    file_nodes: int
+    file_nodes: Count
     environment: Environment
     levels: list[Level]
     failure: Failure | None = None
     inputs: list[Input] = []
-    assumed: dict[str, int] = {}
-    seed: int = 0
+    assumed: dict[str, Count] = {}
+    seed: Annotated[int, Meta(ge=0)] = 0
     deterministic: bool = True
     outputs: list[OutputDifference] = []
     replicates: list[Replicate] = []
     ablated: bool = False
     executions: dict[str, Execution] = {}
     kernel_source: Literal["cupti", "ort"] | None = None
-    kernel_gap_us: float = 0.0
+    kernel_gap_us: Figure = 0.0
     gpu_samples: list[GpuSample] = []
     warnings: list[str] = []
     file_graph: Graph | None = None
@@ -302,7 +308,7 @@ def read_capture(path: StrPath) -> Capture:
     remedy = "Make one with `otxgraph explain MODEL -o DIR`."
     try:
         header = msgspec.json.decode(data, type=_Header)
-        if header.format != FORMAT:
+        if header.format != FORMAT or header.version < 1:
             raise OtxgraphError(f"{file}: is not an otxgraph capture. {remedy}")
         if header.version > VERSION:
             raise OtxgraphError(
@@ -313,6 +319,8 @@ def read_capture(path: StrPath) -> Capture:
         _check(capture)
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise OtxgraphError(f"{file}: is damaged or not a capture ({error}). {remedy}") from error
+    # A tool that sorts keys would otherwise reorder the kernels.
+    capture.executions = {n: capture.executions[n] for n in LEVELS if n in capture.executions}
     return capture
 
 
@@ -320,24 +328,63 @@ def _check(capture: Capture) -> None:
     """Raise ValueError where the parts of a well-typed capture do not fit together."""
     if not capture.levels or capture.levels[0].graph is None or len(capture.replicates) < 2:
         raise ValueError("it holds no measurements")
-    variants = [CONTROL]
-    for level, graph in distinct(capture.levels):
-        used = {tensor for node in graph.nodes for tensor in (*node.reads, *node.writes)}
-        if not {*used, *graph.inputs, *graph.outputs} <= graph.tensors.keys():
-            raise ValueError(f"level {level.name} uses unlisted tensors")
-        if capture.executions and not _fits(capture, level.name, graph):
+    _check_levels(capture)
+    _check_graphs(capture)
+    _check_timings(capture)
+    profiled = distinct(capture.levels) if capture.executions else []
+    for level, graph in profiled:
+        if not _fits(capture, level.name, graph):
             raise ValueError(f"a profile of level {level.name} does not fit its graph")
+    ceilings = capture.ceilings
+    if ceilings and not ("float32" in ceilings.flops_per_s and ceilings.bytes_per_s):
+        raise ValueError("its ceilings are incomplete")
+    listed = {*capture.executions, *(name for r in capture.replicates for name in r.profiles)}
+    if listed - {level.name for level, _ in profiled}:
+        raise ValueError("a profile is of no level that was measured")
+
+
+def _check_levels(capture: Capture) -> None:
+    """Their names become parts of file names."""
+    names = [level.name for level in capture.levels]
+    if names[0] != LEVELS[0] or names != [name for name in LEVELS if name in names]:
+        raise ValueError(f"its levels are not {', '.join(LEVELS)}, in that order")
+    named = {output.level for output in capture.outputs}
+    named |= {capture.failure.level} if capture.failure else set()
+    for score in capture.dataset.levels if capture.dataset else ():
+        named |= {score.level, score.same_as or score.level}
+    if unknown := named - {*LEVELS}:
+        raise ValueError(f"there is no level {min(unknown)!r:.80}")
+
+
+def _check_graphs(capture: Capture) -> None:
+    graphs = {f"level {level.name}": graph for level, graph in distinct(capture.levels)}
+    for name, graph in (graphs | {"the file": capture.file_graph}).items():
+        try:
+            if graph:
+                check_graph(graph)
+        except ValueError as error:
+            raise ValueError(f"in the graph of {name}, {error}") from error
+    if capture.file_graph and len(capture.file_graph.nodes) != capture.file_nodes:
+        raise ValueError("the file's graph does not have the file's number of nodes")
+    for (_, before), (level, after) in pairwise(distinct(capture.levels)):
+        if level.changed_by.keys() - before.by_name or level.added_by.keys() - after.by_name:
+            raise ValueError(f"level {level.name} credits a node that is not there")
+
+
+def _check_timings(capture: Capture) -> None:
+    variants = [CONTROL]
+    for level, _ in distinct(capture.levels):
         rungs = len(level.rungs) if capture.ablated or not capture.executions else 0
         variants += [level.name, *(rung_variant(level, index) for index in range(rungs))]
     variants += [what_if_variant(i) for i, tried in enumerate(capture.what_ifs) if tried.changed]
     variants += capture.replicates[0].latency_us
-    for variant in variants:
-        if not all(replicate.latency_us.get(variant) for replicate in capture.replicates):
-            raise ValueError(f"{variant} lacks timings")
     for replicate in capture.replicates:
-        for variant, waits in replicate.waited_us.items():
-            if len(waits) != len(replicate.latency_us.get(variant, ())):
-                raise ValueError(f"the waits of {variant} do not fit its timings")
+        for variant in dict.fromkeys(variants):
+            if statistics.median(replicate.latency_us.get(variant) or [0]) < _TICK_US:
+                raise ValueError(f"{variant:.80} lacks timings")
+        for variant, times in (*replicate.waited_us.items(), *replicate.launch_us.items()):
+            if len(times) != len(replicate.latency_us.get(variant, ())):
+                raise ValueError(f"the waits or launches of {variant:.80} do not fit its timings")
 
 
 def _fits(capture: Capture, level: str, graph: Graph) -> bool:
@@ -351,6 +398,7 @@ def _fits(capture: Capture, level: str, graph: Graph) -> bool:
             return False
         columns += [profile.host_us, profile.calls]
         columns += [profile.device_us, profile.launches] if capture.kernel_source else []
-    named = {*execution.order, *execution.on_cpu, *(k.node for k in execution.kernels if k.node)}
+    named = {*execution.order, *execution.on_cpu}
+    named |= {kernel.node for kernel in execution.kernels if kernel.node is not None}
     sizes = {None if column is None else len(column) for column in columns}
     return named <= graph.by_name.keys() and sizes == {len(graph.nodes)}

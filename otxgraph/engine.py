@@ -17,8 +17,8 @@ BITS = {
     "int4": 4,
 }
 _IDLE_TYPES = frozenset(["noop", "constant", "signal", "wait", "shape_call", "trainstation"])
-_PROFILE = re.compile(r" ?\[profile +(\d+)\]")
-_MYELIN = re.compile(r"_myl(\d+)_\d+$")
+_PROFILE = re.compile(r" ?\[profile +(\d{1,9})\]")
+_MYELIN = re.compile(r"_myl(\d{1,9})_\d+$")
 _REFORMAT = re.compile(r"Reformatting CopyNode for (?:Input|Output) Tensor \d+ to (.*)", re.S)
 
 
@@ -135,9 +135,8 @@ class Engine(Struct):
     @property
     def logged_us(self) -> float | None:
         """The mean GPU time of an inference in the log's summary."""
-        figures = self.metadata.get("performance_summary", {}).get("GPU Compute Time")
-        mean = figures[2] if isinstance(figures, list) and len(figures) > 2 else None
-        return mean * 1000 if isinstance(mean, int | float) else None
+        figures = self.metadata.get("performance_summary", {}).get("GPU Compute Time") or []
+        return figures[2] * 1000 if len(figures) > 2 and figures[2] is not None else None
 
     @property
     def latency_us(self) -> float | None:

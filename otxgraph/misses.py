@@ -1,8 +1,10 @@
 """A fusion that nearly applies, as a capture holds it and as the JSON shows it."""
 
-from typing import Literal, get_args
+from typing import Annotated, Literal, get_args
 
-from msgspec import Struct
+from msgspec import Meta, Struct
+
+from otxgraph.bounds import Figure
 
 Code = Literal[
     "graph_output",
@@ -23,6 +25,7 @@ Code = Literal[
 CODES: tuple[Code, ...] = get_args(Code)
 
 NO_OPTIMIZER = "none"
+_Place = Annotated[list[str], Meta(min_length=1)]
 
 
 class Blocker(Struct, frozen=True):
@@ -49,11 +52,11 @@ class Miss(Struct):
     """
 
     optimizer: str
-    nodes: list[str]
+    nodes: _Place
     blocker: Blocker
     remedy: str | None = None
     status: Literal["confirmed", "suspected"] = "suspected"
     also: list[Blocker] = []
-    sites: int = 1
-    places: list[list[str]] = []
-    stake_us: float | None = None
+    sites: Annotated[int, Meta(ge=1, le=10**7)] = 1
+    places: list[_Place] = []
+    stake_us: Figure | None = None

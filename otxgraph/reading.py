@@ -7,7 +7,6 @@ import codecs
 import gzip
 import io
 import json
-import math
 import stat
 import zlib
 from collections import Counter
@@ -16,9 +15,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import msgspec
-
 from otxgraph import limits
+from otxgraph.bounds import check_plain
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import unreadable
 
@@ -63,6 +61,13 @@ def open_trace(path: Path) -> Iterator[io.BufferedIOBase]:
         yield io.BytesIO(read_utf8(path, limits.WHOLE_TRACE_BYTES)) if wide else stream
 
 
+def read_pieces(path: Path) -> Iterator[bytes]:
+    """A recording, unpacked. An error in whatever takes the pieces is not blamed on the file."""
+    with open_trace(path) as stream:
+        while piece := stream.read(_CHUNK_BYTES):
+            yield piece
+
+
 def parse_settings(data: bytes) -> Any:
     """JSON that people edit and merge, without what ``json`` would let through in silence.
 
@@ -70,12 +75,10 @@ def parse_settings(data: bytes) -> Any:
         ValueError: It is not JSON, repeats a key, or holds NaN, infinity or half a character.
     """
     try:
-        content = json.loads(
-            data, object_pairs_hook=_distinct, parse_float=_finite, parse_constant=_finite
-        )
-        msgspec.json.encode(content)
+        content = json.loads(data, object_pairs_hook=_distinct)
     except RecursionError as error:
         raise ValueError("it is nested too deeply") from error
+    check_plain(content)
     return content
 
 
@@ -84,13 +87,6 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
         repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
         raise ValueError(f"the key {repeated!r} is there twice")
     return found
-
-
-def _finite(text: str) -> float:
-    """No figure compares as different from NaN, so a gate would always pass."""
-    if not math.isfinite(value := float(text)):
-        raise ValueError(f"it holds {text[:40]}")
-    return value
 
 
 def _as_utf8(data: bytes) -> bytes:

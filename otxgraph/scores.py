@@ -2,6 +2,8 @@
 
 from msgspec import Struct
 
+from otxgraph.bounds import Count, Figure, Integer
+
 
 class LevelScore(Struct):
     """One level over the whole dataset. What was not measured is None.
@@ -24,10 +26,10 @@ class LevelScore(Struct):
     agreement: float | None = None
     scores: dict[str, int | float | None] = {}
     comparison: dict[str, int | float | None] = {}
-    differing: int | None = None
-    latency_us: float | None = None
-    host_bytes: int | None = None
-    device_bytes: int | None = None
+    differing: Count | None = None
+    latency_us: Figure | None = None
+    host_bytes: Integer | None = None
+    device_bytes: Count | None = None
     same_as: str | None = None
     failure: str | None = None
 
@@ -46,11 +48,11 @@ class DatasetScores(Struct):
     """
 
     task: str
-    samples: int
+    samples: Count
     levels: list[LevelScore]
     unreadable: dict[str, str] = {}
     columns: list[str] = []
     agreement_name: str | None = None
     interleaved: bool = True
-    worst_sample: int | None = None
+    worst_sample: Count | None = None
     worst_name: str | None = None

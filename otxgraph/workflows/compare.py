@@ -20,7 +20,7 @@ from otxgraph.analysis.race import Race
 from otxgraph.analysis.results.comparison import Comparison, compare_sides
 from otxgraph.capture import CPU, Capture, distinct, read_capture
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, make_directory, write_atomically
+from otxgraph.files import StrPath, make_directory, staged, write_atomically
 from otxgraph.report.exports.comparison import comparison_markdown
 from otxgraph.report.page.compare import comparison_page
 from otxgraph.report.words.compare import failure_text
@@ -110,8 +110,9 @@ def compare(
     if directory:
         record = result.to_dict()
         texts = comparison_page(record), comparison_markdown(record), json.dumps(record)
-        for name, text in zip(FILE_NAMES, texts, strict=True):
-            write_atomically(directory / name, text)
+        with staged(directory) as staging:
+            for name, text in zip(FILE_NAMES, texts, strict=True):
+                write_atomically(staging / name, text)
     return result
 
 

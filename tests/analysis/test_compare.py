@@ -232,7 +232,7 @@ def test_a_baseline_survives_windows(tmp_path, three, encoding):
         (lambda text: text.replace('  "seed"', '<<<<<<< HEAD\n  "seed"'), "merge conflict"),
         (lambda text: json.dumps(json.loads(text) | {"version": 2}), "newer otxgraph"),
         (lambda text: text.replace('"latency": [', '"latency": [1, '), "differ in length"),
-        (lambda text: text.replace('"inflation": 0.0', '"inflation": NaN'), "holds NaN"),
+        (lambda text: text.replace('"inflation": 0.0', '"inflation": NaN'), "holds nan"),
     ],
 )
 def test_a_damaged_baseline_is_named(tmp_path, damage, words):

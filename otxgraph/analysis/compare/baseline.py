@@ -16,6 +16,7 @@ from msgspec import Meta, Struct
 from otxgraph import limits
 from otxgraph.analysis.compare.extracts import Extract, rounded
 from otxgraph.analysis.compare.sides import Side, Unit
+from otxgraph.bounds import Figure
 from otxgraph.capture import Environment, Failure, Input
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import write_atomically
@@ -26,7 +27,8 @@ FORMAT, VERSION = "otxgraph-baseline", 1
 _MARK = re.compile(rf'"format"\s*:\s*"{FORMAT}"'.encode())
 _REPLICATES = 8
 _Count = Annotated[int, Meta(ge=1, le=10**6)]
-_Times = Annotated[list[Annotated[float, Meta(gt=0)]], Meta(min_length=2)]
+_Signed = Annotated[float, Meta(ge=-1e18, le=1e18)]  # The profiler's cost was taken off.
+_Times = Annotated[list[Annotated[float, Meta(ge=1e-6, le=1e18)]], Meta(min_length=2)]
 
 
 class _Fusion(Struct):
@@ -40,35 +42,35 @@ class _Miss(Struct):
     code: Code
     node: str
     message: str
-    places: Annotated[list[list[str]], Meta(min_length=1)]
+    places: Annotated[list[Annotated[list[str], Meta(min_length=1)]], Meta(min_length=1)]
 
 
 class _OpTime(Struct):
     """``sites`` has the mean of each of the op's fusions, in order; the rest is shared evenly."""
 
-    total: list[float]
-    doubt: float
-    waited: float
-    sites: list[float] = []
+    total: list[_Signed]
+    doubt: _Signed
+    waited: Figure
+    sites: list[_Signed] = []
 
 
 class _Timing(Struct):
     recorded: str
     latency: _Times
-    inflation: float
+    inflation: Figure
     yardsticks: dict[str, _Times]
     ops: dict[str, _OpTime]
 
 
 class _Header(Struct):
     format: str
-    version: int
+    version: Annotated[int, Meta(ge=1)]
 
 
 class _File(_Header):
     model: str
     environment: Environment
-    seed: int
+    seed: Annotated[int, Meta(ge=0)]
     inputs: list[Input]
     fusions: list[_Fusion]
     other_nodes: dict[str, _Count]
@@ -171,7 +173,7 @@ def read_baseline(path: Path) -> Side:
             raise OtxgraphError(f"{path}: is a baseline from a newer otxgraph. Upgrade otxgraph.")
         return _side(msgspec.convert(content, _File))
     except (ValueError, msgspec.MsgspecError) as error:
-        problem = "has a merge conflict" if b"\n<<<<<<<" in data else f"is damaged ({error})"
+        problem = "has a merge conflict" if b"\n<<<<<<<" in data else f"is damaged ({error!s:.200})"
         raise OtxgraphError(
             f"{path}: {problem}. Record it with `otxgraph compare MODEL --save-baseline FILE`."
         ) from error
@@ -179,6 +181,8 @@ def read_baseline(path: Path) -> Side:
 
 def _side(file: _File) -> Side:
     timing = file.timing_us
+    if sum(file.other_nodes.values()) > 2 * limits.NODES:  # Optimization may add some.
+        raise ValueError("it has more nodes than a model may")
     units = [
         Unit(f.op, tuple(f.nodes.values()), tuple(f.nodes), tuple(f.by)) for f in file.fusions
     ] + [Unit(op) for op, count in file.other_nodes.items() for _ in range(count)]

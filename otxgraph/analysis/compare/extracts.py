@@ -2,12 +2,13 @@
 
 import hashlib
 from collections.abc import Iterator, Mapping
-from typing import Any
+from typing import Annotated, Any
 
 import numpy as np
-from msgspec import Struct
+from msgspec import Meta, Struct
 
 from otxgraph.analysis.outputs import DEFAULT, Array, compare
+from otxgraph.bounds import Count, Figure
 
 _SAMPLES, _BLOCKS = 32, 16
 _SPREAD = (5**0.5 - 1) / 2  # Multiples of it fall in step with no axis.
@@ -23,13 +24,13 @@ class Extract(Struct, omit_defaults=True):
     """
 
     dtype: str
-    shape: tuple[int, ...]
+    shape: tuple[Count, ...]
     digest: str = ""
-    not_finite: int = 0
+    not_finite: Count = 0
     samples: list[float] = []
     blocks: list[float] = []
-    rtol: float = 0.0
-    atol: float = 0.0
+    rtol: Figure = 0.0
+    atol: Annotated[float, Meta(ge=0)] = 0.0
 
 
 def tensors(name: str, value: Any) -> Iterator[tuple[str, Array]]:

@@ -69,6 +69,5 @@ def _slower(result: Record, percent: float) -> tuple[str, str]:
 
 def _outputs(result: Record) -> tuple[str, str]:
     outputs = result["outputs"]
-    return {"same": "pass", "differs": "fail"}.get(outputs["verdict"], "unknown"), outputs[
-        "message"
-    ]
+    status = {"same": "pass", "differs": "fail"}.get(outputs["verdict"], "unknown")
+    return status, outputs["message"]

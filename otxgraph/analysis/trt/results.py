@@ -89,42 +89,6 @@ class EngineComparison:
     _aligned: dict[str, float] = field(repr=False)
     _ort: Record | None = field(repr=False)
 
-    @classmethod
-    def of(
-        cls, a: EngineLayers, b: EngineLayers, ort: Record | None, warnings: list[str]
-    ) -> "EngineComparison":
-        """Align two profiled engines.
-
-        Raises:
-            OtxgraphError: They have nothing in common.
-        """
-        groups, same_names = align(a._mapped, b._mapped)
-        if not any(group.evidence for group in groups):
-            raise OtxgraphError(
-                f"{a._mapped.engine.files[0]} and {b._mapped.engine.files[0]}: no layer of one "
-                "matches a layer of the other. Compare two engines of one model."
-            )
-        aligned = {"a": _share(groups, 0), "b": _share(groups, 1)}
-        warnings = [*a.warnings, *b.warnings, *warnings, *_differences(a._record, b._record)]
-        if not same_names:
-            warnings.append(
-                "The engines are of different ONNX files, so numbered node names were not used. "
-                "Layers were aligned by other names, weights, shapes and edges."
-            )
-        warnings += [
-            f"{side._mapped.engine.files[0]}: its real latency is unknown, and is usually below "
-            "the layers' sum. Keep its .timing.json or .profile.log beside it."
-            for side in (a, b)
-            if side._mapped.engine.latency_us is None
-        ]
-        if min(aligned.values()) < _WELL_ALIGNED:
-            warnings.append(
-                f"Only {aligned['a']:.0%} of A's time and {aligned['b']:.0%} of B's is in "
-                "aligned groups. Check that both are of one model, and give it with --model."
-            )
-        rows = [records.group_record(group, a._mapped, b._mapped) for group in groups]
-        return cls(a, b, list(dict.fromkeys(warnings)), rows, aligned, ort)
-
     @property
     def groups(self) -> "pd.DataFrame":
         """One row per group of layers. Every layer of both engines is in one."""
@@ -156,6 +120,42 @@ class EngineComparison:
             **_clusters({"a": self.a._mapped, "b": self.b._mapped}, self._ort),
             "warnings": self.warnings,
         }
+
+
+def compare_engines(
+    a: EngineLayers, b: EngineLayers, ort: Record | None, warnings: list[str]
+) -> EngineComparison:
+    """Align two profiled engines.
+
+    Raises:
+        OtxgraphError: They have nothing in common.
+    """
+    groups, same_names = align(a._mapped, b._mapped)
+    if not any(group.evidence for group in groups):
+        raise OtxgraphError(
+            f"{a._mapped.engine.files[0]} and {b._mapped.engine.files[0]}: no layer of one "
+            "matches a layer of the other. Compare two engines of one model."
+        )
+    aligned = {"a": _share(groups, 0), "b": _share(groups, 1)}
+    warnings = [*a.warnings, *b.warnings, *warnings, *_differences(a._record, b._record)]
+    if not same_names:
+        warnings.append(
+            "The engines are of different ONNX files, so numbered node names were not used. "
+            "Layers were aligned by other names, weights, shapes and edges."
+        )
+    warnings += [
+        f"{side._mapped.engine.files[0]}: its real latency is unknown, and is usually below "
+        "the layers' sum. Keep its .timing.json or .profile.log beside it."
+        for side in (a, b)
+        if side._mapped.engine.latency_us is None
+    ]
+    if min(aligned.values()) < _WELL_ALIGNED:
+        warnings.append(
+            f"Only {aligned['a']:.0%} of A's time and {aligned['b']:.0%} of B's is in "
+            "aligned groups. Check that both are of one model, and give it with --model."
+        )
+    rows = [records.group_record(group, a._mapped, b._mapped) for group in groups]
+    return EngineComparison(a, b, list(dict.fromkeys(warnings)), rows, aligned, ort)
 
 
 def _share(groups: list[Group], side: int) -> float:

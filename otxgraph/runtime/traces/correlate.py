@@ -6,10 +6,7 @@ from collections.abc import Sequence
 from msgspec import Struct
 
 from otxgraph.capture import Work
-from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording
-
-# ORT truncates both the start and the duration of an event to whole microseconds.
-_TRUNCATION_US = 2
+from otxgraph.runtime.traces.events import TRUNCATION_US, DeviceEvent, NodeEvent, Recording
 
 
 class ApiCall(Struct, array_like=True):
@@ -76,7 +73,7 @@ def correlate(recording: Recording, activity: Activity, profile_start_ns: int) -
 def run_at(runs: Sequence[tuple[float, float]], time_us: float) -> int | None:
     """The number of the inference under way at a time."""
     index = bisect_right(runs, (time_us, float("inf"))) - 1
-    return index if index >= 0 and time_us < runs[index][1] + _TRUNCATION_US else None
+    return index if index >= 0 and time_us < runs[index][1] + TRUNCATION_US else None
 
 
 def _running(
@@ -85,7 +82,7 @@ def _running(
     position = bisect_right(starts, (time_us, 1))
     index = -starts[position - 1][1] if position else None
     while index is not None:
-        if time_us < nodes[index].start_us + nodes[index].duration_us + _TRUNCATION_US:
+        if time_us < nodes[index].start_us + nodes[index].duration_us + TRUNCATION_US:
             break
         index = nodes[index].parent
     return index

@@ -6,6 +6,9 @@ from msgspec import Struct
 
 from otxgraph.capture import Counters, Work
 
+# ORT truncates both the start and the duration of an event to whole microseconds.
+TRUNCATION_US = 2
+
 
 class NodeEvent(Struct, gc=False):
     """One execution of a node, as the host saw it.
@@ -31,21 +34,47 @@ class NodeEvent(Struct, gc=False):
     calls: int = 1
 
 
-def nest(nodes: list[NodeEvent], index: int, unclaimed: dict[int, list[int]]) -> None:
-    """Make an event the parent of those that ran inside it.
+def finish_order(nodes: list[NodeEvent]) -> list[int] | None:
+    """The events' indexes in the order that ORT writes them; None if they are in it already."""
+    ends: dict[int, float] = {}
+    for node in nodes:
+        end = node.start_us + node.duration_us
+        if end < ends.get(node.thread, end) - TRUNCATION_US:
+            return sorted(range(len(nodes)), key=lambda index: finish(nodes[index]))
+        ends[node.thread] = end
+    return None
 
-    Call it in finish order, in which a subgraph's nodes come just before their parent.
 
-    Args:
-        unclaimed: By thread, the earlier events that have no parent yet.
+def finish(node: NodeEvent) -> tuple[float, float]:
+    """Sorts a subgraph's nodes before the node that holds them."""
+    return node.start_us + node.duration_us, -node.start_us
+
+
+def nest(nodes: list[NodeEvent]) -> int:
+    """Make each event, in finish order, the parent of those that ran inside it.
+
+    Returns:
+        The number of events that began before the last one on their thread had ended.
     """
-    node = nodes[index]
-    stack = unclaimed.setdefault(node.thread, [])
-    while stack and nodes[stack[-1]].start_us > node.start_us:
-        child = nodes[stack.pop()]
-        child.parent = index
-        node.self_us -= child.duration_us
-    stack.append(index)
+    unclaimed: dict[int, list[int]] = {}
+    overlaps = 0
+    for index, node in enumerate(nodes):
+        stack = unclaimed.setdefault(node.thread, [])
+        while stack and _is_inside(child := nodes[stack[-1]], node):
+            child.parent = index
+            node.self_us = max(node.self_us - child.duration_us, 0.0)
+            stack.pop()
+        if stack:
+            overlaps += child.start_us + child.duration_us > node.start_us + TRUNCATION_US
+        stack.append(index)
+    return overlaps
+
+
+def _is_inside(earlier: NodeEvent, node: NodeEvent) -> bool:
+    """On a coarse clock, a neighbour that took no time starts when the next node does."""
+    if earlier.start_us != node.start_us:
+        return earlier.start_us > node.start_us
+    return earlier.duration_us > 0 and (earlier.name, earlier.slot) != (node.name, node.slot)
 
 
 class DeviceEvent(Struct, gc=False):

@@ -124,7 +124,10 @@ def _details(table: Table) -> list[_Launch]:
         launch = launches.setdefault(_identity(table, line, row), _Launch(name))
         if launch.name != name:
             raise table.error(line, "one launch has two kernel names")
-        launch.readings.setdefault(_metric(metric), (value, unit, line))
+        first = launch.readings.setdefault(_metric(metric), (value, unit, line))
+        # Sections repeat some labels for other figures, but a launch has one duration.
+        if first[0] != value and first[1] == unit and _metric(metric) in _DURATION:
+            raise table.error(line, "one launch has two durations")
     return _ordered(launches)
 
 
@@ -137,7 +140,7 @@ def _summary(table: Table) -> list[_Launch]:
         wanted = ("kernel name", "invocations", "metric name", "metric unit", "average")
         name, count, metric, unit, value = _cells(table, line, row, *wanted)
         key = tuple(row[column] for column in columns if column < len(row))
-        launch = launches.setdefault(key, _Launch(name, table.count(count, line)))
+        launch = launches.setdefault(key, _Launch(name, table.count(count, line, least=1)))
         launch.readings.setdefault(_metric(metric), (value, unit, line))
     return list(launches.values())
 

@@ -8,12 +8,12 @@ from otxgraph.capture import Work
 from otxgraph.errors import OtxgraphError
 from otxgraph.runtime.traces.clocks import find_offsets
 from otxgraph.runtime.traces.correlate import Activity, ApiCall, DeviceWork, correlate
-from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording, nest
+from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording, finish, nest
 from otxgraph.runtime.traces.nsys_rows import Report, Row
 
 # A build with --enable_nvtx_profile calls each node's range OP.SLOT(NAME). nsys puts its domain
 # before that, and with the option nvtx-name puts the range before a kernel's name.
-_NODE = r"(?:\w*:)?([A-Z]\w*)\.(\d+)\((.*?)\)"
+_NODE = r"(?:\w*:)?([A-Z]\w*)\.(\d{1,9})\((.*?)\)"
 _NODE_RANGE, _NODE_KERNEL = re.compile(_NODE, re.S), re.compile(_NODE + "/(.+)", re.S)
 _NO_THREAD = -1
 
@@ -29,9 +29,8 @@ def nsys_recording(report: Report) -> Recording:
             recording.add_range(row.kind, row.name.removeprefix(":"), row.duration_us, row.count)
     timed = all(row.start_us is not None for row in report.rows.get("nvtx", ()))
     if timed:
-        unclaimed: dict[int, list[int]] = {}
-        for index in range(len(recording.nodes)):
-            nest(recording.nodes, index, unclaimed)
+        recording.nodes.sort(key=finish)
+        nest(recording.nodes)
     if timed and recording.nodes and (launches := _launches(report)):
         recording.device = _correlate(recording, launches, [0.0] * len(launches))
         return recording

@@ -70,7 +70,7 @@ def _report(table: Table) -> Report:
         label = api_name(cells[name]) if kind == "api" else cells[name]
         row = Row(kind, label, time_us(cells, duration, line))
         if count is not None:
-            row.count = table.count(cells[count], line)
+            row.count = table.count(cells[count], line, least=1)
         elif start is not None:
             row.start_us = time_us(cells, start, line)
             row.correlation, row.process, row.thread = (

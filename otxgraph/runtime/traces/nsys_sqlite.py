@@ -4,8 +4,10 @@ import sqlite3
 from collections.abc import Iterator
 from contextlib import closing
 from pathlib import Path
+from types import NoneType
 from typing import Any
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
 from otxgraph.runtime.traces.nsys_csv import api_name
 from otxgraph.runtime.traces.nsys_rows import Kind, Report, Row
@@ -15,6 +17,11 @@ _CUPTI = "CUPTI_ACTIVITY_KIND_"
 _COPIES = {1: "Host-to-Device", 2: "Device-to-Host", 8: "Device-to-Device", 10: "Peer-to-Peer"}
 _NVTX_RANGES = "59, 60, 70, 71"  # Push/pop and start/end, from NVTX and from NVTXT.
 _NVTX_DOMAIN = 75
+_EVENT_TABLES = [
+    *(_CUPTI + kind for kind in ("KERNEL", "MEMCPY", "MEMSET", "RUNTIME")),
+    "NVTX_EVENTS",
+]
+_TEXTS = frozenset(["value", "label", "text"])
 
 
 def read_nsys_sqlite(path: Path, label: Path) -> Report:
@@ -31,8 +38,13 @@ def read_nsys_sqlite(path: Path, label: Path) -> Report:
                     f"{label}: is not Nsight Systems' database. Make one with "
                     "`nsys export --type sqlite REPORT.nsys-rep`."
                 )
+            if (events := sum(map(database.count, _EVENT_TABLES))) > limits.NSYS_EVENTS:
+                raise OtxgraphError(
+                    f"{label}: has {events:,} events, over the limit of {limits.NSYS_EVENTS:,}. "
+                    "Record a shorter run."
+                )
             report.add(database.rows())
-            graphs = len(database.select(_CUPTI + "GRAPH_TRACE", "start"))
+            graphs = database.count(_CUPTI + "GRAPH_TRACE")
     except (sqlite3.Error, TypeError, ValueError) as error:
         raise OtxgraphError(f"{label}: is a damaged export ({error}). Export it again.") from error
     if graphs:
@@ -55,28 +67,37 @@ class _Database:
         query = "SELECT name FROM sqlite_master WHERE type = 'table'"
         self.tables = {name for (name,) in connection.execute(query)}
 
+    def count(self, table: str) -> int:
+        query = f"SELECT COUNT(*) FROM {table}"
+        return self._connection.execute(query).fetchone()[0] if table in self.tables else 0
+
     def select(self, table: str, *columns: str, where: str = "1") -> list[Any]:
-        """A column that the table lacks reads as None."""
+        """A column that the table lacks reads as None. SQLite itself checks no types."""
         if table not in self.tables:
             return []
         present = {row[1] for row in self._connection.execute(f"PRAGMA table_info({table})")}
         chosen = ", ".join(f"[{name}]" if name in present else "NULL" for name in columns)
-        return self._connection.execute(f"SELECT {chosen} FROM {table} WHERE {where}").fetchall()
+        rows = self._connection.execute(f"SELECT {chosen} FROM {table} WHERE {where}").fetchall()
+        for index, name in enumerate(columns):
+            if {type(row[index]) for row in rows} - {str if name in _TEXTS else int, NoneType}:
+                raise ValueError(f"the column {name} of {table} holds another type")
+        return rows
 
     def rows(self) -> Iterator[Row]:
         strings = dict(self.select("StringIds", "id", "value"))
-        copies = _COPIES | dict(self.select("ENUM_CUDA_MEMCPY_OPER", "id", "label"))
+        labels = self.select("ENUM_CUDA_MEMCPY_OPER", "id", "label")
+        copies = _COPIES | {key: label for key, label in labels if label}
         times = "start", "end", "correlationId"
         for *event, full, short in self.select(
             _CUPTI + "KERNEL", *times, "globalPid", "demangledName", "shortName"
         ):
-            yield _row("kernel", strings.get(full) or strings.get(short, "unknown"), *event)
+            yield _row("kernel", strings.get(full) or strings.get(short) or "unknown", *event)
         for *event, way in self.select(_CUPTI + "MEMCPY", *times, "globalPid", "copyKind"):
             yield _row("copy", f"[CUDA memcpy {copies.get(way, 'Unknown')}]", *event)
         for each in self.select(_CUPTI + "MEMSET", *times, "globalPid"):
             yield _row("memset", "[CUDA memset]", *each)
         for *event, name in self.select(_CUPTI + "RUNTIME", *times, "globalTid", "nameId"):
-            yield _row("api", api_name(strings.get(name, "unknown")), *event)
+            yield _row("api", api_name(strings.get(name) or "unknown"), *event)
 
         columns = "start", "end", "globalTid", "domainId", "textId", "text"
         domains = {
@@ -93,11 +114,18 @@ class _Database:
 
 
 def _row(
-    kind: Kind, name: str, start_ns: int, end_ns: int, correlation: int | None, place: int | None
+    kind: Kind,
+    name: str,
+    start_ns: int | None,
+    end_ns: int | None,
+    correlation: int | None,
+    place: int | None,
 ) -> Row:
     """``place`` holds the process in its bits 24 to 47, and the thread below."""
+    if start_ns is None or end_ns is None:
+        raise ValueError(f"{name[:80]} has no time")
     if end_ns < start_ns:
         raise ValueError(f"{name[:80]} ends before it starts")
     process, thread = (None, None) if place is None else divmod(place % (1 << 48), 1 << 24)
     duration_us = (end_ns - start_ns) / 1000
-    return Row(kind, str(name), duration_us, 1, start_ns / 1000, correlation, process, thread)
+    return Row(kind, name, duration_us, 1, start_ns / 1000, correlation, process, thread)

@@ -4,17 +4,16 @@ import json
 import re
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Annotated
 
 import msgspec
 from msgspec import Struct
 
 from otxgraph import limits
+from otxgraph.bounds import Count, Figure
 from otxgraph.errors import OtxgraphError
 from otxgraph.reading import open_trace, read_utf8
 
 _CHUNK_BYTES, _LINE_BYTES = 1 << 20, 1 << 24
-_Time = Annotated[float, msgspec.Meta(ge=0, le=1e18)]
 
 
 class Args(Struct, frozen=True, gc=False):
@@ -23,15 +22,15 @@ class Args(Struct, frozen=True, gc=False):
     node_index: int | None = None
     parent_name: str = ""
     output_type_shape: msgspec.Raw = msgspec.Raw()
-    dropped_event_count: int = 0
+    dropped_event_count: Count = 0
     ort_event_name: str = ""
 
 
 class Event(Struct, gc=False):
     cat: str
     name: str
-    ts: _Time
-    dur: _Time
+    ts: Figure
+    dur: Figure
     tid: int = 0
     args: Args = Args()
 

@@ -10,7 +10,7 @@ import msgspec
 from otxgraph.capture import Work
 from otxgraph.errors import OtxgraphError
 from otxgraph.runtime.traces.correlate import run_at
-from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording, nest
+from otxgraph.runtime.traces.events import DeviceEvent, NodeEvent, Recording, finish_order, nest
 from otxgraph.runtime.traces.ort_json import read_events
 
 _SUFFIX = "_kernel_time"
@@ -31,7 +31,6 @@ def read_ort_profile(path: Path) -> Recording:
 
 def _collect(path: Path, recording: Recording) -> None:
     nodes, intern = recording.nodes, sys.intern
-    unclaimed: dict[int, list[int]] = {}
     runs: list[tuple[float, float, int]] = []
     latest: dict[str, int] = {}
     seen: set[tuple[str, int | None]] = set()
@@ -54,7 +53,6 @@ def _collect(path: Path, recording: Recording) -> None:
                 event.dur,
             )
             nodes.append(node)
-            nest(nodes, index, unclaimed)
             if (name, args.node_index) not in seen:
                 seen.add((name, args.node_index))
                 recording.shapes[index] = _shapes(args.output_type_shape)
@@ -69,12 +67,11 @@ def _collect(path: Path, recording: Recording) -> None:
             programs.setdefault(node_name, []).append(recording.device[-1])
         elif name.endswith(_SUFFIX):
             raise OtxgraphError(
-                f"{path}: the node event '{name}' has the category '{event.cat}', not 'Node'. "
-                "Give the file that end_profiling() wrote."
+                f"{path}: the node event {name!r:.200} has the category {event.cat!r:.40}, not "
+                "'Node'. Give the file that end_profiling() wrote."
             )
         elif name == "model_run":
             runs.append((event.ts, event.ts + event.dur, event.tid))
-            unclaimed.pop(event.tid, None)
         elif name == "profile_truncated":
             recording.dropped = args.dropped_event_count
             recording.warnings.append(
@@ -82,11 +79,27 @@ def _collect(path: Path, recording: Recording) -> None:
             )
         elif event.cat == "Session" and name.startswith(("model_loading", "session_init")):
             recording.add_range("session", name, event.dur)
+    if order := finish_order(nodes):
+        _reorder(recording, order)
+    if overlaps := nest(nodes):
+        recording.warnings.append(
+            f"{path}: {overlaps:,} of its node events overlap another on the same thread, so time "
+            "may be counted twice. It was edited or merged, or the system's clock was set."
+        )
     _number_runs(recording, runs)
     if _SUFFIX in latest:
         _name_unnamed(nodes)
     _place_kernels(recording, kernels)
     _assign_programs(recording, programs)
+
+
+def _reorder(recording: Recording, order: list[int]) -> None:
+    """For a profile that a tool saved again, sorted by start."""
+    moved = {old: new for new, old in enumerate(order)}
+    recording.nodes[:] = [recording.nodes[index] for index in order]
+    recording.shapes = {moved[index]: shapes for index, shapes in recording.shapes.items()}
+    for event in recording.device:
+        event.owner = None if event.owner is None else moved[event.owner]
 
 
 def _number_runs(recording: Recording, runs: list[tuple[float, float, int]]) -> None:
@@ -123,7 +136,7 @@ def _name_unnamed(nodes: list[NodeEvent]) -> None:
 def _shapes(raw: msgspec.Raw) -> list[tuple[str, tuple[int, ...]]]:
     try:
         return [item for output in _SHAPES.decode(raw) for item in output.items()]
-    except msgspec.MsgspecError:
+    except (msgspec.MsgspecError, UnicodeDecodeError, RecursionError):
         return []
 
 

@@ -59,7 +59,20 @@ class Table:
 
     def column(self, *names: str) -> int | None:
         """The column with the first of these names that there is."""
-        return next((self.names.index(name) for name in names if name in self.names), None)
+        for name in names:
+            if columns := self._columns.get(name):
+                if len(columns) > 1 and self.header.count(self.header[columns[0]]) > 1:
+                    line = self.rows[0][0] - 1 if self.rows else 1
+                    raise self.error(line, f"the column '{self.header[columns[0]]}' is there twice")
+                return columns[0]
+        return None
+
+    @cached_property
+    def _columns(self) -> dict[str, list[int]]:
+        found: dict[str, list[int]] = {}
+        for column, name in enumerate(self.names):
+            found.setdefault(name, []).append(column)
+        return found
 
     def unit(self, column: int) -> str:
         return split_unit(self.header[column])[1]
@@ -100,10 +113,10 @@ class Table:
                 return value
         raise self.error(line, f"'{cell[:40]}' is not a count or a measurement")
 
-    def count(self, cell: str, line: int) -> int:
+    def count(self, cell: str, line: int, least: int = 0) -> int:
         value = self.number(cell, line, whole=True)
-        if value is None or value % 1:
-            raise self.error(line, f"'{cell}' is not a count")
+        if value is None or value % 1 or value < least:
+            raise self.error(line, f"'{cell[:40]}' is not a count")
         return int(value)
 
     def microseconds(self, cell: str, unit: str, line: int) -> float | None:
@@ -118,7 +131,11 @@ class Table:
         key = unit.lower()
         value = self.number(cell, line, whole=key.startswith(("ns", "byte")))
         if value and key not in scales:
-            problem = f"'{unit}' is not a unit of {quantity}" if unit else f"'{cell}' has no unit"
+            problem = (
+                f"'{unit[:40]}' is not a unit of {quantity}"
+                if unit
+                else f"'{cell[:40]}' has no unit"
+            )
             raise self.error(line, problem)
         return value and value * scales[key]
 

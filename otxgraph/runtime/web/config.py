@@ -8,6 +8,7 @@ import msgspec
 from msgspec import Meta, Struct, field
 
 from otxgraph import limits
+from otxgraph.bounds import FileName
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath
 from otxgraph.reading import parse_settings, read_utf8
@@ -41,7 +42,7 @@ class OrtWebgl(_Section):
 
 
 class OrtSection(_Section):
-    path: str | None = None
+    path: FileName | None = None
     shape: _Shapes = {}
     wasm: OrtWasm = field(default_factory=OrtWasm)
     webgl: OrtWebgl = field(default_factory=OrtWebgl)
@@ -58,7 +59,7 @@ class TfjsWebgl(_Section):
 
 
 class TfjsSection(_Section):
-    path: str | None = None
+    path: FileName | None = None
     shape: _Shapes = {}
     wasm: TfjsWasm = field(default_factory=TfjsWasm)
     webgl: TfjsWebgl = field(default_factory=TfjsWebgl)
@@ -89,9 +90,9 @@ def read_config(path: StrPath, warnings: list[str]) -> RunConfig:
     try:
         raw = _without_unset(parse_settings(read_utf8(Path(path), limits.SETTINGS_BYTES)))
         config = msgspec.convert(raw, RunConfig, strict=False)
-    except (ValueError, RecursionError, msgspec.ValidationError) as error:
+    except (ValueError, msgspec.ValidationError) as error:
         raise OtxgraphError(
-            f"{path}: is not a run configuration: {str(error).replace('$.', '')}. Correct it."
+            f"{path}: is not a run configuration: {str(error).replace('$.', ''):.200}. Correct it."
         ) from error
     if not raw.keys() & {"ortweb", "tfjs", "frameworksToTest", "backendsToTest"}:
         raise OtxgraphError(f"{path}: is not a run configuration. It needs ortweb.path.")
@@ -112,7 +113,11 @@ def read_config(path: StrPath, warnings: list[str]) -> RunConfig:
 def _without_unset(value: Any) -> Any:
     if isinstance(value, dict):
         return {key: _without_unset(item) for key, item in value.items() if item not in ("", None)}
-    return [item for item in value if item != ""] if isinstance(value, list) else value
+    # Only among names: a shape without one of its sizes would be another shape.
+    is_names = isinstance(value, list) and all(
+        isinstance(v, str) and not v.isdigit() for v in value
+    )
+    return [item for item in value if item] if is_names else value
 
 
 def _unknown(raw: dict[str, Any], section: Struct) -> list[str]:

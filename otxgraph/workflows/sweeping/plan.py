@@ -13,6 +13,7 @@ import msgspec
 from msgspec import Struct
 
 from otxgraph import limits
+from otxgraph.bounds import FileName
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, unreadable
 from otxgraph.models.convert import describe_type
@@ -28,18 +29,18 @@ _REMOTE = ("hf://", "example:")
 class Plan(Struct, forbid_unknown_fields=True):
     """The keys of the TOML file. The first four are swept."""
 
-    models: list[str] = []
+    models: list[FileName] = []
     dims: dict[str, list[int]] = {}
     threads: list[int] = []
     providers: list[str] = []
     shapes: dict[str, list[int]] = {}
-    inputs: str | None = None
+    inputs: FileName | None = None
     seed: int = 0
     budget: float = DEFAULT_BUDGET_S
     device_id: int = 0
     provider_options: dict[str, str] = {}
-    python: str | None = None
-    custom_ops: list[str] = []
+    python: FileName | None = None
+    custom_ops: list[FileName] = []
     timeout: float = DEFAULT_TIMEOUT_S
 
 
@@ -72,13 +73,22 @@ def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
     plan = _convert(merged, "sweep")
     if not plan.models:
         raise OtxgraphError(f"{file or 'sweep'}: names no model. Give MODEL, or `models` in TOML.")
+    _check(plan)
+    return plan
+
+
+def _check(plan: Plan) -> None:
     check_budget(plan.budget)
+    if plan.seed < 0:
+        raise OtxgraphError(f"--seed {plan.seed}: must be 0 or more.")
+    for name, shape in plan.shapes.items():
+        if min(shape, default=0) < 0:
+            raise OtxgraphError(f"--shape {name}: has a negative size.")
     for threads in plan.threads or (None,):
         RunOptions(device_id=plan.device_id, threads=threads, timeout=plan.timeout)
     for name, sizes in plan.dims.items():
         if not sizes or min(sizes) < 0:
             raise OtxgraphError(f"--dim {name}: needs one or more sizes, none negative.")
-    return plan
 
 
 def _convert(values: dict[str, Any], source: str) -> Plan:
@@ -101,22 +111,30 @@ def _convert(values: dict[str, Any], source: str) -> Plan:
         values["dims"] = {name: listed(sizes) for name, sizes in values["dims"].items()}
     if isinstance(settings := values.get("provider_options"), dict):
         values["provider_options"] = {
-            key: str(int(v) if isinstance(v, bool) else v) for key, v in settings.items()
+            key: str(int(v) if isinstance(v, bool) else v) if isinstance(v, int | float) else v
+            for key, v in settings.items()
         }
     try:
         return msgspec.convert(values, Plan)
     except msgspec.ValidationError as error:
         keys = ", ".join(Plan.__struct_fields__)
-        raise OtxgraphError(f"{source}: {error}. The keys are {keys}.") from error
+        problem = f"{str(error).replace('$.', ''):.200}"
+        if "matching regex" in problem:
+            problem = f"A path{problem.rpartition(' -')[2]} has a control character. Write \\ as /"
+        raise OtxgraphError(f"{source}: {problem}. The keys are {keys}.") from error
 
 
 def _read(path: Path) -> Plan:
     """Paths in the file start from its folder."""
     try:
         values = tomllib.loads(read_utf8(path, limits.SETTINGS_BYTES).decode())
-    except ValueError as error:
+        plan = _convert(values, str(path))
+    except (ValueError, RecursionError) as error:
         raise OtxgraphError(f"{path}: is not valid TOML in UTF-8 ({error}). Correct it.") from error
-    plan = _convert(values, str(path))
+    try:
+        _check(plan)
+    except OtxgraphError as error:
+        raise OtxgraphError(f"{path}: {error}") from error
 
     def beside(name: str) -> str:
         return name if name.startswith(_REMOTE) else str(path.parent / os.path.expanduser(name))
@@ -149,7 +167,7 @@ def make_cells(plan: Plan) -> list[Cell]:
         axes: list[list[Any]] = [
             plan.providers or ["auto"],
             threads,
-            *(plan.dims[n] for n in names),
+            *(list(dict.fromkeys(plan.dims[n])) for n in names),
         ]
         for provider, count, *sizes in itertools.product(*axes):
             dims = dict(zip(names, sizes, strict=True))

@@ -1,18 +1,15 @@
 """Reading ``trace``'s files, and joining those that describe one run."""
 
-import shutil
-import tempfile
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, field
-from gzip import BadGzipFile
-from io import BufferedIOBase
 from pathlib import Path
 from typing import Any
 
 from otxgraph.analysis.results.trace import known_sum
 from otxgraph.errors import OtxgraphError
-from otxgraph.reading import GZIP, open_trace
+from otxgraph.files import temporary_folder
+from otxgraph.reading import GZIP, read_pieces
 from otxgraph.runtime.ncu import export_report
 from otxgraph.runtime.traces.counters import pair_launches
 from otxgraph.runtime.traces.events import Recording
@@ -62,7 +59,7 @@ class Files:
             with _unpacked(path) as plain:
                 self.nsys.append(read_nsys_sqlite(plain, path))
         elif kind == "ncu-rep":
-            with _unpacked(path) as plain, _scratch() as folder:
+            with _unpacked(path) as plain, temporary_folder() as folder:
                 export_report(plain, folder / "report.csv", path)
                 self._read_tables(folder / "report.csv", path)
         elif kind == "ncu-json":
@@ -179,12 +176,6 @@ def _cannot_join(path: Path, source: Source, reason: OtxgraphError) -> OtxgraphE
 
 
 @contextmanager
-def _scratch() -> Iterator[Path]:
-    with tempfile.TemporaryDirectory(prefix="otxgraph-") as folder:
-        yield Path(folder)
-
-
-@contextmanager
 def _unpacked(path: Path) -> Iterator[Path]:
     """The file itself, or an unpacked copy if it is gzipped."""
     with path.open("rb") as file:
@@ -192,20 +183,7 @@ def _unpacked(path: Path) -> Iterator[Path]:
     if not packed:
         yield path
         return
-    with _scratch() as folder:
-        with open_trace(path) as stream:
-            _copy(stream, folder / "unpacked", path)
+    with temporary_folder() as folder:
+        with (folder / "unpacked").open("wb") as copy:
+            copy.writelines(read_pieces(path))
         yield folder / "unpacked"
-
-
-def _copy(stream: BufferedIOBase, target: Path, label: Path) -> None:
-    try:
-        with target.open("wb") as copy:
-            shutil.copyfileobj(stream, copy)
-    except BadGzipFile:
-        raise
-    except OSError as error:
-        raise OtxgraphError(
-            f"{label}: cannot be unpacked into {target.parent.parent} ({error.strerror}). Free "
-            "space there, or unpack it yourself."
-        ) from error

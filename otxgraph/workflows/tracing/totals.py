@@ -64,17 +64,19 @@ def _sum_nodes(
 ) -> tuple[list[NodeTotal], list[int]]:
     """A total per node in the order of first run, and each event's row among them."""
     events = recording.nodes
-    known: dict[tuple[object, ...], int] = {}
+    # Names and slots repeat between subgraphs, so the node around one is part of its identity.
+    identities: dict[tuple[str, str, int | None, int | None], int] = {}
+    keys = [0] * len(events)
+    for index in reversed(range(len(events))):
+        event = events[index]
+        outer = None if event.parent is None else keys[event.parent]
+        keys[index] = identities.setdefault((event.name, event.op, event.slot, outer), index)
+    known: dict[int, int] = {}
     nodes: list[NodeTotal] = []
     host: list[float] = []
     calls: list[int] = []
     rows = []
-    for index, event in enumerate(events):
-        # Names and slots repeat between subgraphs, so the nodes around it are part of the key.
-        key: tuple[object, ...] = (event.name, event.op, event.slot)
-        outer = event.parent
-        while outer is not None:
-            key, outer = (*key, events[outer].name, events[outer].slot), events[outer].parent
+    for index, (event, key) in enumerate(zip(events, keys, strict=True)):
         row = known.get(key)
         if row is None:
             row = known[key] = len(nodes)
@@ -89,7 +91,7 @@ def _sum_nodes(
         rows.append(row)
     for node, host_us, count in zip(nodes, host, calls, strict=True):
         if count:
-            node.host_us, node.calls = round(max(host_us, 0.0), 3), count
+            node.host_us, node.calls = round(host_us, 3), count
     return nodes, rows
 
 

@@ -7,7 +7,7 @@ from typing import Any
 
 from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.analysis.trt.origins import map_layers
-from otxgraph.analysis.trt.results import EngineComparison, EngineLayers
+from otxgraph.analysis.trt.results import EngineComparison, EngineLayers, compare_engines
 from otxgraph.engine import Engine
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, write_atomically
@@ -132,7 +132,7 @@ def compare(
     except OtxgraphError as error:
         raise OtxgraphError(f"{error} For B, that is --model-b.") from error
     warnings: list[str] = []
-    result = EngineComparison.of(first, second, _ort_side(model, ort, warnings), warnings)
+    result = compare_engines(first, second, _ort_side(model, ort, warnings), warnings)
     if output_dir is not None:
         result.warnings.extend(trt_page.write_comparison(result, Path(output_dir)))
     return result

@@ -10,6 +10,7 @@ from pathlib import Path
 from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, unreadable, write_atomically
+from otxgraph.models.sources import open_source
 from otxgraph.runtime import trtexec as tool
 from otxgraph.workflows.trt import files as trt
 from otxgraph.workflows.workspace import Progress, silent
@@ -92,6 +93,9 @@ def process(
         raise OtxgraphError(
             f"{prefix}.graph.json: no such file. Profile the engine first, with -p."
         )
+    if chosen[0] == "build":
+        # trtexec would copy external data from outside the model's folder into the engine.
+        open_source(path, weights=False)
     make_directory(output_dir)
     try:
         for done, step in enumerate(chosen):

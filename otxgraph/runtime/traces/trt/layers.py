@@ -5,6 +5,9 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct, convert, field
+
+from otxgraph.bounds import Integer
 from otxgraph.engine import Layer, Port
 
 # Entries are separated by U+001E, or in Myelin layers by U+001F. Properties follow a bar.
@@ -29,58 +32,86 @@ _BUILT = re.compile(r"Layer\((\w+)\): (.*), Tactic: [^,]*, ?(.*?) ?-> ?(.*)")
 _BUILT_PORT = re.compile(r"(.+?) ?[(\[](\w+)[(\[]([-\d,:]*)[)\]]{2}(?:, |$)")
 
 
+class _Named(Struct, rename="pascal"):
+    name: str
+
+
+class _Tensor(_Named):
+    dimensions: list[Integer] | None = None
+    form: str = field(default="", name="Format/Datatype")
+    datatype: str = ""
+    data_type: str = ""
+    format: str = ""
+
+
+class _Weights(Struct, rename="pascal"):
+    count: Integer = 0
+
+
+class _Convolution(Struct, rename="pascal"):
+    out_maps: Integer
+    kernel: list[Integer] = []
+    stride: list[Integer] = []
+    weights: _Weights = field(default_factory=_Weights)
+
+
+class _Row(_Named):
+    layer_type: str = ""
+    parameter_type: str = ""
+    inputs: list[_Tensor] | None = None
+    outputs: list[_Tensor] | None = None
+    metadata: str | None = None
+    tactic_name: str = ""
+    origin: str = ""
+
+
+class _Document(Struct, rename="pascal"):
+    """TensorRT 11 renamed the bindings."""
+
+    layers: list[str | dict[str, Any]]
+    bindings: list[str | _Named] | None = None
+    tensors: list[str | _Named] | None = field(default=None, name="I/O Tensors")
+
+
 def layers_from_json(document: Any) -> tuple[list[Layer], list[str]]:
     """The layers and bindings of an inspector's JSON.
 
     Raises:
-        ValueError, TypeError, KeyError, AttributeError: It has another structure.
+        msgspec.ValidationError: It has another structure.
     """
-    if isinstance(document, list):
-        document = {"Layers": document}
-    if not isinstance(document["Layers"], list):
-        raise TypeError("Layers is not a list")
-    layers = [Layer(row) if isinstance(row, str) else _layer(row) for row in document["Layers"]]
-    # TensorRT 11 renamed the bindings.
-    bindings = document.get("Bindings") or document.get("I/O Tensors") or []
-    return layers, [str(row if isinstance(row, str) else row["Name"]) for row in bindings]
+    found = convert({"Layers": document} if isinstance(document, list) else document, _Document)
+    layers = [Layer(row) if isinstance(row, str) else _layer(row) for row in found.layers]
+    bindings = found.bindings or found.tensors or []
+    return layers, [row if isinstance(row, str) else row.name for row in bindings]
 
 
-def name_in(row: dict[str, Any], key: str) -> str:
-    """Everything is joined by name, so a null must not become one."""
-    name = row[key]
-    if not isinstance(name, str):
-        raise TypeError(f"a {key} is {json.dumps(name)}")
-    return name
-
-
-def _layer(row: dict[str, Any]) -> Layer:
+def _layer(values: dict[str, Any]) -> Layer:
+    row = convert(values, _Row, strict=False)
     return Layer(
-        name=name_in(row, "Name"),
-        type=str(row.get("LayerType", "")),
-        family=str(row.get("ParameterType", "")),
-        inputs=tuple(map(_port, row.get("Inputs") or ())),
-        outputs=tuple(map(_port, row.get("Outputs") or ())),
-        onnx_names=tuple(dict.fromkeys(_ONNX_LAYER.findall(row.get("Metadata") or ""))),
-        tactic=str(row.get("TacticName", "")),
-        cause=str(row.get("Origin", "")),
-        weights=_weights(row, "") or _weights(row, "Conv"),
+        name=row.name,
+        type=row.layer_type,
+        family=row.parameter_type,
+        inputs=tuple(map(_port, row.inputs or ())),
+        outputs=tuple(map(_port, row.outputs or ())),
+        onnx_names=tuple(dict.fromkeys(_ONNX_LAYER.findall(row.metadata or ""))),
+        tactic=row.tactic_name,
+        cause=row.origin,
+        weights=_weights(values, "") or _weights(values, "Conv"),
     )
 
 
-def _weights(row: dict[str, Any], prefix: str) -> tuple[int, ...]:
-    if f"{prefix}OutMaps" not in row:
+def _weights(values: dict[str, Any], prefix: str) -> tuple[int, ...]:
+    if f"{prefix}OutMaps" not in values:
         return ()
-    sizes = [*row.get(f"{prefix}Kernel", ()), *row.get(f"{prefix}Stride", ())]
-    count = row.get(f"{prefix}Weights", {}).get("Count", 0)
-    return tuple(map(int, (*sizes, row[f"{prefix}OutMaps"], count)))
+    own = {key.removeprefix(prefix): v for key, v in values.items() if key.startswith(prefix)}
+    found = convert(own, _Convolution, strict=False)
+    return *found.kernel, *found.stride, found.out_maps, found.weights.count
 
 
-def _port(row: dict[str, Any]) -> Port:
-    keys = ("Format/Datatype", "Datatype", "DataType", "Format")
-    form = " ".join(str(row[key]) for key in keys if key in row)
-    sizes = row.get("Dimensions")
-    shape = None if sizes is None else _shape(sizes)
-    return Port(name_in(row, "Name"), shape, _dtype(form), _layout(form))
+def _port(tensor: _Tensor) -> Port:
+    form = " ".join([tensor.form, tensor.datatype, tensor.data_type, tensor.format])
+    shape = None if tensor.dimensions is None else _shape(tensor.dimensions)
+    return Port(tensor.name, shape, _dtype(form), _layout(form))
 
 
 def _shape(sizes: Sequence[Any]) -> tuple[int | None, ...]:

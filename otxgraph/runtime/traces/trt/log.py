@@ -4,6 +4,11 @@ import re
 from collections.abc import Sequence
 from typing import Any
 
+from msgspec import Struct, convert
+
+from otxgraph.bounds import check_plain
+from otxgraph.runtime.traces.trt.times import microseconds
+
 _PREFIX = re.compile(r"(?:\[[\d/]+-[\d:]+\] ?)*\[([VIWEF])\](?: |$)")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _BANNER = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec(?: \[TensorRT v(\d+)\])?")
@@ -68,6 +73,33 @@ def log_metadata(entries: Sequence[tuple[str, str]]) -> dict[str, Any]:
         said = (text for severity, text in entries if severity and severity in letters and text)
         found[key] = list(dict.fromkeys(said))[:_KEPT_MESSAGES]
     return found
+
+
+class _Outcome(Struct):
+    tensorrt_version: str | None = None
+    passed: bool | None = None
+    errors: list[str] = []
+    devices: list[str] = []
+
+
+def checked(metadata: dict[str, Any]) -> dict[str, Any]:
+    """Metadata from a log or from JSON, with the types that its readers take for granted.
+
+    Raises:
+        ValueError, msgspec.ValidationError: It has others.
+    """
+    check_plain(metadata)
+    convert(metadata, _Outcome)
+    convert({name: metadata.get(name, {}) for name in SECTIONS}, dict[str, dict[str, Any]])
+    summary = metadata.get("performance_summary", {})
+    if (figures := summary.get("GPU Compute Time")) is not None:
+        if not isinstance(figures, list):
+            raise ValueError("its GPU Compute Time is not a list of times")
+        for index, figure in enumerate(figures):
+            if figure is not None:
+                microseconds(figure)
+                figures[index] = round(float(figure), 9)
+    return metadata
 
 
 def _read_banner(found: dict[str, Any], banner: re.Match[str], text: str) -> None:

@@ -6,6 +6,8 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
+import msgspec
+
 from otxgraph.engine import Layer
 from otxgraph.errors import OtxgraphError
 from otxgraph.reading import read_head, read_report
@@ -60,22 +62,32 @@ def read_part(path: Path) -> Part:
         raise OtxgraphError(f"{path}: is {what}. `otxgraph trt process` writes them.")
     text = read_report(path)
     try:
-        return _from_log(path, text) if kind == "log" else _from_json(path, text)
+        part = _from_log(path, text) if kind == "log" else _from_json(path, text)
+        msgspec.json.encode([part.layers, part.bindings, part.profile])  # No half characters.
     except json.JSONDecodeError as error:
         raise OtxgraphError(
             f"{path}: is cut off or not valid JSON (line {error.lineno}). Export it again."
         ) from error
-    except (ValueError, TypeError, KeyError, AttributeError, OverflowError) as error:
+    except (
+        ValueError,
+        TypeError,
+        KeyError,
+        AttributeError,
+        OverflowError,
+        RecursionError,
+        msgspec.ValidationError,
+    ) as error:
         reason = f"a record lacks {error}" if isinstance(error, KeyError) else error
         raise OtxgraphError(
-            f"{path}: is not as trtexec wrote it: {reason}. Export it again."
+            f"{path}: is not as trtexec wrote it: {reason!s:.200}. Export it again."
         ) from error
+    return part
 
 
 def _from_log(path: Path, text: str) -> Part:
     entries = log.messages(log.split_lines(text.rstrip("\r\n")))
     lines = [line for _, line in entries]
-    metadata = log.log_metadata(entries)
+    metadata = log.checked(log.log_metadata(entries))
     found, bindings = layers.layers_from_log(lines)
     return Part(path, found, bindings, times.times_from_log(lines), [], metadata, True, len(lines))
 
@@ -94,14 +106,12 @@ def _from_json(path: Path, text: str) -> Part:
     if isinstance(document, dict):
         if not keys & set(log.SECTIONS):
             raise ValueError("it has neither Layers nor a log's sections")
-        return Part(
-            path, metadata=document | {k: dict(document[k]) for k in keys & {*log.SECTIONS}}
-        )
+        return Part(path, metadata=log.checked(document))
     if "computeMs" in keys:
         return Part(path, compute_us=times.compute_times(document))
     if "ComputeCapability" in keys:
         # trt-engine-explorer's list of the machine's GPUs does not say which one was used.
-        return Part(path, metadata={"devices": [str(row["Name"]) for row in document]})
+        return Part(path, metadata=log.checked({"devices": [row["Name"] for row in document]}))
     profile = times.times_from_json(document)
     if not profile.layers:
         raise ValueError("it has no layer times")
