@@ -40,8 +40,8 @@ def read_utf8(path: Path, limit: int) -> bytes:
         return _as_utf8(stream.read())
 
 
-def read_report(path: Path) -> str:
-    """What one of NVIDIA's tools wrote. On Windows they and spreadsheets use its code page."""
+def read_text(path: Path) -> str:
+    """A table or a log. On Windows, tools and spreadsheets write these in its code page."""
     data = read_utf8(path, limits.WHOLE_TRACE_BYTES)
     try:
         return data.decode()

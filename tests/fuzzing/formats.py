@@ -20,7 +20,7 @@ from otxgraph.runtime.web.config import read_config
 from otxgraph.workflows.sweeping.plan import make_cells, make_plan
 from tests.fuzzing.mutations import as_json, as_word, changed, kinds_of_place
 from tests.runtime.traces import test_ncu_csv as ncu
-from tests.support import DATA
+from tests.support import DATA, save
 from tests.trt import engines
 
 CAPTURE = Path(__file__).with_name("small.capture.json.gz")
@@ -200,6 +200,29 @@ def _with_profile(path):
     return result
 
 
+def _chain(*ops):
+    """Four inferences of a model whose nodes are named after their ops."""
+    nodes = [(op, 2 + 10 * slot, 5 + slot, op, slot) for slot, op in enumerate(ops)]
+    shapes = {"output_type_shape": [{"float": [1]}]}
+    return [
+        each
+        for start in range(0, 400, 100)
+        for each in (
+            *(node(name, start + ts, *rest, **shapes) for name, ts, *rest in nodes),
+            event("Session", "model_run", start, 50),
+        )
+    ]
+
+
+def _against_optimized(path):
+    write_profile(after := path.with_name("after.json"), _chain("Relu"))
+    models = []
+    for index, body in enumerate(["Neg = Neg(x) Relu = Relu(Neg)", "Relu = Relu(x)"]):
+        text = f"g (float[1] x) => (float[1] Relu) {{ {body} }}"
+        models += ["--model", save(path.parent, text, f"{index}.onnx")]
+    return traced(path, after, *models)["attribution"]
+
+
 LAYERS = [
     engines.conv("Conv_0 + Relu_1", "x", "t", onnx=["Conv_0"], TacticName="sm80", Origin=""),
     engines.layer("Reformatting CopyNode for Input Tensor 0 to b", "t", "u", "Reformat"),
@@ -366,6 +389,7 @@ _WORDS = [re.split(r"(\d[\d.]*)", line) for line in LOG.splitlines()]
 FORMATS = [
     Format("ort.json", PROFILE, write_profile),
     Format("wrapped.json", {"traceEvents": PROFILE[:3]}, write_json),
+    Format("before.json", _chain("Neg", "Relu"), write_profile, _against_optimized, examples=4),
     Format("raw.csv", _rows(ncu.RAW), write_csv),
     Format("details.csv", _rows(ncu.DETAILS), write_csv),
     Format("transposed.csv", _rows(ncu.TRANSPOSED), write_csv),

@@ -6,7 +6,7 @@ import msgspec
 from msgspec import Struct
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.reading import read_report
+from otxgraph.reading import read_text
 from otxgraph.runtime.traces.tables import Table
 
 
@@ -29,7 +29,7 @@ class _File(Struct):
 def read_ncu_json(path: Path) -> Table:
     """The details page that it was made from."""
     try:
-        ops = msgspec.json.decode(read_report(path), type=_File, strict=False).data
+        ops = msgspec.json.decode(read_text(path), type=_File, strict=False).data
     except (msgspec.MsgspecError, RecursionError) as error:
         raise OtxgraphError(f"{path}: is damaged ({error}). Give ncu's own CSV.") from error
     table = Table(path, ["ID", "Kernel Name", "Metric Name", "Metric Unit", "Metric Value"], ",")

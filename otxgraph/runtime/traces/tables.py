@@ -9,7 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.reading import read_report
+from otxgraph.reading import read_text
 
 IsHeader = Callable[[set[str]], bool]
 
@@ -170,7 +170,7 @@ def read_tables(path: Path, is_header: IsHeader) -> list[Table]:
 
     The profiled program's own output may come before the first, and the tool's messages anywhere.
     """
-    text = read_report(path).replace("\0", "").rstrip("\x1a")
+    text = read_text(path).replace("\0", "").rstrip("\x1a")
     lines = _LINE.findall(text.replace("\r\n", "\n").replace("\r", "\n"))
     csv.field_size_limit(max(csv.field_size_limit(), len(text)))
     for start, line in enumerate(lines):

@@ -172,7 +172,7 @@ def test_kernels_named_after_their_range_have_nodes_without_host_times(tmp_path)
     assert [node[k] for k in ("name", "op", "host_us", "device_us")] == ["/m/Conv", "Conv", None, 3]
 
 
-def test_lost_rows_and_unread_reports_are_told(tmp_path):
+def test_lost_rows_and_unread_texts_are_told(tmp_path):
     sizes = "Total (MB),Count,Avg (MB),Operation\n1.0,1,1.0,[CUDA memset]\n"
     found = read(tmp_path, SUMMARY[: SUMMARY.index("25.0")], sizes)
     assert "only 75% of the time" in found["warnings"][0] and "1.csv" in found["warnings"][1]

@@ -10,7 +10,7 @@ import msgspec
 
 from otxgraph.engine import Layer
 from otxgraph.errors import OtxgraphError
-from otxgraph.reading import read_head, read_report
+from otxgraph.reading import read_head, read_text
 from otxgraph.runtime.traces.trt import layers, log, times
 
 _JSON_MARKS = re.compile(
@@ -60,7 +60,7 @@ def read_part(path: Path) -> Part:
     if kind is None:
         what = "not a layer list, profile, timing file or log of trtexec" if head else "empty"
         raise OtxgraphError(f"{path}: is {what}. `otxgraph trt process` writes them.")
-    text = read_report(path)
+    text = read_text(path)
     try:
         part = _from_log(path, text) if kind == "log" else _from_json(path, text)
         msgspec.json.encode([part.layers, part.bindings, part.profile])  # No half characters.
