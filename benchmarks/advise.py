@@ -13,13 +13,13 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness import CASES, CPU, MINILM
+
 import otxgraph
 from otxgraph.models.sources import open_source
 from otxgraph.units import duration, interval
 
-MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 QUANTIZED = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
-CPU = {"provider": "cpu", "threads": 1}
 
 
 def report(line, met):
@@ -69,7 +69,7 @@ def minilm():
 def main():
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*")
-    parser.add_argument("--cases", type=Path, default=Path(__file__).parents[2] / "shared/cases")
+    parser.add_argument("--cases", type=Path, default=CASES)
     parser.add_argument("--budget", type=float, default=40, help="For --apply on each model.")
     arguments = parser.parse_args()
     met = samples(arguments.cases) if arguments.cases.is_dir() else True

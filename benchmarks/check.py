@@ -6,20 +6,11 @@ Exits 1 if a faulty sample in ../shared/cases takes 15 s, if MiniLM at zero tole
 700 MiB, counting all processes together, or if conformance takes 180 s; or if an answer is wrong.
 """
 
-import contextlib
 import json
-import os
-import subprocess
 import sys
-import tempfile
-import time
-from pathlib import Path
 
-import psutil
-from huggingface_hub import hf_hub_download
+from harness import CASES, MINILM, measure, minilm_file
 
-REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
-CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
 SESSIONS = """
 import sys, numpy, onnxruntime as ort
 def run(model, make_feed):
@@ -46,28 +37,10 @@ for case in load_model_tests(kind="node"):
 )
 
 
-def measure(*arguments: object) -> tuple[float, float, str]:
-    """Seconds, peak MiB resident in the process and its children, and what it printed."""
-    environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
-    with tempfile.TemporaryFile("w+") as output:
-        start, peak = time.monotonic(), 0
-        command = [sys.executable, *map(str, arguments)]
-        process = subprocess.Popen(command, stdout=output, env=environment)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                main = psutil.Process(process.pid)
-                peak = max(peak, sum(p.memory_info().rss for p in (main, *main.children(True))))
-            time.sleep(0.05)
-        seconds = time.monotonic() - start
-        if process.returncode not in (0, 1):
-            sys.exit(process.returncode)
-        output.seek(0)
-        return seconds, peak / 2**20, output.read()
-
-
 def otxgraph(*arguments: object) -> tuple[float, float, dict]:
-    seconds, mib, text = measure("-m", "otxgraph", *arguments, "--provider", "cpu", "--json")
-    return seconds, mib, json.loads(text)
+    """Seconds, peak MiB and the result. A status of 1 is a finding."""
+    run = measure("-m", "otxgraph", *arguments, "--provider", "cpu", "--json", allowed=(0, 1))
+    return run.seconds, run.peak_bytes / 2**20, json.loads(run.output)
 
 
 def within(what: str, value: float, plain: float, target: float, unit: str) -> bool:
@@ -97,12 +70,12 @@ def samples() -> bool:
 
 
 def minilm() -> bool:
-    plain = measure("-c", PLAIN_MINILM, hf_hub_download(REPOSITORY, FILE))
-    seconds, mib, result = otxgraph("check", f"hf://{REPOSITORY}/{FILE}", "--rtol=0", "--atol=0")
+    plain = measure("-c", PLAIN_MINILM, minilm_file())
+    seconds, mib, result = otxgraph("check", MINILM, "--rtol=0", "--atol=0")
     print(f"MiniLM at zero tolerance first differs in {result['first_tensor']}")
     return (
-        within("MiniLM", seconds, plain[0], 12, "s")
-        & within("MiniLM", mib, plain[1], 700, "MiB")
+        within("MiniLM", seconds, plain.seconds, 12, "s")
+        & within("MiniLM", mib, plain.peak_bytes / 2**20, 700, "MiB")
         & (result["first_tensor"] == "/embeddings/LayerNorm/Add_1_output_0")
     )
 

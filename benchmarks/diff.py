@@ -5,19 +5,16 @@
 Exits 1 if a target is missed. `large` needs a file system with sparse files.
 """
 
-import contextlib
-import os
 import statistics
 import subprocess
 import sys
 import tempfile
-import time
 from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
 import onnx
-import psutil
+from harness import Run, measure, minilm_file
 from onnx import TensorProto, helper, numpy_helper
 
 PLAIN = """
@@ -47,35 +44,16 @@ REPEATS = 5
 MB = 1e6
 
 
-def run(*arguments: object, watch: bool = False) -> tuple[float, float]:
-    """Seconds for a whole Python process, and with ``watch`` the peak bytes of all it starts."""
-    with tempfile.TemporaryDirectory() as folder:
-        start, peak = time.perf_counter(), 0
-        process = subprocess.Popen(
-            [sys.executable, *map(str, arguments)],
-            cwd=folder,
-            env=os.environ | {"ORT_DISABLE_TELEMETRY": "1"},
-            stdout=subprocess.DEVNULL,
-        )
-        while watch and process.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                main = psutil.Process(process.pid)
-                peak = max(peak, sum(p.memory_info().rss for p in (main, *main.children(True))))
-            time.sleep(0.02)
-        if process.wait():
-            sys.exit(process.returncode)
-        return time.perf_counter() - start, peak
-
-
-def diff(path: Path | str, watch: bool = False) -> tuple[float, float]:
-    return run("-m", "otxgraph", "diff", path, "--provider", "cpu", "--json", watch=watch)
+def diff(path: Path | str, watch: bool = False) -> Run:
+    return measure("-m", "otxgraph", "diff", path, "--provider", "cpu", "--json", watch=watch)
 
 
 def minilm(folder: Path) -> bool:
-    from huggingface_hub import hf_hub_download
-
-    path = hf_hub_download("Xenova/all-MiniLM-L6-v2", "onnx/model.onnx")
-    pairs = [(diff(path)[0], run("-c", PLAIN, path)[0]) for _ in range(REPEATS)]
+    path = minilm_file()
+    pairs = [
+        (diff(path).seconds, measure("-c", PLAIN, path, watch=False).seconds)
+        for _ in range(REPEATS)
+    ]
     ours, plain = map(statistics.median, zip(*pairs, strict=True))
     print(f"MiniLM: {ours:.2f} s, {ours / plain:.2f} of the plain script's {plain:.2f} s")
     return ours <= 0.6 * plain
@@ -165,7 +143,7 @@ def large(folder: Path) -> bool:
     met = True
     for layers, dtype in ((14, "float32"), (32, "float16")):
         path, size = sparse_decoder(folder, layers, dtype)
-        seconds, peak = diff(path, watch=True)
+        seconds, peak, _ = diff(path, watch=True)
         print(
             f"{size / 1e9:.1f} GB of {dtype}, {layers} layers: {seconds:.1f} s, {peak / MB:.0f} MB"
         )
@@ -182,7 +160,7 @@ def inline(folder: Path) -> bool:
         path = folder / f"inline-{width}.onnx"
         path.write_bytes(decoder(2, width, "float32", weight).SerializeToString())
         sizes.append(path.stat().st_size)
-        peaks.append(diff(path, watch=True)[1])
+        peaks.append(diff(path, watch=True).peak_bytes)
     copies = max(peaks[1] - peaks[0], 0) / (sizes[1] - sizes[0])
     print(f"{sizes[1] / MB:.0f} MB of inline weights are held {copies:.2f} times")
     return copies <= 2

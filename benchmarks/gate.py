@@ -14,17 +14,17 @@ from pathlib import Path
 
 import numpy as np
 import onnx
+from harness import CPU, MINILM
 from onnx import helper, numpy_helper
 
 import otxgraph
 from otxgraph.models.examples import build_example
 from otxgraph.report.words.compare import headline
 
-MODEL, MINILM = "example:encoder", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+MODEL = "example:encoder"
 OLDER = "onnxruntime==1.20.1"
 GATES = "lost-fusion", "slower=5%", "outputs"
 RUNS, SLOWED_RUNS, BUDGET_S = 20, 3, 2
-CPU = {"provider": "cpu", "threads": 1}
 BLOCKED = "/layer.1/mlp/norm/Sqrt"
 
 

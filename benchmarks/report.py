@@ -12,6 +12,7 @@ import tempfile
 import time
 from pathlib import Path
 
+from harness import MINILM
 from playwright.sync_api import sync_playwright
 
 import otxgraph
@@ -22,7 +23,7 @@ from otxgraph.report.page import html
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # Name, model, sizes, and the most megabytes and seconds allowed.
 MODELS = [
-    ("MiniLM", "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx", {"sequence_length": 32}, 1, 3),
+    ("MiniLM", MINILM, {"sequence_length": 32}, 1, 3),
     ("Piper", PIPER, {"phonemes": 16}, 3, 10),
 ]
 PLAIN_LIMIT_S = 30

@@ -9,9 +9,9 @@ lacks MiniLM's 25 fusions.
 import sys
 import time
 
-import otxgraph
+from harness import MINILM
 
-MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+import otxgraph
 
 if __name__ == "__main__":
     start = time.monotonic()
