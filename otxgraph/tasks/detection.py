@@ -7,6 +7,7 @@ from typing import Any
 
 import numpy as np
 
+from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath
 from otxgraph.tasks import boxes, coco, detectors
 from otxgraph.tasks.boxes import Detections
@@ -61,6 +62,11 @@ class Detector(VisionModel):
         self._ports = _copies(session.get_inputs()), _copies(session.get_outputs())
         variant = self._variant()
         recipe = self.recipe or variant.recipe
+        if recipe.fit == "crop":
+            raise OtxgraphError(
+                f"{type(self).__name__}: its recipe crops, so boxes could not be placed in the "
+                "whole image. Use the fit stretch, letterbox, shorter or own."
+            )
         picture, *others = _image_first(session.get_inputs())
         # YOLOv3 is also told the height and the width.
         return {picture.name: recipe.tensor(image, picture)} | {

@@ -67,7 +67,7 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
         tables = [list(_rows(text, mark)) for mark in marks]
     except csv.Error as error:
         raise OtxgraphError(f"{file}: is not a table ({error}). Give a label file.") from error
-    # The right separator is the one that sets the most file names apart.
+    # The right separator is the one that sets the most different file names apart.
     placed = [
         [
             (n, cells, next((i for i, c in enumerate(cells) if index.find(c)), None))
@@ -75,7 +75,7 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
         ]
         for t in tables
     ]
-    rows = max(placed, key=lambda t: sum(at is not None and len(c) > 1 for _, c, at in t))
+    rows = max(placed, key=lambda t: len({c[at] for _, c, at in t if at is not None and c[1:]}))
     columns = [at for _, cells, at in rows if at is not None and len(cells) > 1]
     if not columns:
         return {}, len(rows)

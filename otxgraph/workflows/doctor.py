@@ -7,7 +7,7 @@ from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.capture import CPU
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import temporary_folder
-from otxgraph.report.drawing.svg import NO_ENGINE, layout_engine
+from otxgraph.report.drawing.dot import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.ncu import find_ncu
 from otxgraph.runtime.nvml import open_card

@@ -3,7 +3,7 @@
 import pytest
 from playwright.sync_api import expect
 
-from otxgraph.report.drawing import svg
+from otxgraph.report.drawing import dot
 from otxgraph.report.page import html
 from otxgraph.report.text import printable
 from otxgraph.units import duration
@@ -181,10 +181,8 @@ def test_bars_of_one_name_are_told_apart_on_a_narrow_screen(visit, cuda, tmp_pat
     html.write_report(cuda, tmp_path)
     page = visit(tmp_path / html.FILE_NAME, width=800)
     labels = page.locator(".waterfall tbody th").all_inner_texts()
-    assert sorted(label.split()[-2] for label in labels if "extended:" in label) == [
-        "BiasGeluFusion",
-        "BiasSkipLayerNormFusion",
-    ]
+    told = [label.partition("extended: ")[2] for label in labels if "extended" in label]
+    assert told == [", ".join(row["optimizers"]) for row in cuda.result["gains"][:2]]
 
 
 def test_names_stay_text(visit, odd_run):
@@ -199,10 +197,9 @@ def test_names_stay_text(visit, odd_run):
 
 def test_without_graphviz_modules_are_listed(visit, cuda, tmp_path, monkeypatch):
     monkeypatch.setattr("otxgraph.report.drawing.dot.layout_engine", lambda: None)
-    monkeypatch.setattr(svg, "layout_engine", lambda: None)
     html.write_report(cuda, tmp_path)
     page = visit(tmp_path / html.FILE_NAME, "fusion-1")
-    assert svg.NO_ENGINE in page.inner_text("header")
+    assert dot.NO_ENGINE in page.inner_text("header")
     page.click("#fusion-1 [data-step='1']")
     assert "Erf" in page.inner_text("#fusion-1 .panes")
     page.click("#viewport a:has-text('layer.1')")

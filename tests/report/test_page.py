@@ -211,8 +211,8 @@ def test_common_module(names, module):
 
 def test_pygraphviz_draws_where_dot_is_missing(monkeypatch, cuda):
     monkeypatch.setenv("PATH", "")
-    if svg.layout_engine() is None:
-        unavailable(svg.NO_ENGINE)
+    if dot.layout_engine() is None:
+        unavailable(dot.NO_ENGINE)
     page, warnings = html.render(cuda)
     assert ">Erf</text>" in page and warnings == []
 
@@ -221,7 +221,7 @@ def test_with_neither_engine_the_page_is_written_with_a_warning(monkeypatch, cud
     monkeypatch.setenv("PATH", "")
     monkeypatch.setitem(sys.modules, "pygraphviz", None)
     page, warnings = html.render(cuda)
-    assert "Erf" in Page(page).text and warnings == [f"Graphs were not drawn. {svg.NO_ENGINE}."]
+    assert "Erf" in Page(page).text and warnings == [f"Graphs were not drawn. {dot.NO_ENGINE}."]
 
 
 def test_a_diff_and_clusters_show_in_a_notebook():

@@ -174,3 +174,9 @@ def test_bad_annotations_are_named(detector, tmp_path, change, message):
 def test_a_model_of_another_family_is_refused(kind, build, tmp_path):
     with pytest.raises(OtxgraphError, match=f"not a model that {kind.__name__} knows"):
         score(kind(build(tmp_path), provider="cpu"), zoo.scenes(tmp_path / "data", file=None))
+
+
+def test_a_recipe_that_crops_is_refused(detector, tmp_path):
+    detector.recipe = recipes.Recipe("crop")
+    with pytest.raises(OtxgraphError, match="its recipe crops"):
+        score(detector, zoo.scenes(tmp_path / "data"))

@@ -133,6 +133,11 @@ def test_coco_json_that_would_score_wrongly_is_refused(part, row, message):
         average_precision(whole)
 
 
+def test_a_note_that_looks_like_a_row_does_not_choose_the_separator(file):
+    file.write_text('file|label|note\na.png|7|"see\na.png,3"\nb 2.png|8|"see\na.png,3"\n')
+    assert read_labels(file, INDEX) == ({A: "7", B: "8"}, 0)
+
+
 def test_an_open_quote_is_refused_with_its_line(file):
     file.write_text('a.png,cat\nb 2.png,"dog\ncafé.jpg,cat\n', "utf-8")
     with pytest.raises(OtxgraphError, match="line 2: the label runs over several lines"):

@@ -7,7 +7,6 @@ from html import escape
 from typing import TYPE_CHECKING
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.report.drawing.dot import NO_ENGINE, layout_engine
 from otxgraph.report.drawing.layout import PADDING, Layout, Point, lay_out
 from otxgraph.report.drawing.scene import Box, Scene, neighbourhood
 from otxgraph.report.templating import asset, light_colours
@@ -15,8 +14,6 @@ from otxgraph.report.text import columns, printable
 
 if TYPE_CHECKING:
     import networkx as nx
-
-__all__ = ["MAX_NODES", "NO_ENGINE", "draw", "inline", "layout_engine", "standalone"]
 
 MAX_NODES = 30
 _GAP, _HEADING_CHARACTER, _LINE = 24, 7.3, 20

@@ -22,13 +22,13 @@ def as_dot(view: View, what: str) -> str:
 
 def as_svg(view: View, what: str) -> str:
     drawn = svg.standalone(*_drawing(view, what))
-    if drawn is None and svg.layout_engine():
+    if drawn is None and dot.layout_engine():
         raise OtxgraphError(
             f"{what}: Graphviz failed, or took over {dot.TIMEOUT_S} s. Draw a part of it, or use "
             "--dot or --export model-explorer."
         )
     if drawn is None:
-        raise OtxgraphError(f"{what}: was not drawn. {svg.NO_ENGINE}. --dot needs neither.")
+        raise OtxgraphError(f"{what}: was not drawn. {dot.NO_ENGINE}. --dot needs neither.")
     return drawn
 
 

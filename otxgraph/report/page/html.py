@@ -9,7 +9,7 @@ from markupsafe import Markup
 from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.files import write_atomically
 from otxgraph.report import sentences
-from otxgraph.report.drawing import svg
+from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Scene
 from otxgraph.report.page import answer, charts, overview, sites
@@ -45,7 +45,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     scenes += [sheet.scene for sheet in sheets]
     layouts = lay_out(scenes)
     failed = not layouts and any(scene.boxes for scene in scenes)
-    cause = "Graphviz failed or did not finish" if svg.layout_engine() else svg.NO_ENGINE
+    cause = "Graphviz failed or did not finish" if dot.layout_engine() else dot.NO_ENGINE
     warnings = [f"Graphs were not drawn. {cause}."] if failed else []
 
     def draw(scene: Scene) -> Markup | None:
