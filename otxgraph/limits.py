@@ -13,6 +13,8 @@ SUBGRAPH_DEPTH = 24
 FUNCTION_DEPTH = 64
 # One .onnx file. This is protobuf's limit; external data has none.
 MODEL_FILE_BYTES = 2 * _GIB
+# Dimensions of one stored tensor. This is NumPy's limit.
+RANK = 64
 # The sparse tensors of a model together, at the dense size to which ORT expands them.
 SPARSE_BYTES = 16 * _GIB
 

@@ -46,7 +46,7 @@ class _Signals:
         import threading
 
         self._deaf_until = 0.0
-        threading.Timer(0.05, os.kill, [os.getpid(), lost.exc_value.status - 128]).start()
+        threading.Timer(0.05, signal.raise_signal, [lost.exc_value.status - 128]).start()
 
     def ignore(self) -> None:
         self._deaf_until = time.monotonic() + _CLEANUP_S
@@ -55,9 +55,6 @@ class _Signals:
 def run(command: Callable[[], object]) -> NoReturn:
     """Run the command line and exit. Status 1 is kept for a fault that a command found."""
     signals = _Signals()
-    for stream in (sys.stdout, sys.stderr):
-        if hasattr(stream, "reconfigure"):
-            stream.reconfigure(errors="backslashreplace")
     try:
         try:
             command()

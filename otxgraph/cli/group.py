@@ -40,9 +40,6 @@ class _Commands(click.Group):
             with suppress(OSError):
                 click.echo("Error: " + "\n".join(map(printable, message.split("\n"))), err=True)
             sys.exit(BAD_INPUT)
-        except KeyboardInterrupt:
-            click.echo("Interrupted.", err=True)
-            sys.exit(130)
         except BrokenPipeError:
             raise Ending(CLOSED_PIPE) from None
 

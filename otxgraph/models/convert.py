@@ -7,6 +7,7 @@ import math
 import sys
 from collections import ChainMap
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
@@ -23,7 +24,6 @@ from otxgraph.models.protos import (
     external_entries,
     is_external,
     subgraphs,
-    text,
 )
 
 _SHOWN_ELEMENTS = 16
@@ -60,16 +60,16 @@ def name_nodes(model: onnx.ModelProto) -> dict[str, str]:
     graphs = all_graphs(model)
     names = [node.name for graph in graphs for node in graph.node]
     reserved = set(names)
-    if len(reserved) == len(names) and all(name and type(name) is str for name in names):
+    if len(reserved) == len(names) and all(names):
         return {}
     copies: dict[str, int] = {}
     renamed: dict[str, str] = {}
     for node in (node for graph in graphs for node in graph.node):
-        old = text(node.name)
-        if old and old == node.name and old not in copies:
+        old = node.name
+        if old and old not in copies:
             copies[old] = 1
             continue
-        stem = name = old or f"{node.op_type}:{text(next(filter(None, node.output), ''))}"
+        stem = name = old or f"{node.op_type}:{next(filter(None, node.output), '')}"
         while name in reserved:
             copies[stem] = copies.get(stem, 1) + 1
             name = f"{stem}#{copies[stem]}"
@@ -85,7 +85,7 @@ def to_graph(
     """Convert a model that has been through :func:`name_nodes`."""
     converter = _Converter(renamed, memory)
     outputs, _ = converter.add_graph(model.graph, ChainMap(), None, None)
-    inputs = [text(value.name) for value in model.graph.input]
+    inputs = [value.name for value in model.graph.input]
     fed = [name for name in inputs if converter.tensors[name].digest is None]
     return Graph(converter.nodes, converter.tensors, fed, outputs, bool(model.functions))
 
@@ -107,7 +107,7 @@ class _Converter:
     ) -> tuple[list[str], list[str]]:
         """Add a graph's nodes; return its outputs and the outer tensors that it reads.
 
-        This recurses over the nesting of subgraphs, which protobuf itself keeps shallow.
+        This recurses over the nesting of subgraphs, which has a limit.
         """
         nodes = [self._node(proto) for proto in graph.node]
         local = self._add_tensors(graph, nodes, "" if parent is None else f"@{parent}.{branch}")
@@ -144,7 +144,7 @@ class _Converter:
                     implicit_inputs=tuple(dict.fromkeys(implicit)),
                 )
             self.nodes.append(node)
-        return [key(text(value.name)) for value in graph.output], list(borrowed)
+        return [key(value.name) for value in graph.output], list(borrowed)
 
     def _node(self, proto: onnx.NodeProto) -> Node:
         """A node with its tensors still under their own names."""
@@ -163,11 +163,11 @@ class _Converter:
         name, domain = proto.name, proto.domain
         return Node(
             name=name,
-            op=sys.intern(text(proto.op_type)),
+            op=sys.intern(proto.op_type),
             inputs=_names(proto.input[:]),
             outputs=_names(proto.output[:]),
-            domain="" if domain == "ai.onnx" else text(domain),
-            attributes={text(a.name): attribute_value(a) for a in proto.attribute},
+            domain="" if domain == "ai.onnx" else domain,
+            attributes={a.name: attribute_value(a) for a in proto.attribute},
             original_name=self._renamed.get(name),
             scope=_scope(proto, self._renamed.get(name, name)),
         )
@@ -177,17 +177,17 @@ class _Converter:
     ) -> dict[str, str]:
         """Returns the keys of a subgraph's tensors. The main graph's are their own names."""
         values = chain(graph.value_info, graph.output, graph.input)
-        types = {text(value.name): self._type(value.type) for value in values}
+        types = {value.name: self._type(value.type) for value in values}
         computed = (name for node in nodes for name in node.outputs if name)
         found = {
             name: Tensor(name, *types.get(name, (None, None)))
-            for name in (*(text(value.name) for value in graph.input), *computed)
+            for name in (*(value.name for value in graph.input), *computed)
         }
         for index, node in enumerate(nodes):
             if node.op == "Constant" and node.writes and (value := _literal(graph.node[index])):
                 name, dtype = node.writes[0], dtype_name(value.data_type)
                 found[name] = Tensor(name, dtype, tuple(value.dims), None, _digest(value))
-        found.update((text(tensor.name), self._stored(tensor)) for tensor in graph.initializer)
+        found.update((tensor.name, self._stored(tensor)) for tensor in graph.initializer)
         for sparse in graph.sparse_initializer:
             stored = self._stored(sparse.values)
             found[stored.name] = replace(stored, shape=tuple(sparse.dims))
@@ -208,7 +208,7 @@ class _Converter:
         data = proto.SerializeToString() if cheap else b""
         tensor = self._memory.tensors.get(data) if self._memory else None
         if tensor is None:
-            tensor = Tensor(text(proto.name), dtype_name(proto.data_type), shape, _digest(proto))
+            tensor = Tensor(proto.name, dtype_name(proto.data_type), shape, _digest(proto))
             if self._memory and data:
                 self._memory.tensors[data] = tensor
         return tensor
@@ -216,7 +216,11 @@ class _Converter:
 
 def _names(names: list[str]) -> tuple[str, ...]:
     """Interned, so that a large graph holds each once and compares them by identity."""
-    return tuple([sys.intern(text(name)) for name in names])
+    return tuple(map(sys.intern, names))
+
+
+def _is_plain(attribute: onnx.AttributeProto) -> bool:
+    return attribute.type in PLAIN_ATTRIBUTES and not attribute.ref_attr_name
 
 
 def _literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
@@ -226,9 +230,12 @@ def _literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
             return attribute.t
         if attribute.type == AttributeProto.SPARSE_TENSOR:
             return attribute.sparse_tensor.values
-        if attribute.name in _LITERALS and attribute.type in PLAIN_ATTRIBUTES:
+        if attribute.name in _LITERALS and _is_plain(attribute):
             value = helper.get_attribute_value(attribute)
-            return numpy_helper.from_array(np.array(value, _LITERALS[attribute.name]))
+            with suppress(
+                ValueError, OverflowError, NotImplementedError
+            ):  # Its type may belie its name.
+                return numpy_helper.from_array(np.array(value, _LITERALS[attribute.name]))
     return None
 
 
@@ -256,7 +263,7 @@ def describe_type(proto: onnx.TypeProto) -> tuple[str | None, Shape | None]:
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
     if dim.HasField("dim_value"):
         return dim.dim_value if dim.dim_value >= 0 else None
-    return text(dim.dim_param) or None
+    return dim.dim_param or None
 
 
 def short_hash(data: bytes) -> str:
@@ -287,7 +294,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, bytes):
-        return text(value)
+        return value.decode(errors="replace")
     if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
     return value
@@ -295,10 +302,10 @@ def _plain(value: Any) -> Any:
 
 def attribute_value(proto: onnx.AttributeProto) -> Any:
     if proto.type in (AttributeProto.GRAPH, AttributeProto.GRAPHS):
-        return {"subgraph": text(proto.name)}
+        return {"subgraph": proto.name}
     if proto.type == AttributeProto.TENSOR:
         return _tensor_attribute(proto.t)
-    if proto.type in PLAIN_ATTRIBUTES and proto.ByteSize() <= _SHOWN_BYTES:
+    if _is_plain(proto) and proto.ByteSize() <= _SHOWN_BYTES:
         return _plain(helper.get_attribute_value(proto))
     return {"digest": "data:" + short_hash(proto.SerializeToString())}
 
@@ -320,6 +327,6 @@ def _scope(proto: onnx.NodeProto, name: str) -> str:
             try:
                 # Nested module names, outermost first, then the FX node's own name.
                 return str(ast.literal_eval(entry.value)[-2])
-            except (ValueError, SyntaxError, LookupError, TypeError):
+            except (ValueError, SyntaxError, LookupError, TypeError, MemoryError, RecursionError):
                 break
     return name.rpartition("/")[0].strip("/")

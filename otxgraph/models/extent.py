@@ -1,7 +1,7 @@
 """Refusing a model that is past a limit, by what it grows to once ORT has loaded it."""
 
 import math
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 import onnx
@@ -32,9 +32,17 @@ def check_extent(model: onnx.ModelProto, label: str) -> None:
     _Inliner(model, label).measure(model.graph.node, 0, 0)
 
 
-def check_sparse(tensors: Iterable[onnx.SparseTensorProto], label: str) -> None:
-    """Raise unless these tensors are within the limit once they are dense."""
-    size = sum(abs(math.prod(each.dims)) * protos.item_bytes(each.values) for each in tensors)
+def check_tensors(
+    dense: Sequence[onnx.TensorProto], sparse: Sequence[onnx.SparseTensorProto], label: str
+) -> None:
+    """Raise unless a model's stored tensors are within the limits on rank and on sparse ones."""
+    rank = max((len(each.dims) for tensors in (dense, sparse) for each in tensors), default=0)
+    if rank > limits.RANK:
+        raise OtxgraphError(
+            f"{label}: has a tensor of {rank:,} dimensions, and the limit is {limits.RANK}. "
+            "Export it again."
+        )
+    size = sum(abs(math.prod(each.dims)) * protos.item_bytes(each.values) for each in sparse)
     if size > limits.SPARSE_BYTES:
         raise OtxgraphError(
             f"{label}: ORT would expand its sparse tensors past the limit of "
@@ -85,7 +93,7 @@ class _Inliner:
         self, total: _Extent, graph: onnx.GraphProto, called: _Extent, depth: int, calls: int
     ) -> None:
         inner, copies = self.measure(graph.node, depth + 1, calls), max(called.uses, 1)
-        total.nodes += copies * max(inner.nodes, 0 if copies == 1 else 1)
+        total.nodes += copies * inner.nodes
         total.uses += copies * inner.uses
         total.depth = max(total.depth, max(called.depth, 1) + inner.depth)
         total.calls = max(total.calls, inner.calls)
@@ -103,7 +111,7 @@ class _Inliner:
         found = self._measured[key]
         if found is None:
             raise OtxgraphError(
-                f"{self._label}: its function '{protos.text(function.name)}' calls itself, so it "
+                f"{self._label}: its function '{function.name}' calls itself, so it "
                 "cannot be inlined. Export it with a Loop instead."
             )
         return found

@@ -8,7 +8,7 @@ import onnx
 
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import unreadable
-from otxgraph.models.protos import external_entries, text
+from otxgraph.models.protos import external_entries
 
 _IN_MEMORY = "_ORT_MEM_ADDR_"  # With this in its location, ORT takes an offset for an address.
 
@@ -20,11 +20,9 @@ def least_sizes(tensors: Iterable[onnx.TensorProto], label: str) -> dict[str, in
         entries = external_entries(tensor)
         location = entries.get("location", "")
         numbers = [entries.get(key, "0") for key in ("offset", "length")]
-        readable = all(isinstance(part, str) for entry in entries.items() for part in entry)
-        if not (readable and location and "\0" not in location and all(map(_is_size, numbers))):
+        if not (location and "\0" not in location and all(map(_is_size, numbers))):
             raise OtxgraphError(
-                f"{label}: '{text(tensor.name)}' has a corrupt external data entry. "
-                "Export it again."
+                f"{label}: '{tensor.name}' has a corrupt external data entry. Export it again."
             )
         parts = PureWindowsPath(location)  # Reads both kinds of separator.
         if parts.anchor or ".." in parts.parts or _IN_MEMORY in location:

@@ -98,6 +98,6 @@ def fill_defaults(proto: onnx.ModelProto) -> None:
 def _defaults(op: str, domain: str, version: int) -> list[onnx.AttributeProto]:
     try:
         schema = onnx.defs.get_schema(op, version, domain)
-    except onnx.defs.SchemaError:
+    except (onnx.defs.SchemaError, TypeError):  # The second, for a version past 32 bits.
         return []
     return [a.default_value for a in schema.attributes.values() if a.default_value.name]

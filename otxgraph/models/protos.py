@@ -94,8 +94,3 @@ def set_external(tensor: onnx.TensorProto, entries: dict[str, str]) -> None:
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in entries.items():
         tensor.external_data.add(key=key, value=value)
-
-
-def text(value: str | bytes) -> str:
-    """Protobuf hands over bytes for a string field that is not UTF-8. Escapes keep such apart."""
-    return value if isinstance(value, str) else value.decode(errors="backslashreplace")

@@ -12,7 +12,7 @@ from google.protobuf.message import DecodeError
 from otxgraph import limits
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, unreadable
-from otxgraph.models import extent, external, hub, protos
+from otxgraph.models import extent, external, hub, names, protos
 from otxgraph.models.spans import OWN_FILE, TooManyNodesError, without_weights
 
 _BLOCK = 2**20
@@ -56,7 +56,7 @@ def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) 
     path = hub.download(remote, remote.file) if remote else Path(label)
     proto = parse_model(path, label, weights)
     dense, sparse = protos.all_tensors(proto)
-    extent.check_sparse(sparse, label)
+    extent.check_tensors(dense, sparse, label)
     files = {}
     for location, size in external.least_sizes(filter(protos.is_external, dense), label).items():
         if location == OWN_FILE and not weights:
@@ -72,7 +72,8 @@ def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) 
 def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto:
     """Parse one file. Say what it is if it is not a whole ONNX model within the limits."""
     try:
-        data = _read(path, label, weights)
+        slim = _read(path, label)
+        data = path.read_bytes() if weights and path.is_file() else slim
     except OSError as error:
         raise unreadable(label, error) from error
     except TooManyNodesError:
@@ -92,14 +93,18 @@ def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto
             raise extent.too_deep(label) from error
         whole = False
     if whole:
+        if not names.is_utf8(slim):
+            names.escape_strings(proto)
         extent.check_extent(proto, label)
+        names.check_values(proto, label)
         return proto
     if data.startswith(b"\x08"):  # Every writer starts with ir_version.
         raise OtxgraphError(f"{label}: is truncated or corrupt. Export or download it again.")
     raise OtxgraphError(f"{label}: is not an ONNX model. Give a binary .onnx file.")
 
 
-def _read(path: Path, label: str, weights: bool) -> bytes:
+def _read(path: Path, label: str) -> bytes:
+    """A file without its large weights, or all that a pipe gives."""
     if path.is_dir():
         raise OtxgraphError(f"{label}: is a directory. Name the .onnx file in it.")
     if path.is_fifo():  # As from `<(git show HEAD:model.onnx)`.
@@ -116,8 +121,5 @@ def _read(path: Path, label: str, weights: bool) -> bytes:
             f"{label}: is over 2 GB, which an ONNX file cannot be. Name the .onnx file, "
             "and keep the weights as external data."
         )
-    if data is not None:
-        return data
     # Parsed, a node takes a hundred times the bytes that it may have in the file.
-    slim = without_weights(path, limits.NODES)
-    return path.read_bytes() if weights else slim
+    return without_weights(path, limits.NODES) if data is None else data

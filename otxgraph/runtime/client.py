@@ -18,6 +18,8 @@ from otxgraph.files import require_room, unwritable
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker import wire
 
+# What start_new_session does elsewhere: Ctrl-C must not reach a child and look like its crash.
+OWN_GROUP: int = getattr(subprocess, "CREATE_NEW_PROCESS_GROUP", 0)
 _BOOT = Path(__file__).parent / "worker" / "boot.py"
 _START_TIMEOUT_S = 120.0
 # No fault raises these in a process: SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM and SIGXCPU.
@@ -65,7 +67,7 @@ class Worker:
             **(environment or {}),
             "OPENBLAS_NUM_THREADS": "1",
             "ORT_DISABLE_TELEMETRY": "1",
-            "TMPDIR": str(folder),
+            **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder)),
         }
         self.timeout = options.timeout
         self._options = options
@@ -159,6 +161,7 @@ class Worker:
                     stderr=log,
                     env=os.environ | self._environment,
                     start_new_session=True,
+                    creationflags=OWN_GROUP,
                 )
         except OSError as error:
             raise OtxgraphError(
@@ -256,5 +259,5 @@ def _ending(status: int | None) -> str:
     if status is None:
         return "stopped answering"
     if status >= 0:
-        return f"crashed with exit status {status}"
+        return f"crashed with exit status {hex(status) if status > 255 else status}"
     return f"crashed with signal {-status} ({signal.strsignal(-status)})"

@@ -153,6 +153,12 @@ class Workspace:
                 f"has IR version {model.ir_version} (opset {model.opset}), and {ort} reads up to "
                 f"IR version {limit[1]}. Export it with a lower ir_version, {newer}"
             )
+        elif locale := re.search(r"Failed to construct locale with name:([\w.-]+)", message):
+            how = " (on Linux, `localedef -i en_US -f UTF-8 en_US.UTF-8`)"
+            problem = (
+                f"needs the locale {locale[1]}, which this system lacks. Install it"
+                f"{how * (locale[1] == 'en_US.UTF-8')}, or export with skl2onnx's option locale='C'"
+            )
         elif "compiled nodes" in message:
             return CompiledGraphError(
                 f"{model.label}: {self.provider.name} compiles the graph, so ORT cannot show what "

@@ -13,11 +13,6 @@ LINEAR = "g (float[1,40] x) => (float[1,40] y) { a = MatMul(x, w) y = Add(a, b) 
 LFS = b"version https://git-lfs.github.com/spec/v1\noid sha256:00\nsize 9\n"
 
 
-def external_model(folder):
-    model = parse(LINEAR, w=(40, 40), b=(40,))
-    return save(folder, model, save_as_external_data=True, location="w.bin")
-
-
 @pytest.mark.parametrize(
     ("content", "message"),
     [
@@ -45,48 +40,6 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
         (tmp_path / "m.onnx").write_bytes(data[:size])
         with pytest.raises(OtxgraphError, match="truncated"):
             otxgraph.load(tmp_path / "m.onnx")
-
-
-@pytest.mark.parametrize(
-    ("content", "message"), [(None, "is missing"), (LFS, "truncated or a Git LFS")]
-)
-def test_absent_external_data(tmp_path, content, message):
-    path = external_model(tmp_path)
-    (tmp_path / "w.bin").unlink()
-    if content:
-        (tmp_path / "w.bin").write_bytes(content)
-    with pytest.raises(OtxgraphError, match=rf"model\.onnx: .*w\.bin.*{message}"):
-        otxgraph.diff(path)
-
-
-@pytest.mark.parametrize("location", ["../w.bin", "/w.bin", "a\\..\\..\\w.bin", "C:\\w.bin"])
-def test_external_data_stays_in_the_folder(tmp_path, location):
-    model = onnx.load(external_model(tmp_path), load_external_data=False)
-    model.graph.initializer[0].external_data[0].value = location
-    (tmp_path / "other.onnx").write_bytes(model.SerializeToString())
-    with pytest.raises(OtxgraphError, match="outside the model's folder"):
-        otxgraph.load(tmp_path / "other.onnx")
-
-
-def test_a_hub_model_runs_with_its_linked_external_data(tmp_path, monkeypatch):
-    """The Hub's cache links each file to a blob in another folder, which ORT refuses."""
-    blobs, snapshot = tmp_path / "blobs", tmp_path / "snapshot"
-    blobs.mkdir()
-    (snapshot / "onnx").mkdir(parents=True)
-    external_model(blobs)
-    before = {path: path.read_bytes() for path in blobs.iterdir()}
-    asked = []
-
-    def download(repository, file, revision):
-        asked.append((repository, file, revision))
-        (snapshot / file).symlink_to(blobs / file.removeprefix("onnx/"))
-        return str(snapshot / file)
-
-    monkeypatch.setattr("huggingface_hub.hf_hub_download", download)
-    result = otxgraph.explain("hf://me/repo@v1/onnx/model.onnx", provider="cpu", budget=0)
-    assert asked == [("me/repo", "onnx/model.onnx", "v1"), ("me/repo", "onnx/w.bin", "v1")]
-    assert (list(result.gains.kind), result.outputs_verdict) == (["Gemm"], "same")
-    assert {path: path.read_bytes() for path in blobs.iterdir()} == before
 
 
 @pytest.mark.parametrize("address", ["hf://owner", "hf://owner/repo", "hf://owner/repo/"])

@@ -19,7 +19,10 @@ def resident_bytes() -> tuple[int | None, int | None]:
         return counters[head + 1], counters[head]
     if sys.platform == "linux":
         # getrusage would give the parent's peak, which Linux carries over an exec.
-        lines = Path("/proc/self/status").read_text().splitlines()
+        try:
+            lines = Path("/proc/self/status").read_text("latin-1").splitlines()
+        except OSError:
+            return None, None
         kib = {line[:5]: int(line.split()[1]) for line in lines if line[:5] in ("VmRSS", "VmHWM")}
         now, peak = (kib[key] * 1024 if key in kib else None for key in ("VmRSS", "VmHWM"))
         return now, peak

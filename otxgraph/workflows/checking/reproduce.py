@@ -18,7 +18,7 @@ from otxgraph.files import StrPath, make_directory, write_atomically
 from otxgraph.models.surgery import embed_weights, external_bytes
 from otxgraph.report import reproducer as texts
 from otxgraph.report.words import check as check_words
-from otxgraph.runtime.client import kill_group
+from otxgraph.runtime.client import OWN_GROUP, kill_group
 from otxgraph.runtime.inputs import npz_bytes
 from otxgraph.runtime.trials import Values
 from otxgraph.workflows.checking.places import node_record
@@ -108,7 +108,11 @@ def _write_and_run(subject: Subject, part: Part, found: Reproducer, directory: P
 def _output_of(command: list[str], limit_s: float) -> str:
     """The script runs ORT in children of its own, which must end with it."""
     with subprocess.Popen(
-        command, stdout=subprocess.PIPE, stderr=subprocess.DEVNULL, start_new_session=True
+        command,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.DEVNULL,
+        start_new_session=True,
+        creationflags=OWN_GROUP,
     ) as process:
         try:
             return process.communicate(timeout=limit_s)[0].decode(errors="replace")
