@@ -1,10 +1,14 @@
 """The ``otxgraph`` command. Heavy modules are imported inside the commands."""
 
+import sys
+
 from otxgraph.cli import endings
+from otxgraph.cli.spelling import spell_out
 
 
 def main() -> None:
     """Run the command line."""
+    spell_out(sys.stdout, sys.stderr)
     endings.run(_start)
 
 

@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.models.protos import all_graphs
+from otxgraph.models.protos import all_graphs, subgraphs
 
 
 def is_utf8(data: bytes) -> bool:
@@ -56,5 +56,9 @@ def check_values(model: onnx.ModelProto, label: str) -> None:
         problems = [f"two nodes write '{name}'" for name, count in written.items() if count > 1]
         if not all(value.name for value in (*graph.input, *graph.output)):
             problems.append("an input or an output has no name")
+        for node in graph.node:
+            held = [attribute for attribute, _ in subgraphs(node)]
+            if len(held) > len(set(held)):
+                problems.append(f"a node of type {node.op_type} has the same subgraph twice")
         if problems:
             raise OtxgraphError(f"{label}: is not a valid model: {problems[0]}. Export it again.")
