@@ -24,6 +24,7 @@ from otxgraph.models.protos import (
     external_entries,
     is_external,
     subgraphs,
+    text,
 )
 
 _SHOWN_ELEMENTS = 16
@@ -294,7 +295,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, bytes):
-        return value.decode(errors="replace")
+        return text(value)
     if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
     return value

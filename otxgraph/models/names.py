@@ -9,7 +9,7 @@ from google.protobuf import descriptor_pb2, descriptor_pool, message_factory
 from google.protobuf.message import DecodeError, Message
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.models.protos import all_graphs, subgraphs
+from otxgraph.models.protos import all_graphs, subgraphs, text
 
 
 def is_utf8(data: bytes) -> bool:
@@ -34,11 +34,7 @@ def _strict_model() -> type[Message]:
 
 
 def escape_strings(message: Message) -> None:
-    """Protobuf hands over bytes for a string that is not UTF-8. Escapes keep such names apart."""
-
-    def text(value: str | bytes) -> str:
-        return value if isinstance(value, str) else value.decode(errors="backslashreplace")
-
+    """Protobuf hands over bytes for a string that is not UTF-8."""
     for field, value in message.ListFields():
         if field.message_type:
             for inner in [value] if isinstance(value, Message) else value:

@@ -94,3 +94,8 @@ def set_external(tensor: onnx.TensorProto, entries: dict[str, str]) -> None:
     tensor.data_location = onnx.TensorProto.EXTERNAL
     for key, value in entries.items():
         tensor.external_data.add(key=key, value=value)
+
+
+def text(value: str | bytes) -> str:
+    """A field's bytes as text. Those that are not UTF-8 are escaped, and so stay apart."""
+    return value if isinstance(value, str) else value.decode(errors="backslashreplace")
