@@ -10,7 +10,9 @@ from pathlib import Path
 import numpy as np
 import onnx
 import pytest
+from click.testing import CliRunner
 
+from otxgraph.cli.group import group
 from otxgraph.models.convert import name_nodes, to_graph
 
 ROOT = Path(__file__).parent.parent
@@ -64,6 +66,11 @@ def cli(*arguments, **options):
         timeout=300,
         **options,
     )
+
+
+def command(*arguments, **options):
+    """As `cli`, but in this process, which saves the time of importing."""
+    return CliRunner().invoke(group, [*map(str, arguments)], catch_exceptions=False, **options)
 
 
 def sites(result, kind):

@@ -6,12 +6,15 @@ from collections.abc import Callable
 from pathlib import Path
 from typing import Any
 
+_DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.I)  # Reserved in Windows.
+
 
 def default_directory(source: str, ending: str = "") -> Path:
     """A folder named after a model or a configuration, in characters that every system takes."""
     name = source.removeprefix("hf://") if source.startswith("hf://") else Path(source).name
     name = re.sub(r"[^\w.]+", "-", re.sub(r"^example:|\.(onnx|json)$", "", name))
-    return Path("otxgraph-out", (name.strip(".-")[-100:] or "model") + ending)
+    name = (name.strip(".-")[-100:] or "model") + ending
+    return Path("otxgraph-out", _DEVICE.sub(r"\g<0>_", name))
 
 
 def json_writer(directory: Path | None, name: str) -> Callable[[dict[str, Any]], list[Path]]:

@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from tests.support import cli, save
+from tests.support import cli, command, save
 
 
 def test_explain_prints_only_json_and_writes_its_files(tmp_path):
@@ -29,7 +29,7 @@ def test_explain_prints_only_json_and_writes_its_files(tmp_path):
 
 
 def test_diff_folds_repeated_layers(tmp_path):
-    done = cli(
+    done = command(
         "diff", "example:encoder", "--provider=CPUExecutionProvider", "--threads=1", "-o", tmp_path
     )
     assert "BiasGelu x3 GeluFusionL2, BiasGeluFusion 18 to 3" in " ".join(done.stdout.split())
@@ -37,8 +37,10 @@ def test_diff_folds_repeated_layers(tmp_path):
 
 
 def test_clusters_writes_its_two_files(tmp_path):
-    assert "24 clusters in the file" in cli("clusters", "example:encoder", "-o", tmp_path).stdout
-    result = json.loads(cli("clusters", "example:encoder", "--json").stdout)
+    assert (
+        "24 clusters in the file" in command("clusters", "example:encoder", "-o", tmp_path).stdout
+    )
+    result = json.loads(command("clusters", "example:encoder", "--json").stdout)
     lines = (tmp_path / "grouped_execution_order.txt").read_text().splitlines()
     assert [json.loads(line) for line in lines] == result["groups"]
     assert (tmp_path / "matmul_related_nodes.txt").read_text().count("anchor: ") == 24
@@ -61,15 +63,16 @@ def test_clusters_writes_its_two_files(tmp_path):
         (["report", "absent"], "absent: no such file"),
     ],
 )
-def test_bad_input_is_one_line_and_status_2(tmp_path, arguments, message):
-    done = cli(*arguments, cwd=tmp_path, env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
-    assert (done.returncode, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
+def test_bad_input_is_one_line_and_status_2(tmp_path, monkeypatch, arguments, message):
+    monkeypatch.chdir(tmp_path)
+    done = command(*arguments, env={"CUDA_VISIBLE_DEVICES": ""})
+    assert (done.exit_code, done.stdout, done.stderr.count("\n")) == (2, "", 1), done.stderr
     assert message in done.stderr
     assert not list(tmp_path.iterdir())
 
 
 def test_doctor_tries_each_provider():
-    done = cli("doctor", "--json", env=os.environ | {"CUDA_VISIBLE_DEVICES": ""})
+    done = command("doctor", "--json", env={"CUDA_VISIBLE_DEVICES": ""})
     checks = {check["name"]: check["status"] for check in json.loads(done.stdout)["checks"]}
     assert (checks["ONNX Runtime"], checks["Package"], checks["Provider cpu"]) == ("ok", "ok", "ok")
     assert checks.get("Provider cuda", "absent") == checks["CUPTI"] == "absent"
@@ -87,11 +90,27 @@ def test_doctor_finds_a_double_install(tmp_path):
     assert "overwrite each other's files" in " ".join(done.stdout.split())
 
 
-def test_help_imports_nothing_heavy():
-    script = (
-        "import sys, otxgraph.cli; print(*{'numpy', 'onnx', 'networkx', 'rich'} & set(sys.modules))"
-    )
-    assert subprocess.check_output([sys.executable, "-c", script], text=True).split() == []
+def test_help_imports_only_click_and_our_thin_modules():
+    script = """
+import sys
+before = set(sys.modules)
+from otxgraph.cli import commands, main
+import pathlib
+names = [file.stem for file in pathlib.Path(commands.__path__[0]).glob("[a-z]*.py")]
+for words in ([], ["trt", "process"], *([name] for name in names)):
+    sys.argv[1:] = [*words, "--help"]
+    try:
+        main()
+    except SystemExit as end:
+        assert end.code == 0
+print(*set(sys.modules) - before, file=sys.stderr)"""
+    done = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "Usage: otxgraph sweep" in done.stdout
+    loaded = [name.split(".") for name in done.stderr.split()]
+    assert {name[0] for name in loaded} - sys.stdlib_module_names == {"click", "otxgraph"}
+    ours = {name[1] for name in loaded if name[0] == "otxgraph" and name[1:]}
+    assert ours <= {"cli", "errors", "files", "limits"}
 
 
 def test_names_in_errors_cannot_drive_the_terminal(tmp_path):
