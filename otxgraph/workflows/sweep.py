@@ -121,7 +121,7 @@ def _saved(directory: Path, cell: Cell) -> Outcome | None:
     """None if it is missing, damaged or a failure, and so must be measured."""
     try:
         outcome = msgspec.json.decode(_record(directory, cell.key).read_bytes(), type=Outcome)
-    except (OSError, ValueError, msgspec.MsgspecError):
+    except (OSError, ValueError, RecursionError, msgspec.MsgspecError):
         return None
     whole = outcome.machine and outcome.fusions and outcome.baseline_us
     return outcome if whole and outcome.cell == cell.key and outcome.error is None else None

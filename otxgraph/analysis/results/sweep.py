@@ -10,6 +10,7 @@ from msgspec import Struct
 
 from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.analysis.statistics import Verdict
+from otxgraph.bounds import Figure
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -59,8 +60,8 @@ class Outcome(Struct):
     machine: Machine | None = None
     started: float | None = None
     finished: float | None = None
-    baseline_us: float | None = None
-    latency_us: float | None = None
+    baseline_us: Figure | None = None
+    latency_us: Figure | None = None
     fusions: list[Fusion] = []
     warnings: list[str] = []
 

@@ -1,18 +1,18 @@
 """Describing a session to the page: its framework, its model and its inputs."""
 
 import base64
-import json
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from pathlib import Path, PurePosixPath
+from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
 import msgspec
 import numpy as np
 
+from otxgraph import limits
 from otxgraph.errors import OtxgraphError
-from otxgraph.files import unreadable
+from otxgraph.reading import parse_settings, read_utf8
 from otxgraph.runtime.web import packages
 from otxgraph.runtime.web.config import ORT, TFJS, RunConfig, TfjsSection
 from otxgraph.runtime.web.server import Server
@@ -128,16 +128,15 @@ def _tfjs_files(name: str | None) -> tuple[dict[str, Path], bool]:
         raise OtxgraphError(f"{name}: the browser is kept offline. Download it with its weights")
     path = Path(name, "model.json") if Path(name).is_dir() else Path(name)
     try:
-        model = json.loads(path.read_bytes())
+        model = parse_settings(read_utf8(path, limits.SETTINGS_BYTES))
         layers = "node" not in model["modelTopology"]
         groups = model.get("weightsManifest", [])
         shards = [PurePosixPath(shard) for group in groups for shard in group["paths"]]
-    except OSError as error:
-        raise unreadable(path, error) from error
     except (ValueError, LookupError, TypeError) as error:
         raise OtxgraphError(f"{path}: is not a TensorFlow.js model. Name its model.json") from error
     for shard in shards:
-        if shard.is_absolute() or ".." in shard.parts or not (path.parent / shard).is_file():
+        as_windows = PureWindowsPath(shard)  # It takes both separators, and drives.
+        if as_windows.anchor or ".." in as_windows.parts or not (path.parent / shard).is_file():
             raise OtxgraphError(
                 f"{path}: its weights {shard} are not in its folder. Put them there"
             )
