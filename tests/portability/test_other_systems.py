@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import otxgraph
 from otxgraph import OtxgraphError
 from otxgraph.cli.outputs import default_directory
 from otxgraph.runtime import machine
@@ -50,9 +51,8 @@ def test_a_sweep_needs_nothing_of_posix(tmp_path):
     flags = "--dim", "n=2", "--provider=cpu", "--threads=1", "--budget=0", "-o", "out"
     done = cli("sweep", "é 1.onnx", *flags, cwd=tmp_path, env=ELSEWHERE)
     assert done.returncode == 0, done.stderr
-    assert not [
-        line for line in done.stderr.splitlines() if "EncodingW" in line and "/otxgraph/" in line
-    ]
+    ours = [line for line in done.stderr.splitlines() if line.startswith(otxgraph.__path__[0])]
+    assert not ours  # Warnings that a file was read in the locale's encoding.
     assert "é 1.onnx,2,1,cpu,Gemm," in (tmp_path / "out" / "sweep.csv").read_text("utf-8")
     (cell,) = tmp_path.glob("out/cells/*")
     done = cli("report", cell, "--export=csv", "--svg=graph-all", env=ELSEWHERE)
