@@ -1,7 +1,7 @@
 """Comparing the unprofiled latencies of sessions that were timed in turn."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -43,18 +43,27 @@ class Race:
 
     replicates: Sequence[Replicate]
     baseline: str = "disable"
+    _settled: dict[str, list[tuple[float, float]]] = field(
+        default_factory=dict, init=False, repr=False, compare=False
+    )
 
     @property
     def variants(self) -> set[str]:
         return set(self.replicates[0].latency_us)
 
+    def _settle_all(self, key: str) -> Floats:
+        """Replicates may still be arriving."""
+        known = self._settled.setdefault(key, [])
+        known += [_settle(replicate, key) for replicate in self.replicates[len(known) :]]
+        return np.array(known).reshape(-1, 2)
+
     def latencies(self, key: str) -> Floats:
         """A variant's typical latency in each replicate."""
-        return np.array([_settle(replicate, key)[0] for replicate in self.replicates])
+        return self._settle_all(key)[:, 0]
 
     def inflation_us(self, key: str) -> float:
         """How much of that may still be waiting for a core."""
-        return float(np.mean([_settle(replicate, key)[1] for replicate in self.replicates]))
+        return float(self._settle_all(key)[:, 1].mean())
 
     def latency_us(self, key: str) -> float:
         return float(self.latencies(key).mean())
@@ -117,7 +126,8 @@ class Race:
         margin = (total.high_us - total.low_us) / 2 / max(baseline, self.latency_us(key))
         if margin <= _NOISY:
             return []
+        threads = "" if self.baseline in self.replicates[0].serial else ", use --threads 1"
         return [
             f"Timing was noisy: the total is known only to {margin:.0%} of the latency. "
-            "Stop other work, use --threads 1 or raise --budget."
+            f"Stop other work{threads} or raise --budget."
         ]

@@ -15,9 +15,11 @@ from otxgraph.runtime.specs import SessionSpec
 MIN_ROUNDS = 3
 _MAX_ROUNDS = 15
 _MAX_WARM_UP = 10
-_VISIT_US = 3000
+_VISIT_US = 6000
 _MAX_VISIT_RUNS = 20
-_SLOW_US = 20_000  # Above this, cold caches change a run too little to pay for a spare one.
+# A cache gives up another session's lines only gradually: a model that nearly fits in it is a
+# quarter slower on its second run than on its ninth. One that takes long overflows it anyway.
+_LEAD_IN_RUNS, _LEAD_IN_US = 8, 20_000
 _TRACED_RUNS = 4
 
 
@@ -91,12 +93,13 @@ def run_replicate(
         now = time.monotonic()
         until = now + (deadline - now) / (len(groups) - done)
         latency = {v.key: _open_and_warm(home[v.key], v, results[v.key]) for v in group}
+        visits = plan_visits(group, latency)
         for rounds in range(_MAX_ROUNDS):
             if rounds >= MIN_ROUNDS and time.monotonic() > until:
                 break
             for variant in order.sample(group, len(group)):
                 if rounds < MIN_ROUNDS or results[variant.key].runs < variant.max_runs:
-                    _visit(home[variant.key], variant, results[variant.key], latency[variant.key])
+                    _visit(home[variant.key], variant, results[variant.key], *visits[variant.key])
             on_round()
         # CUPTI slows every launch, so it comes after all that is timed on the host.
         for variant in group:
@@ -123,11 +126,26 @@ def _open_and_warm(worker: Worker, variant: Variant, timed: Timed) -> float:
     return min(previous, latest)
 
 
-def _visit(worker: Worker, variant: Variant, timed: Timed, latency_us: float) -> None:
-    """A few runs in a row. The first ones refill the caches that other sessions emptied."""
-    room = min(_MAX_VISIT_RUNS, variant.max_runs / (2 * MIN_ROUNDS))
-    runs = max(1, int(min(_VISIT_US / max(latency_us, 1), room)))
-    discarded = 0 if latency_us > _SLOW_US else 1 + runs // 4
+def plan_visit(latency_us: float, max_runs: float) -> tuple[int, int]:
+    """How many runs of a turn win the caches back from other sessions, and how many then count."""
+    latency_us, room = max(latency_us, 1), max(max_runs / MIN_ROUNDS, 2)
+    discarded = int(min(_LEAD_IN_US / latency_us, _LEAD_IN_RUNS, room * 2 / 3))
+    return discarded, max(1, int(min(_VISIT_US / latency_us, _MAX_VISIT_RUNS, room - discarded)))
+
+
+def plan_visits(
+    variants: Sequence[Variant], latency_us: Mapping[str, float]
+) -> dict[str, tuple[int, int]]:
+    """Sessions of like speed get the same turns, or the faster would also be the warmer."""
+
+    def fastest_like(variant: Variant) -> float:
+        rivals = (latency_us[other.key] for other in variants if other.feed == variant.feed)
+        return min(latency for latency in rivals if 2 * latency >= latency_us[variant.key])
+
+    return {v.key: plan_visit(fastest_like(v), v.max_runs) for v in variants}
+
+
+def _visit(worker: Worker, variant: Variant, timed: Timed, discarded: int, runs: int) -> None:
     samples, waited, timed.serial = worker.call("visit", key=variant.key, runs=discarded + runs)
     timed.runs += discarded + runs
     samples = samples[discarded:]

@@ -1,11 +1,13 @@
 """Latencies of made-up runs, whose true values are known."""
 
+import math
+
 import numpy as np
 import pytest
 
 from otxgraph.analysis.race import Race
 from otxgraph.capture import Replicate
-from otxgraph.runtime.timing import Timed, Variant
+from otxgraph.runtime.timing import Timed, Variant, plan_visit, plan_visits
 from otxgraph.workflows.timing.race import race
 
 
@@ -68,3 +70,31 @@ def test_stopping_early_does_not_raise_false_alarms(monkeypatch):
     machine = Machine(monkeypatch, 5)
     alarms = [machine.race(14).gain("a", "b").verdict != "within_noise" for _ in range(300)]
     assert 0 < np.mean(alarms) < 0.075
+
+
+@pytest.mark.parametrize(
+    ("latency_us", "max_runs", "visit"),
+    [
+        (50, math.inf, (8, 20)),
+        (1500, math.inf, (8, 4)),
+        (8000, math.inf, (2, 1)),
+        (50_000, math.inf, (0, 1)),
+        (1500, 18, (4, 2)),
+        (1500, 0.3, (1, 1)),
+    ],
+)
+def test_a_turn_first_wins_the_caches_back(latency_us, max_runs, visit):
+    assert plan_visit(latency_us, max_runs) == visit
+
+
+def test_sessions_of_like_speed_are_warmed_alike():
+    latencies = {"a": 21_000, "b": 19_000, "fast": 1000}
+    visits = plan_visits([Variant(key, None, "model") for key in latencies], latencies)
+    assert visits == {"a": (1, 1), "b": (1, 1), "fast": (8, 6)}
+
+
+@pytest.mark.parametrize("serial", [[], ["a"]])
+def test_one_thread_is_advised_only_to_those_with_more(serial):
+    runs = [{"a": [1000.0], "b": [time], "control": [1000.0]} for time in (500.0, 1500.0) * 2]
+    (doubt,) = Race([Replicate(each, serial=serial) for each in runs], "a").doubts("b")
+    assert "noisy" in doubt and ("--threads 1" in doubt) == (not serial)

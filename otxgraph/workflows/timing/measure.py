@@ -41,7 +41,7 @@ from otxgraph.workflows.workspace import Progress, Workspace
 # Rungs are timed where a microsecond or so for each changed node comes to 2% of the latency.
 _DOUBT_US, _DOUBT_OF_LATENCY = 1.25, 0.02
 _PROFILE_EVENTS = 15_000
-_MAX_PROFILED_RUNS = 60
+_MAX_PROFILED_RUNS, _MAX_PROBE_RUNS = 180, 45
 
 
 def measure(
@@ -150,7 +150,7 @@ class Measurement:
         return [
             *variants,
             Variant("probe", plain, "probe"),
-            Variant("profiled probe", watched, "probe", runs),
+            Variant("profiled probe", watched, "probe", min(runs, _MAX_PROBE_RUNS)),
         ]
 
     def reduce(self, timed: dict[str, Timed]) -> Replicate:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, contextmanager, nullcontext
 from typing import Any
 
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.runtime import machine
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.nvml import Card, open_card
-from otxgraph.runtime.providers import CUDA, TENSORRT
+from otxgraph.runtime.nvml import Card, gpu_address, open_card
 from otxgraph.runtime.timing import Timed, Variant, run_replicate
 from otxgraph.workflows.workspace import Progress, Workspace
 
@@ -50,9 +49,8 @@ def timing_failures(workspace: Workspace) -> Iterator[None]:
 
 def card_of(workspace: Workspace) -> AbstractContextManager[Card | None]:
     """The NVIDIA card that the workspace runs on, if any."""
-    on_nvidia = workspace.provider.name in (CUDA, TENSORRT)
-    device = int(workspace.provider.options.get("device_id", 0))
-    return open_card(workspace.worker.call("bus_id", device=device) if on_nvidia else None)
+    provider = workspace.provider
+    return open_card(gpu_address(workspace.worker, provider.name, provider.options))
 
 
 def sharing(card: Card | None) -> list[str]:
@@ -131,9 +129,9 @@ class Sampler:
                     self._order,
                     on_round,
                 )
-        except WorkerError as error:
+        except (WorkerError, KilledError) as error:
             # Each variant has run alone, so the likely cause is memory for activations.
-            if not self.together or error.kind == "hang":
+            if not self.together or (isinstance(error, WorkerError) and error.kind == "hang"):
                 raise
         self.together = False
         return self._replicate(seconds, on_round)
