@@ -249,3 +249,52 @@ def test_typical_ignores_an_interruption():
 )
 def test_output_comparison(want, got, same):
     assert compare_outputs("all", {"y": want}, {"y": got})[0].same is same
+
+
+def with_reader(gains_us, drift=1.0):
+    """y reads the fused node, and takes that much less in each replicate. A reads nothing new."""
+    capture = make([100, 30, 20, 100, 10])
+    for replicate, gain_us in zip(capture.replicates, gains_us, strict=True):
+        times = np.array([100, 10, 100 - gain_us]) * drift
+        replicate.profiles["all"].host_us = (times + OVERHEAD).tolist()
+        replicate.latency_us["all"] = [210 - gain_us]
+    return Explanation.of(capture).to_dict()
+
+
+@pytest.mark.parametrize(
+    ("change", "verdict", "words"),
+    [(30, "faster", "30.0 µs less"), (-90, "slower", "90.0 µs more")],
+)
+def test_what_a_rewrite_does_to_its_readers_is_its_own(change, verdict, words):
+    result = with_reader([change - 1, change + 1] * 4)
+    (row,), (site,) = result["gains"], result["rewrites"]
+    assert (row["gain_us"], row["readers_us"], row["verdict"]) == (40 + change, change, verdict)
+    assert (site["gain_us"], site["readers_us"], result["remainder_us"]) == (40 + change, change, 0)
+    assert (row["before_us"], row["after_us"]) == (50, 10)
+    assert words in row["why"] and (row["mechanism"]["cause"] == "readers") == (change < 0)
+
+
+@pytest.mark.parametrize(
+    ("gains_us", "drift"),
+    [([10] * 8, 1.0), ([70, -10] * 4, 1.0), ([0] * 8, 0.7), ([30] * 8, 1 / 0.7)],
+    ids=["small", "noisy", "every node is faster", "only against the drift"],
+)
+def test_a_doubtful_change_in_a_reader_stays_in_the_remainder(gains_us, drift):
+    assert with_reader(gains_us, drift)["gains"][0]["readers_us"] == 0
+
+
+def test_remainders_of_two_levels_do_not_cancel():
+    """The second rewrite saves 10 in its own node, but the model is 30 slower for it."""
+    capture = make([100, 30, 20, 100, 10], hidden=40)
+    capture.levels[1].name = "basic"
+    graph = graph_of("g (float x) => (float y) { A = MatMul(x, x) b = Fused(A, x) y = Gemm(b, x) }")
+    capture.levels.append(Level("all", graph, {"y": ["Other"]}, {}, [Rung(["Other"], [])]))
+    capture.executions["basic"] = capture.executions["all"]
+    for replicate in capture.replicates:
+        replicate.profiles["basic"] = replicate.profiles["all"]
+        replicate.profiles["all"] = Profile([t + OVERHEAD for t in (100, 10, 90)], [1.0] * 3, 0)
+        replicate.latency_us |= {"basic": [210], "all": [240]}
+    result = Explanation.of(capture)
+    assert result.remainder.gain_us == 0
+    assert list(result.gains.gain_us) == [40, 10]
+    assert list(result.gains.verdict) == ["faster", "within_noise"]

@@ -5,13 +5,14 @@ from itertools import pairwise
 import numpy as np
 from networkx.utils import UnionFind
 
-from otxgraph.analysis.attribution.gains import Gain, race_of
+from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.race import Race
 from otxgraph.analysis.statistics import estimate
 from otxgraph.capture import Capture, rung_variant
 
 
-def ablation_gains(capture: Capture, step: Step) -> list[Gain]:
+def ablation_gains(capture: Capture, step: Step, race: Race) -> list[Gain]:
     """One gain per group of rewrites that the rungs can tell apart.
 
     Kinds of rewrite that share an optimizer are switched on together, so they share a row.
@@ -19,7 +20,6 @@ def ablation_gains(capture: Capture, step: Step) -> list[Gain]:
     """
     level = next(level for level in capture.levels if level.name == step.target)
     variants = [rung_variant(level, index) for index in range(len(level.rungs))]
-    race = race_of(capture)
     separable = level.verified and all(rewrite.optimizers for rewrite in step.rewrites)
     separable &= race.variants >= set(variants)
     chain = [step.source, *(variants if separable and variants else [step.target])]

@@ -11,11 +11,11 @@ from otxgraph.analysis.attribution.gains import (
     Gain,
     combined,
     profile_gains,
-    race_of,
     time_involved,
 )
 from otxgraph.analysis.attribution.refinement import refine
 from otxgraph.analysis.diff.rewrites import Step
+from otxgraph.analysis.race import Race
 from otxgraph.analysis.statistics import Estimate, estimate
 from otxgraph.capture import Capture, distinct
 
@@ -50,12 +50,12 @@ class Account:
     checks: list[CrossCheck]
 
 
-def attribute(capture: Capture, steps: list[Step]) -> Account:
+def attribute(capture: Capture, steps: list[Step], race: Race | None = None) -> Account:
     """Account for the unprofiled gain from ``disable`` to the last level that works."""
-    race, last = race_of(capture), distinct(capture.levels)[-1][0].name
+    race, last = race or Race(capture.replicates), distinct(capture.levels)[-1][0].name
     gains, checks = [], []
     for step in steps:
-        unprofiled = ablation_gains(capture, step)
+        unprofiled = ablation_gains(capture, step, race)
         if not capture.executions:
             gains += unprofiled
             continue
@@ -65,21 +65,16 @@ def attribute(capture: Capture, steps: list[Step]) -> Account:
             gains += refine(row, rows)
             checks.append((row, rows))  # Unrefined, so that the two methods stay independent.
     gains.sort(key=lambda gain: -abs(gain.estimate.gain_us))
-    saved = race.latencies("disable") - race.latencies(last)
-    remainder = estimate(saved - np.sum([gain.per_replicate for gain in gains], axis=0))
-    if capture.executions and steps:
-        remainder = remainder.widened(race.inflation_us("disable"), race.inflation_us(last))
-    per_us = 0.0
-    if capture.executions and remainder.verdict != "within_noise":
-        per_us = remainder.gain_us / (sum(map(time_involved, gains)) or 1)
+    remainder = _remainder(race, "disable", last, gains)
+    per_us = _unexplained_per_us(race, steps, gains, remainder)
     return Account(
         method="profile" if capture.executions else "ablation",
         total=race.gain("disable", last),
         control=race.control,
-        gains=[_allowing_for(gain, per_us) for gain in gains],
+        gains=[_allowing_for(gain, per_us[gain.level]) for gain in gains],
         remainder=remainder,
         checks=[
-            CrossCheck(row, combined([_allowing_for(each, per_us) for each in rows]))
+            CrossCheck(row, combined([_allowing_for(each, per_us[each.level]) for each in rows]))
             for row, rows in checks
             if capture.ablated
         ],
@@ -88,10 +83,37 @@ def attribute(capture: Capture, steps: list[Step]) -> Account:
 
 def is_tight(capture: Capture, steps: list[Step]) -> bool:
     """Whether more replicates would add little, to any variant's time or to any row."""
-    race = race_of(capture)
+    race = Race(capture.replicates)
     return race.all_tight() and all(
-        race.is_tight(gain.per_replicate) for gain in attribute(capture, steps).gains
+        race.is_tight(gain.per_replicate) for gain in attribute(capture, steps, race).gains
     )
+
+
+def _remainder(race: Race, before: str, after: str, gains: list[Gain]) -> Estimate:
+    saved = race.latencies(before) - race.latencies(after)
+    found = estimate(saved - np.sum([gain.per_replicate for gain in gains], axis=0))
+    if all(gain.before_us is None for gain in gains):  # Such rows hold the same waits.
+        return found
+    return found.widened(race.inflation_us(before), race.inflation_us(after))
+
+
+def _unexplained_per_us(
+    race: Race, steps: list[Step], gains: list[Gain], whole: Estimate
+) -> dict[str, float]:
+    """For each level, what is beyond noise of its remainder, per microsecond of its rows' nodes.
+
+    Levels are judged apart, since their remainders can cancel. Failing that, the whole is shared.
+    """
+
+    def per_us(remainder: Estimate, rows: list[Gain]) -> float:
+        certain = remainder.verdict != "within_noise"
+        return certain * remainder.gain_us / (sum(map(time_involved, rows)) or 1)
+
+    found = {}
+    for step in steps:
+        rows = [gain for gain in gains if gain.level == step.target]
+        found[step.target] = per_us(_remainder(race, step.source, step.target, rows), rows)
+    return found if any(found.values()) else dict.fromkeys(found, per_us(whole, gains))
 
 
 def _allowing_for(gain: Gain, unexplained_per_us: float) -> Gain:
@@ -110,9 +132,9 @@ def _allowing_for(gain: Gain, unexplained_per_us: float) -> Gain:
     )
 
 
-def doubts(capture: Capture, account: Account) -> list[str]:
+def doubts(capture: Capture, account: Account, race: Race) -> list[str]:
     """Reasons in the measurements themselves to trust them less."""
-    found = race_of(capture).doubts(distinct(capture.levels)[-1][0].name)
+    found = race.doubts(distinct(capture.levels)[-1][0].name)
     remainder = account.remainder
     explained = sum(abs(gain.estimate.gain_us) for gain in account.gains)
     if remainder.verdict != "within_noise" and abs(remainder.gain_us) > _UNEXPLAINED * explained:

@@ -6,8 +6,8 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otxgraph.analysis.attribution.costs import NodeTimes, calibrations, node_times, step_costs
+from otxgraph.analysis.attribution.readers import Readers
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
-from otxgraph.analysis.race import Race
 from otxgraph.analysis.statistics import Estimate, Floats, estimate
 from otxgraph.capture import Capture
 
@@ -39,6 +39,7 @@ class Gain:
     ``allowance`` is how far below and above the interval was widened beyond sampling error.
     ``doubt_us`` is the part of that which comes from not knowing the profiler's cost exactly.
     ``node_us`` has the time of each node before, then of each node after.
+    ``readers_us`` is the part of the gain that lies in the nodes that read its output.
     """
 
     level: str
@@ -54,12 +55,8 @@ class Gain:
     device_before: DeviceUse | None = None
     device_after: DeviceUse | None = None
     node_us: tuple[float, ...] = ()
+    readers_us: float = 0.0
     sites: tuple["Gain", ...] = ()
-
-
-def race_of(capture: Capture) -> Race:
-    """A capture's unprofiled runs."""
-    return Race(capture.replicates)
 
 
 def time_involved(gain: Gain) -> float:
@@ -101,12 +98,14 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
         for c in calibrations(capture)
     ]
     costs = [step_costs(step, before, after) for before, after in times]
+    readers = Readers(step, *costs[0], abs(costs[1][0] - costs[-1][0]).mean(axis=0))
 
-    def gain_of(rewrites: Sequence[Rewrite]) -> Gain:
+    def gain_of(rewrites: Sequence[Rewrite], with_readers: bool) -> Gain:
         old = [graphs[0].position[node.name] for rewrite in rewrites for node in rewrite.before]
         new = [graphs[1].position[node.name] for rewrite in rewrites for node in rewrite.after]
         sums = [(before[:, old].sum(axis=1), after[:, new].sum(axis=1)) for before, after in costs]
-        gains = [before - after for before, after in sums]
+        further = readers.saved(rewrites if with_readers else ())
+        gains = [before - after + further for before, after in sums]
         found = estimate(gains[0])
         shifts = [float(gain.mean()) - found.gain_us for gain in gains]
         # Time that matched no node may belong to any node that seems not to have run.
@@ -142,12 +141,16 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
                 *costs[0][0][:, old].mean(axis=0).tolist(),
                 *costs[0][1][:, new].mean(axis=0).tolist(),
             ),
+            readers_us=float(further.mean()),
         )
 
-    return [
-        replace(gain_of(rewrites), sites=tuple(gain_of([rewrite]) for rewrite in rewrites))
-        for rewrites in by_kind(step.rewrites)
-    ]
+    def row_of(rewrites: Sequence[Rewrite]) -> Gain:
+        # On a device, a node's cost includes waiting for others, so a reader's is not its own.
+        with_readers = capture.kernel_source is None and readers.changed(rewrites)
+        sites = tuple(gain_of([rewrite], with_readers) for rewrite in rewrites)
+        return replace(gain_of(rewrites, with_readers), sites=sites)
+
+    return [row_of(rewrites) for rewrites in by_kind(step.rewrites)]
 
 
 def by_kind(rewrites: Sequence[Rewrite]) -> list[list[Rewrite]]:

@@ -17,7 +17,15 @@ from otxgraph.graph import Graph, Node
 from otxgraph.units import amount, count, duration
 
 Cause = Literal[
-    "dispatch", "launches", "memory", "folded", "removed", "inserted", "absorbed", "kernel"
+    "dispatch",
+    "launches",
+    "memory",
+    "folded",
+    "removed",
+    "inserted",
+    "absorbed",
+    "kernel",
+    "readers",
 ]
 
 _GLUE = frozenset("Cast MemcpyFromHost MemcpyToHost ReorderInput ReorderOutput Transpose".split())
@@ -97,9 +105,11 @@ def find_mechanism(capture: Capture, step: Step, gain: Gain, launch_bound: bool)
     if gain.device_before and gain.device_after:
         launches = gain.device_before.launches - gain.device_after.launches
 
-    saved, cause = gain.estimate.gain_us, None
+    saved, cause = gain.estimate.gain_us - gain.readers_us, None
     if gain.estimate.verdict == "within_noise":
         pass
+    elif gain.readers_us / gain.estimate.gain_us > 0.5:
+        cause = "readers"
     elif saved < 0 and inserted_us > -saved / 2:
         cause = "inserted"
     elif not new and "ConstantFolding" in gain.optimizers:
@@ -119,7 +129,7 @@ def find_mechanism(capture: Capture, step: Step, gain: Gain, launch_bound: bool)
             cause = "kernel" if quicker_us > saved / 2 else "absorbed"
     worth = {"dispatch": dispatch_us, "memory": memory_us, "inserted": inserted_us}.get(cause or "")
     reason = _reason(cause, gain, worth, glue, old_us, new_us)
-    sentence = f"{_facts(gain, before, after)}{reason}."
+    sentence = f"{_facts(gain, before, after)}{reason}{_readers(gain)}."
     return Mechanism(before, after, dispatch_us, memory_us, inserted_us, cause, sentence)  # type: ignore[arg-type]
 
 
@@ -171,6 +181,13 @@ def _facts(gain: Gain, before: Side, after: Side) -> str:
     return f"{text} and moves " + (f"the same {now}" if was == now else f"{now} instead of {was}")
 
 
+def _readers(gain: Gain) -> str:
+    if not gain.readers_us:
+        return ""
+    change = f"{duration(abs(gain.readers_us))} {'less' if gain.readers_us > 0 else 'more'}"
+    return f"; the nodes that read its output take {change}, which counts here"
+
+
 def _reason(
     cause: str | None,
     gain: Gain,
@@ -180,7 +197,7 @@ def _reason(
     new_us: Counter[str],
 ) -> str:
     faster, worth = gain.estimate.gain_us > 0, duration(abs(worth_us or 0))
-    if cause is None:
+    if cause in (None, "readers"):
         return "; the effect is within noise" if gain.estimate.verdict == "within_noise" else ""
     if cause == "inserted":
         names = ", ".join(f"{number} {op}" for op, number in glue.most_common())
@@ -188,7 +205,9 @@ def _reason(
     if cause == "folded":
         return ": that work is now done once, when the model loads"
     if cause == "removed":
-        return f", of which {old_us.most_common(1)[0][0]} took the most time"
+        op, op_us = old_us.most_common(1)[0]
+        mostly = len(old_us) > 1 and op_us > sum(old_us.values()) / 2
+        return f"; most of that time was in {op}" if mostly else ""
     if cause == "launches":
         return "; the device mostly waits for the host, so the number of launches is what counts"
     if cause == "dispatch":

@@ -22,8 +22,6 @@ from otxgraph.scores import DatasetScores
 if TYPE_CHECKING:
     import pandas as pd
 
-__all__ = ["Bench", "BenchedLevel", "Load", "dataset_frame", "input_records", "levels_frame"]
-
 
 @dataclass(frozen=True)
 class Load:

@@ -12,13 +12,22 @@ from otxgraph.analysis.attribution.account import Account, attribute, doubts
 from otxgraph.analysis.attribution.breakdowns import by_cluster, by_level, by_optimizer
 from otxgraph.analysis.attribution.cluster_times import ClusterTime, cluster_times
 from otxgraph.analysis.attribution.device import LevelUse, gpu_state, level_use
-from otxgraph.analysis.attribution.gains import Gain, race_of
+from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.headroom import Headroom
 from otxgraph.analysis.attribution.mechanism import find_mechanism
 from otxgraph.analysis.attribution.what_if import disabling, switch_for, what_if_records
-from otxgraph.analysis.results.bench import dataset_frame, input_records, levels_frame
+from otxgraph.analysis.race import Race
 from otxgraph.analysis.results.diff import Diff
-from otxgraph.analysis.results.records import Record, frame, member_record, rewrite_record
+from otxgraph.analysis.results.records import (
+    ESTIMATE_COLUMNS,
+    Record,
+    dataset_frame,
+    frame,
+    input_records,
+    levels_frame,
+    member_record,
+    rewrite_record,
+)
 from otxgraph.analysis.statistics import Estimate
 from otxgraph.capture import Capture, Counters, read_capture
 from otxgraph.files import StrPath
@@ -30,8 +39,7 @@ _TIMES = (
     "before_us after_us kernel_before_us kernel_after_us launches_before launches_after "
     "idle_before_us idle_after_us"
 )
-_ESTIMATE = "gain_us low_us high_us verdict"
-_GAIN = f"{_ESTIMATE} {_TIMES}"
+_GAIN = f"{ESTIMATE_COLUMNS} {_TIMES} readers_us"
 _WHAT_IF = "latency_us changed nodes sites lost instead same_outputs failure disable"
 _KERNEL = "level node kind name duration_us bytes " + " ".join(Counters.__struct_fields__)
 
@@ -54,12 +62,16 @@ class Explanation(Diff):
             capture,
             _file_graph=capture.file_graph,
         )
-        made.warnings.extend(doubts(capture, made._account))
+        made.warnings.extend(doubts(capture, made._account, made._race))
         return made
 
     @cached_property
+    def _race(self) -> Race:
+        return Race(self._capture.replicates)
+
+    @cached_property
     def _account(self) -> Account:
-        return attribute(self._capture, self._steps)
+        return attribute(self._capture, self._steps, self._race)
 
     @cached_property
     def _cluster_times(self) -> list[ClusterTime]:
@@ -100,19 +112,19 @@ class Explanation(Diff):
     @property
     def by_optimizer(self) -> "pd.DataFrame":
         """The rows of :attr:`gains`, summed by their optimizers."""
-        return frame(by_optimizer(self._account.gains), f"optimizers sites {_ESTIMATE}")
+        return frame(by_optimizer(self._account.gains), f"optimizers sites {ESTIMATE_COLUMNS}")
 
     @property
     def by_level(self) -> "pd.DataFrame":
         """The rows of :attr:`gains`, summed by level."""
-        records = by_level(self._account.gains, self._steps, race_of(self._capture))
-        return frame(records, f"level sites {_ESTIMATE} end_to_end")
+        records = by_level(self._account.gains, self._steps, self._race)
+        return frame(records, f"level sites {ESTIMATE_COLUMNS} end_to_end")
 
     @property
     def what_if(self) -> "pd.DataFrame":
         """One row per item of ``disable``, with its gain over the last level."""
-        records = what_if_records(self._capture, self._steps, race_of(self._capture))
-        return frame(records, f"optimizers {_ESTIMATE} {_WHAT_IF}")
+        records = what_if_records(self._capture, self._steps, self._race)
+        return frame(records, f"optimizers {ESTIMATE_COLUMNS} {_WHAT_IF}")
 
     @property
     def rewrites(self) -> "pd.DataFrame":
@@ -123,7 +135,9 @@ class Explanation(Diff):
     @property
     def clusters(self) -> "pd.DataFrame":
         """One row per cluster of the baseline, with its gain and its time before and after."""
-        columns = f"anchor op scope nodes elementwise {_GAIN} unfused_us unfused_rank"
+        columns = (
+            f"anchor op scope nodes elementwise {ESTIMATE_COLUMNS} {_TIMES} unfused_us unfused_rank"
+        )
         return frame(self._cluster_records(), columns)
 
     @property
@@ -137,7 +151,7 @@ class Explanation(Diff):
         return dataset_frame(self._capture.dataset)
 
     def _latency(self, level: str) -> float:
-        return race_of(self._capture).latency_us(self._graphs[level][0])
+        return self._race.latency_us(self._graphs[level][0])
 
     def _use(self, level: str) -> LevelUse | None:
         return level_use(self._capture, self._graphs[level][0], self._latency(level))
@@ -160,7 +174,7 @@ class Explanation(Diff):
             use = self._use(record["level"])
             record["latency_us"] = self._latency(record["level"])
             timed = self._graphs[record["level"]][0]
-            record["percentiles_us"] = race_of(self._capture).percentiles_us(timed)
+            record["percentiles_us"] = self._race.percentiles_us(timed)
             for column in dataclasses.fields(LevelUse):
                 record[column.name] = getattr(use, column.name, None)
         return records
@@ -214,7 +228,7 @@ class Explanation(Diff):
                 "nodes": list(timed.cluster.nodes),
                 "elementwise": timed.cluster.elementwise,
             }
-            | (gains[0][index].to_dict() if gains else dict.fromkeys(_ESTIMATE.split()))
+            | (gains[0][index].to_dict() if gains else dict.fromkeys(ESTIMATE_COLUMNS.split()))
             | _time_fields(timed)
             | {"unfused_us": timed.unfused_us, "unfused_rank": ranks.get(index)}
             for index, timed in enumerate(clusters)
@@ -233,7 +247,7 @@ class Explanation(Diff):
         """What ``--json`` prints."""
         capture, account = self._capture, self._account
         last = self._levels[-1].name
-        state, race, headroom = gpu_state(capture.gpu_samples), race_of(capture), Headroom(capture)
+        state, race, headroom = gpu_state(capture.gpu_samples), self._race, Headroom(capture)
         return super().to_dict() | {
             "total": account.total.to_dict() | {"level": last},
             "gains": self._gain_records(),
@@ -299,7 +313,8 @@ def _heading(gain: Gain) -> Record:
 
 
 def _gain_fields(gain: Gain) -> Record:
-    return gain.estimate.to_dict() | _time_fields(gain)
+    readers_us = None if gain.before_us is None else gain.readers_us
+    return gain.estimate.to_dict() | _time_fields(gain) | {"readers_us": readers_us}
 
 
 def _time_fields(timed: Gain | ClusterTime) -> Record:
