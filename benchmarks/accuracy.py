@@ -2,8 +2,10 @@
 
     python benchmarks/accuracy.py [--threads N] [--keep DIR] [MODEL ...]
 
-A branch's true gain is timed on that branch alone, with plain ORT and no profiler. Exits 1 if on
-any model the summed error is over 15% of the summed true gains, or a verdict has the wrong sign.
+A branch's true gain is timed on a session of that branch alone, with plain ORT and no profiler, in
+two ways: by itself, run after run, and in turn with the sessions of the other branches, which share
+the caches as they do in the model. Exits 1 if either way, on any model, the summed error is over
+15% of the summed true gains, or a verdict has the wrong sign.
 """
 
 import os
@@ -17,7 +19,7 @@ import random
 import sys
 import tempfile
 import time
-from collections import Counter
+from collections import Counter, defaultdict
 from pathlib import Path
 from unittest import mock
 
@@ -29,6 +31,8 @@ from planted import MODELS, Branch, model_of
 import otxgraph
 
 TARGET = 0.15
+BY_ITSELF, IN_TURN = WAYS = "by itself", "in turn"
+LEAD_IN = 8  # Runs until a session has the caches to itself again.
 LEVELS = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ort.GraphOptimizationLevel.ORT_ENABLE_ALL
 
 
@@ -50,45 +54,55 @@ def feed(branches):
 
 
 class Truth:
-    """Times each branch alone whenever `explain` pauses to report progress.
+    """Times each branch as a model of its own whenever `explain` pauses to report progress.
 
     A machine's speed drifts by more than the target, so the two must share their minutes.
     :meth:`clock` stands still meanwhile, so that explain has the whole of its default budget.
     """
 
     def __init__(self, branches: list[Branch], threads: int) -> None:
-        self._branches = [branch for branch in branches if branch.name != "ballast"]
-        self._threads, self._order, self._stage = threads, random.Random(0), ""
-        self._spent = 0.0
-        self._times = {branch.name: [] for branch in self._branches}
+        self._branches, self._threads = branches, threads
+        self._order, self._stage, self._spent = random.Random(0), "", 0.0
+        self._processes = []
 
     def __call__(self, stage: str, done: float) -> None:
         start = time.perf_counter()
         if stage.startswith("Timing"):
-            self._sample(stage)
+            if stage != self._stage:  # Fresh sessions for each of explain's processes.
+                self._stage, self._turns = stage, self._open()
+                self._processes.append(defaultdict(list))
+            for turn in self._order.sample(self._turns, len(self._turns)):
+                self._take(*turn)
         self._spent += time.perf_counter() - start
 
     def clock(self) -> float:
         return time.perf_counter() - self._spent
 
-    def _sample(self, stage: str) -> None:
-        if stage != self._stage:  # Fresh sessions for each of explain's processes.
-            self._stage, self._sessions = stage, []
-            for branch in self._branches:
-                self._times[branch.name].append(sides := ([], []))
-                for level, times in zip(LEVELS, sides, strict=True):
-                    alone = session([branch], level, self._threads)
-                    self._sessions.append((alone, feed([branch]), times))
-        for alone, values, times in self._order.sample(self._sessions, len(self._sessions)):
-            runs = []
-            while len(runs) < 4 or sum(runs) < 6000:
+    def _open(self) -> list[tuple]:
+        turns = []
+        for level in LEVELS:
+            apart = [
+                (b.name, session([b], level, self._threads), feed([b])) for b in self._branches
+            ]
+            turns.append((IN_TURN, level, apart))
+            turns += [(BY_ITSELF, level, [each]) for each in apart if each[0] != "ballast"]
+        return turns
+
+    def _take(self, way: str, level, sessions: list[tuple]) -> None:
+        laps, counted_us = 0, 0.0
+        while laps < LEAD_IN + 2 or counted_us < 3000:
+            laps += 1
+            for name, alone, values in sessions:
                 start = time.perf_counter()
                 alone.run(None, values)
-                runs.append(1e6 * (time.perf_counter() - start))
-            times += runs[len(runs) // 2 :]
+                run_us = 1e6 * (time.perf_counter() - start)
+                if laps > LEAD_IN:
+                    self._processes[-1][way, name, level].append(run_us)
+                    counted_us += run_us
 
-    def gain_us(self, name: str) -> float:
-        return np.mean([np.median(slow) - np.median(fast) for slow, fast in self._times[name]])
+    def gain_us(self, way: str, name: str) -> float:
+        medians = [[np.median(p[way, name, level]) for level in LEVELS] for p in self._processes]
+        return np.mean([slow - fast for slow, fast in medians])
 
 
 def subtracted_profiles(branches: list[Branch], threads: int, folder: str) -> Counter[str]:
@@ -154,26 +168,42 @@ def judge(name: str, threads: int, keep: Path | None) -> tuple[float, float, flo
                 progress=alone,
             ).to_dict()
         plain = subtracted_profiles(branches, threads, folder)
-    rows, sums = by_branch(result), np.zeros(4)
-    for branch in branches:
-        if branch.name == "ballast":  # Nothing rewrites it, so its gain is nil.
-            continue
-        own, truth = rows.pop(branch.name, []), alone.gain_us(branch.name)
+    rows, sums = by_branch(result), np.zeros((len(WAYS), 4))
+    planted = [branch.name for branch in branches if branch.name != "ballast"]
+    truths = np.array([[alone.gain_us(way, branch) for way in WAYS] for branch in planted])
+    for branch, truth in zip(planted, truths, strict=True):
+        own, baseline = rows.pop(branch, []), plain[branch]
         ours, low, high = (sum(r[key] for r in own) for key in ("gain_us", "low_us", "high_us"))
-        wrong = bool(low > 0 > truth or high < 0 < truth)
-        baseline = plain[branch.name]
-        sums += abs(truth), abs(ours - truth), abs(baseline - truth), wrong
-        print(
-            f"    {branch.name:14} true {truth:6.0f}  explain {ours:6.0f} "
-            f"[{low:6.0f}, {high:6.0f}]  subtraction {baseline:6.0f}" + " WRONG SIGN" * wrong
+        wrong = (low > 0) & (truth < 0) | (high < 0) & (truth > 0)
+        sums += np.transpose([abs(truth), abs(ours - truth), abs(baseline - truth), wrong])
+        show(
+            branch,
+            truth,
+            ours,
+            low,
+            high,
+            f"subtraction {baseline:6.0f}" + " WRONG SIGN" * int(wrong.any()),
         )
-    sums[1] += sum(abs(row["gain_us"]) for stray in rows.values() for row in stray)
+    show(
+        "whole model",
+        truths.sum(axis=0),
+        *(result["total"][key] for key in ("gain_us", "low_us", "high_us")),
+    )
+    sums[:, 1] += sum(abs(row["gain_us"]) for stray in rows.values() for row in stray)
     print(f"{name}, {threads} thread(s), {result['replicates']} replicates: {errors(sums)}")
-    return tuple(sums)
+    return sums
+
+
+def show(name: str, truth, ours: float, low: float, high: float, note: str = "") -> None:
+    true = "  ".join(f"{way} {gain:6.0f}" for way, gain in zip(WAYS, truth, strict=True))
+    print(f"    {name:14} {true}  explain {ours:6.0f} [{low:6.0f}, {high:6.0f}]  {note}")
 
 
 def errors(sums) -> str:
-    return f"explain is off by {sums[1] / sums[0]:.1%}, subtraction by {sums[2] / sums[0]:.1%}"
+    return "; ".join(
+        f"{way}, explain is off by {ours / true:.1%} and subtraction by {baseline / true:.1%}"
+        for way, (true, ours, baseline, _) in zip(WAYS, sums, strict=True)
+    )
 
 
 if __name__ == "__main__":
@@ -188,4 +218,6 @@ if __name__ == "__main__":
         for threads in arguments.threads or (1, 2)
     ]
     print(f"In all: {errors(np.sum(results, axis=0))}")
-    sys.exit(any(error > TARGET * truth or wrong for truth, error, _, wrong in results))
+    sys.exit(
+        any(error > TARGET * truth or wrong for truth, error, _, wrong in np.concatenate(results))
+    )

@@ -5,17 +5,10 @@
 Exits 1 if explain takes 60 s or 1.5 GiB, counting all its processes together.
 """
 
-import contextlib
-import os
-import subprocess
 import sys
-import tempfile
-import time
 
-import psutil
-from huggingface_hub import hf_hub_download
+from harness import MINILM, measure, minilm_file
 
-REPOSITORY, FILE = "Xenova/all-MiniLM-L6-v2", "onnx/model.onnx"
 PLAIN = """
 import sys, numpy, onnxruntime as ort
 for level in ort.GraphOptimizationLevel.__members__.values():
@@ -29,25 +22,9 @@ for level in ort.GraphOptimizationLevel.__members__.values():
 """
 
 
-def measure(*arguments: str) -> tuple[float, float]:
-    """Seconds, and peak GiB resident in the process and its children."""
-    with tempfile.TemporaryDirectory() as folder:
-        start, peak = time.monotonic(), 0
-        environment = os.environ | {"ORT_DISABLE_TELEMETRY": "1"}
-        process = subprocess.Popen([sys.executable, *arguments], cwd=folder, env=environment)
-        while process.poll() is None:
-            with contextlib.suppress(psutil.NoSuchProcess):
-                main = psutil.Process(process.pid)
-                peak = max(peak, sum(p.memory_info().rss for p in (main, *main.children(True))))
-            time.sleep(0.1)
-    if process.returncode:
-        sys.exit(process.returncode)
-    return time.monotonic() - start, peak / 2**30
-
-
 if __name__ == "__main__":
-    plain = measure("-c", PLAIN, hf_hub_download(REPOSITORY, FILE))
-    ours = measure("-m", "otxgraph", "explain", f"hf://{REPOSITORY}/{FILE}")
+    runs = measure("-c", PLAIN, minilm_file()), measure("-m", "otxgraph", "explain", MINILM)
+    plain, ours = ((run.seconds, run.peak_bytes / 2**30) for run in runs)
     for unit, value, baseline in zip(("s", "GiB"), ours, plain, strict=True):
         print(f"{value:.2f} {unit}: {value / baseline:.1f} times the plain script's {baseline:.2f}")
     sys.exit(ours[0] >= 60 or ours[1] >= 1.5)

@@ -2,15 +2,15 @@
 
     python benchmarks/remainder.py [SLOWER.onnx ...]
 
-Exits 1 if a remainder is over 20% of its total and beyond noise, or if a model that is given is
-not called slower.
+Exits 1 if a remainder is over 20% of its total and beyond noise, or if a model is not called
+slower: those given, or else the `slower_` samples.
 """
 
 import sys
 
-import otxgraph
+from harness import CASES, MINILM
 
-MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
+import otxgraph
 
 
 def shown(gain: otxgraph.Estimate) -> str:
@@ -25,7 +25,7 @@ if __name__ == "__main__":
         total, remainder = shown(result.total), shown(result.remainder)
         print(f"{tokens} tokens: total {total}, remainder {remainder}, {share:.0%}")
         passed &= share < 0.2 or result.remainder.verdict == "within_noise"
-    for model in sys.argv[1:]:
+    for model in sys.argv[1:] or sorted(CASES.glob("slower_*/model.onnx")):
         result = otxgraph.explain(model, provider="cpu")
         worst = result.gains.iloc[0]
         print(f"{model}: total {shown(result.total)}; {worst.kind} is {worst.verdict}")
