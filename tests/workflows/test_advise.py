@@ -80,6 +80,18 @@ def test_the_encoders_remedies_make_attention_fire(scripted):
     assert "Input 'input_ids' takes only 1x16." in by_kind["fix_shapes",]["interface"]
 
 
+def test_a_pipelines_layers_fuse_once_its_scaler_has_a_shape(tmp_path, scripted):
+    text = """g (float[n,2] x) => (float[n,4] y) {
+      s = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[3.0, 4.0]>(x)
+      m = MatMul(s, w) a = Add(m, b) r = Relu(a) y = Softmax(r) }"""
+    result = otxgraph.advise(save(tmp_path, parse(text, w=(2, 4), b=(1, 4)))).to_dict()
+    assert {miss["remedy"] for miss in result["missed"]} == {
+        "Declare the Scaler's output a matrix."
+    }
+    (remedy,) = (each for each in result["remedies"] if each["misses"])
+    assert (remedy["nodes"], remedy["fires"]) == (3, ["MatMulAddFusion", "GemmActivationFusion"])
+
+
 def test_inferred_shapes_let_skip_layer_norm_fire(tmp_path, scripted):
     scripted(50)
     text = """g (float[B,S,32] x) => (float[B,S,32] y) {

@@ -85,7 +85,8 @@ def _integers(scope: Scope, tensor: str) -> list[int] | None:
         return None if value is None else [int(item) for item in value.ravel()]
     given = attribute(literal, literal.attribute[0].name)
     if isinstance(given, onnx.TensorProto):
-        return [int(item) for item in numpy_helper.to_array(given).ravel()]
+        external = given.data_location == onnx.TensorProto.EXTERNAL
+        return None if external else [int(item) for item in numpy_helper.to_array(given).ravel()]
     return given if isinstance(given, list) else [given]
 
 

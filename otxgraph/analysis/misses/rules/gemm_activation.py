@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from otxgraph.analysis.misses.edits import Draft, respell
 from otxgraph.analysis.misses.rules.epilogue import activations
-from otxgraph.analysis.misses.rules.matmul_add import MATMUL_ADD
+from otxgraph.analysis.misses.rules.matmul_add import MATMUL_ADD, lost_rank
 from otxgraph.analysis.misses.scope import Scope, show
 from otxgraph.analysis.misses.site import Known, Site, Suspect, makes, respelling
 
@@ -48,10 +48,13 @@ def _without_bias(matmul: NodeProto) -> Suspect:
 
 def _reshaped(scope: Scope, matmul: NodeProto) -> Suspect:
     a, b = matmul.input
-    inner = (scope.shape(b) or (8,))[0]
+    rows = (scope.shape(b) or (8,))[0]
+    inner = rows if isinstance(rows, int) else 8
+    if lost := lost_rank(scope, matmul, inner):
+        return lost
 
     def lift(draft: Draft) -> None:
-        draft.suppose_shape(a, [2, inner if isinstance(inner, int) else 8])
+        draft.suppose_shape(a, [2, inner])
 
     message = (
         f"The MatMul's input is {show(scope.shape(a))}. With other than two dimensions there is "

@@ -2,13 +2,14 @@
 
 from collections.abc import Iterator
 
-from onnx import NodeProto
+from onnx import NodeProto, TensorProto, helper
 
-from otxgraph.analysis.misses.edits import Draft
+from otxgraph.analysis.misses.edits import Draft, keep
 from otxgraph.analysis.misses.rules.skip_layer_norm import as_add
 from otxgraph.analysis.misses.scope import Scope, is_static, other, show
 from otxgraph.analysis.misses.site import (
     FIX_SHAPES,
+    Fix,
     Known,
     Site,
     Suspect,
@@ -19,6 +20,9 @@ from otxgraph.analysis.misses.site import (
 
 MATMUL_ADD = "MatMulAddFusion"
 _BETWEEN = ("Reshape", "Transpose", "Cast", "Squeeze", "Unsqueeze", "Relu", "Mul", "Div")
+# They keep their input's shape, but ONNX infers none for them.
+_SHAPELESS = ("Scaler", "Imputer", "Normalizer")
+_ANCESTORS = 200  # Searched from each MatMul.
 
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
@@ -49,6 +53,35 @@ def _site(
     return site
 
 
+def lost_rank(scope: Scope, matmul: NodeProto, inner: int) -> Suspect | None:
+    """A matrix whose rank ORT no longer knows, after a scikit-learn pipeline's preprocessing."""
+    a = matmul.input[0]
+    unknown = [a] if scope.rank(a) is None and not scope.key else []
+    for tensor in unknown:
+        if len(unknown) < _ANCESTORS and (node := scope.producer.get(tensor)):
+            unknown += [n for n in node.input if n and scope.rank(n) is None and n not in unknown]
+    matrices: list[str] = []
+    for node in scope.in_order([n for t in unknown if (n := scope.made_by(t, *_SHAPELESS))]):
+        if scope.rank(node.input[0]) == 2 or node.input[0] in matrices:
+            matrices.append(node.output[0])
+    if not matrices:
+        return None
+    dtypes = {name: scope.dtype(name) or TensorProto.FLOAT for name in matrices}
+
+    def declare(draft: Draft) -> None:
+        keep(draft.graph.value_info, lambda value: value.name not in dtypes)
+        for name, dtype in dtypes.items():
+            draft.graph.value_info.append(helper.make_tensor_value_info(name, dtype, [None, None]))
+
+    first = scope.producer[matrices[0]]
+    message = (
+        f"ORT infers no shape after the {first.op_type}, so it does not know that the MatMul's "
+        "input is a matrix."
+    )
+    fix = Fix("respell", f"Declare the {first.op_type}'s output a matrix", first.name, declare)
+    return Suspect("shape", matmul.name, message, lambda d: d.suppose_shape(a, [2, inner]), fix)
+
+
 def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[Suspect]:
     a, b = matmul.input
     left, right = scope.shape(a), scope.shape(b)
@@ -62,6 +95,8 @@ def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[
     if right is None or len(right) != 2:
         message = f"The MatMul's second operand is {show(right)}, and a Gemm needs a matrix."
         return [Suspect("shape", matmul.name, message, lift)]
+    if lost := lost_rank(scope, matmul, inner):
+        return [lost]
     found = not_a_vector(scope, add, bias, scope.width(b), "addend")
     if (left is None or len(left) != 2) and not (is_static(left) and is_static(right)):
         message = (
