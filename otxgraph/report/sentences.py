@@ -3,6 +3,8 @@
 Every function takes a result's ``to_dict()``.
 """
 
+from collections import Counter
+
 from otxgraph.analysis.results.records import Record
 from otxgraph.capture import CPU
 from otxgraph.misses import NO_OPTIMIZER
@@ -10,6 +12,7 @@ from otxgraph.report.text import shape, tally, times
 from otxgraph.units import count, duration, interval
 
 _WORTH_TRYING = 0.01
+_QDQ = "QDQSelectorActionTransformer"
 _BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches and kernels"}
 
 
@@ -86,7 +89,7 @@ def outputs(result: Record) -> str | None:
 
 
 def device(result: Record) -> list[str]:
-    """Kernels, launches and fallback, where the run was on a device."""
+    """Kernels, launches, and work that the provider cannot do as the file asks."""
     first, last = result["levels"][0], result["levels"][-1]
     lines = []
     if last["bound"]:
@@ -100,6 +103,14 @@ def device(result: Record) -> list[str]:
         lines.append(
             f"On the CPU: {tally((node['op'] for node in fallback['nodes']), 4)}, causing "
             f"{count(len(fallback['copies']), 'copy', 'copies')}."
+        )
+    widened = sum(
+        any(step["detail"] == "to float32" for step in node["steps"])
+        for node in result["lineage"]["nodes"]
+    )
+    if widened:
+        lines.append(
+            f"This provider runs {count(widened, 'float16 node')} in float32, for lack of kernels."
         )
     return lines
 
@@ -157,11 +168,17 @@ def what_if(result: Record) -> list[str]:
 
 def missed(result: Record) -> str | None:
     """Fusions that nearly applied, those with the most time at stake first."""
-    misses = [miss for miss in result["missed"] if miss["optimizer"] != NO_OPTIMIZER]
+    misses = [
+        miss
+        for miss in result["missed"]
+        if miss["optimizer"] != NO_OPTIMIZER and miss["blocker"]["code"] != "provider"
+    ]
     if not misses:
         return None
-    names = tally((miss["optimizer"] for miss in misses for _ in range(miss["sites"])), 3)
-    return f"Missed: {names}. `otxgraph advise` says why, and times the fixes."
+    sites = Counter(miss["optimizer"] for miss in misses for _ in range(miss["sites"]))
+    names = ", ".join(times(name, sites[name]) for name in list(sites)[:3])
+    more = f" and {len(sites) - 3} more" if len(sites) > 3 else ""
+    return f"Missed: {names}{more}. `otxgraph advise` says why, and times the fixes."
 
 
 def next_step(result: Record) -> str | None:
@@ -169,6 +186,13 @@ def next_step(result: Record) -> str | None:
     wrong = [found["level"] for found in result["outputs"]["differences"] if not found["same"]]
     levels = [row["level"] for row in result["levels"]]
     search = "`otxgraph check` with the same flags names the optimizer at fault"
+    if wrong and any(
+        r["level"] == wrong[0] and _QDQ in r["optimizers"] for r in result["rewrites"]
+    ):
+        return (
+            "Quantized kernels start at that level, and round in their own way. Judge the change "
+            f"by accuracy on real data (--task, --data); {search}."
+        )
     if wrong:
         return f"If that matters, stay at level {levels[levels.index(wrong[0]) - 1]}; {search}."
     if result["failure"]:

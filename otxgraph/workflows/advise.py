@@ -222,7 +222,8 @@ def _try(
         advice.default_us = result.latency_us(DEFAULT)
         advice.warnings += result.doubts(DEFAULT)
         # Among ten that do nothing, one often seems faster. So each of those is timed anew.
-        if promising := [each for each in entrants if each.remedy.outcome == "faster"]:
+        promising = [e for e in entrants if e.remedy.gain and e.remedy.gain.verdict == "faster"]
+        if promising:
             bench.time(promising, (1 - _SCREENING) * left, part(progress, 0.8, 1))
     remedies = [candidate.remedy for candidate in tried]
     advice._remedies = sorted(

@@ -8,9 +8,11 @@ from typing import Any
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture import Capture, Failure, distinct
 from otxgraph.errors import MachineError, OtxgraphError, WorkerError
+from otxgraph.runtime.client import Worker
 from otxgraph.runtime.fitting import Sizes, fit
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire, make_feed
 from otxgraph.runtime.providers import CUDA, TENSORRT
+from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.workspace import Workspace
 
 _LISTED = 6
@@ -111,15 +113,19 @@ def _some(items: list[str], separator: str) -> str:
 
 
 def run_outputs(workspace: Workspace, level: str, feed: Feed, runs: int) -> list[dict[str, Any]]:
+    """The outputs of each of some runs of the model at a level."""
+    return run_session(workspace.worker, workspace.spec(level), feed.values, runs)
+
+
+def run_session(
+    worker: Worker, spec: SessionSpec, values: dict[str, Any], runs: int = 1
+) -> list[dict[str, Any]]:
     """The outputs of each of some runs of one session."""
-    worker, options = workspace.worker, workspace.provider.options
-    if workspace.provider.name == CUDA:
+    if spec.provider == CUDA:
         # TF32's rounding depends on the kernel chosen, and would hide or mimic a wrong rewrite.
-        options = options | {"use_tf32": "0"}
-    worker.call("set_feed", name="model", feed=feed.values)
-    worker.call(
-        "open", key="outputs", spec=workspace.spec(level, provider_options=options), feed="model"
-    )
+        spec = replace(spec, provider_options=spec.provider_options | {"use_tf32": "0"})
+    worker.call("set_feed", name="model", feed=values)
+    worker.call("open", key="outputs", spec=spec, feed="model")
     results = [worker.call("outputs", key="outputs") for _ in range(runs)]
     worker.call("close", key="outputs")
     return [{name: from_wire(value) for name, value in result.items()} for result in results]

@@ -84,12 +84,42 @@ def test_a_pipelines_layers_fuse_once_its_scaler_has_a_shape(tmp_path, scripted)
     text = """g (float[n,2] x) => (float[n,4] y) {
       s = ai.onnx.ml.Scaler<offset=[1.0, 2.0], scale=[3.0, 4.0]>(x)
       m = MatMul(s, w) a = Add(m, b) r = Relu(a) y = Softmax(r) }"""
+    scripted(100)
     result = otxgraph.advise(save(tmp_path, parse(text, w=(2, 4), b=(1, 4)))).to_dict()
     assert {miss["remedy"] for miss in result["missed"]} == {
         "Declare the Scaler's output a matrix."
     }
     (remedy,) = (each for each in result["remedies"] if each["misses"])
     assert (remedy["nodes"], remedy["fires"]) == (3, ["MatMulAddFusion", "GemmActivationFusion"])
+
+
+def test_int8_activations_with_two_readers_keep_a_qdq_model_in_float(tmp_path, scripted):
+    def pair(x, y):
+        return f"{y}q = QuantizeLinear({x}, s, z) {y} = DequantizeLinear({y}q, s, z)"
+
+    text = f"""g (float[4,8] x) => (float[4,8] y) {{ {pair("x", "a")} k = DequantizeLinear(w, s, z)
+      m = MatMul(a, k) {pair("m", "b")} r = Add(a, b) {pair("r", "c")} y = Neg(c) }}"""
+    model = save(tmp_path, parse(text, s=np.float32(0.25), z=np.int8(0), w=np.eye(8, dtype="i1")))
+    if "QLinearMatMul" in dict(otxgraph.diff(model).graph("all").nodes("op")).values():
+        pytest.skip("this CPU takes int8 activations by default")
+    scripted(50)
+    result = otxgraph.advise(model).to_dict()
+    misses = [miss for miss in result["missed"] if miss["optimizer"].startswith("QDQ")]
+    found = {(miss["blocker"]["node"], miss["blocker"]["code"], miss["status"]) for miss in misses}
+    assert found == {("m", "dtype", "confirmed"), ("cq", "preempted", "confirmed")}
+    cure = next(each for each in result["remedies"] if "uint8" in each["remedy"])
+    assert "QDQSelectorActionTransformer" in cure["fires"] and cure["outcome"] == "faster"
+
+
+def test_a_miss_in_a_branch_that_does_not_run_has_no_time_at_stake(tmp_path, scripted):
+    branch = "g () => (float[64,512] e) {{ m = MatMul(x, w) e = {}(m) }}"
+    text = f"""g (float[64,8] x, bool use_cache_branch) => (float[64,512] y) {{
+      y = If<then_branch = {branch.format("Sin")}, else_branch = {branch.format("Cos")}>
+        (use_cache_branch) }}"""
+    scripted(100)
+    ran, idle = otxgraph.advise(save(tmp_path, parse(text, w=(8, 512)))).to_dict()["missed"]
+    assert "Sin" in ran["blocker"]["message"] and ran["stake_us"] > 0
+    assert "Cos" in idle["blocker"]["message"] and idle["stake_us"] == 0
 
 
 def test_inferred_shapes_let_skip_layer_norm_fire(tmp_path, scripted):
@@ -118,7 +148,7 @@ def test_the_offline_optimizer_is_applied_with_its_own_weights(tmp_path, scripte
         bench.tool_s = 300
         offline = bench.prepare((OFFLINE,))
         bench.time([offline], 0, silent)
-        files = apply.Search(bench, [offline], False).run(0, tmp_path, silent).files
+        files = apply.Search(bench, [offline], False).run(0, tmp_path, tmp_path, silent).files
     model = onnx.load(files[0], load_external_data=False)
     assert "SkipLayerNormalization" in [node.op_type for node in model.graph.node]
     assert [len(tensor.raw_data) for tensor in model.graph.initializer] == [2048, 2048]
@@ -250,6 +280,26 @@ def test_undoing_a_wrong_rewrite_is_not_advised_against(tmp_path, scripted):
         pytest.skip("this ORT no longer merges the two quantizations")
     row = result.remedies.set_index("remedy").loc["Disable DoubleQDQPairsRemover."]
     assert (row.outcome, row.advice) == ("slower", "none") and "restores" in row.detail
+
+
+@pytest.mark.parametrize(("coarse", "outcome"), [(0.5, "unchecked"), (0.0008, "changes_results")])
+def test_a_remedy_no_further_off_than_a_quantized_default_is_timed_but_not_applied(
+    tmp_path, scripted, coarse, outcome
+):
+    scripted(50)
+    text = """g (float[64] x) => (float[64] y) { t = Tanh(x) s = Mul(t, small)
+        q = QuantizeLinear(s, coarse, z) a = DequantizeLinear(q, coarse, z)
+        p = QuantizeLinear(a, fine, z) d = DequantizeLinear(p, fine, z)
+        h = Mul(x, c) e = Erf(h) o = Add(e, one) m = Mul(x, o) g = Mul(m, half) y = Sub(g, d) }"""
+    numbers = {"c": 0.702, "one": 1, "half": 0.5, "coarse": coarse, "fine": coarse / 25}
+    constants = {name: np.float32(n) for name, n in (numbers | {"small": 4 * coarse}).items()}
+    model = save(tmp_path, parse(text, z=np.uint8(128), **constants))
+    result = otxgraph.advise(model, output_dir=tmp_path, apply=outcome == "unchecked", **CPU)
+    if not any("changes the results" in warning for warning in result.warnings):
+        pytest.skip("this ORT no longer merges the two quantizations")
+    (row,) = (each for each in result.to_dict()["remedies"] if each["misses"])
+    assert (row["outcome"], row["gain_us"] is not None) == (outcome, outcome == "unchecked")
+    assert not result.applied or result.applied.remedy.kinds == ["disable"]
 
 
 def test_outputs_are_also_compared_under_a_padded_mask(tmp_path, scripted):

@@ -15,6 +15,7 @@ from otxgraph.graph import Graph, Node, collector_paused
 _GLUE = frozenset(
     "Cast MemcpyFromHost MemcpyToHost ReorderInput ReorderOutput Reshape Transpose".split()
 )
+_QDQ = frozenset(["QuantizeLinear", "DequantizeLinear"])
 # What ORT inserts on loading, whatever the level.
 _INSERTED_BY = {
     "Cast": "CastFloat16Transformer",
@@ -178,13 +179,15 @@ def _kind(cut: Cut, region: Region, links: Links) -> str:
         f"{layouts[n.name]} {n.op.removeprefix('Nhwc')}" if n.name in layouts else n.op
         for n in main
     )
-    if not before:
+    if not before or all(n.name in links.inserted and n.op in _QDQ for n in main):
         return f"inserted {made}"
     if any(fate.detail == "to float32" for fate in links.fates.values()):
         return f"float32 {made}"
     if not {(n.domain, n.op) for n in main} <= {(n.domain, n.op) for n in before}:
         return made
     gone = {node.op for node in before} - {node.op for node in after}
+    if gone == _QDQ:
+        return f"quantized {made}"
     if gone:
         return f"{_join(gone)} into {made}"
     return made if "converted" in fates else f"changed {made}"

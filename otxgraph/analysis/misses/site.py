@@ -85,6 +85,7 @@ class Site:
         taken: Whether the same optimizer has fused its last or first node with another neighbour.
         only_on: The provider that has the fusion, if the CPU does not.
         opsets: Others at which to try.
+        scope: The key of the subgraph that holds it.
     """
 
     optimizer: str
@@ -99,6 +100,7 @@ class Site:
     taken: Test | None = None
     only_on: str = ""
     opsets: tuple[int, ...] = (17, 21, 12)
+    scope: str = ""
 
     @property
     def output(self) -> str:

@@ -9,6 +9,8 @@ from onnx import NodeProto, TensorProto
 
 from otxgraph.analysis.misses.proof import Verdict
 from otxgraph.analysis.misses.rules import RULES
+from otxgraph.analysis.misses.rules.nchwc import LAYOUT
+from otxgraph.analysis.misses.rules.qdq import QDQ
 from otxgraph.analysis.misses.scope import WIDENED, Scope
 from otxgraph.analysis.misses.site import OFFLINE, UNLIST, Fix, Known, Site, Suspect, makes
 from otxgraph.analysis.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE
@@ -55,6 +57,7 @@ def sites_of(scope: Scope) -> list[Site]:
         # A node with too few inputs is for ORT to refuse; the other rules still apply.
         with suppress(IndexError):
             for site in rule(scope, known):
+                site.scope = scope.key
                 known.add(site)
     return [site for site in known.sites if site.joint]
 
@@ -91,7 +94,8 @@ def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterato
                 "after it, which takes a pass over memory of its own."
             )
             suspect = Suspect("pattern", chain[0].name, message)
-            yield Site(NO_OPTIMIZER, [first, *chain], first.output[0], makes(), [suspect])
+            nodes = [first, *chain]
+            yield Site(NO_OPTIMIZER, nodes, first.output[0], makes(), [suspect], scope=scope.key)
 
 
 def kind_of(site: Site, blockers: Sequence[Suspect]) -> tuple[object, ...]:
@@ -133,7 +137,13 @@ def _finding(group: list[tuple[Site, Verdict]]) -> Finding:
         places,
     )
     nodes = {node.name: node for each, _ in group for node in each.nodes}.values()
-    tensors = {name for node in nodes for name in node.output}
+    # As `Graph.tensors` keys them: the two branches of a merged decoder use the same names.
+    tensors = {
+        f"{name}@{each.scope}" if each.scope else name
+        for each, _ in group
+        for node in each.nodes
+        for name in node.output
+    }
     return Finding(miss, usable, tensors, sum(node.op_type not in _HEAVY for node in nodes))
 
 
@@ -147,16 +157,16 @@ def sentence(fixes: Iterable[Fix]) -> str:
 def rank(findings: list[Finding], graph: Graph | None, node_us: Mapping[str, float]) -> None:
     """Sort by the time at stake in the graph that runs, or without one by the nodes at stake.
 
-    A fusion keeps the work of a MatMul or a Conv, so only a change of layout counts theirs.
+    A fusion keeps the work of a MatMul or a Conv, so only a new kernel for it counts theirs.
     """
     spent: dict[str, tuple[str, float]] = {}
     for node in graph.nodes if graph and node_us else ():
         if graph and node.writes and node.name in node_us:
-            name = graph.tensors[node.writes[0]].name.removeprefix(WIDENED)
+            name = node.writes[0].removeprefix(WIDENED)
             earlier = spent.get(name, ("", 0.0))[1]
             spent[name] = node.op, earlier + max(node_us[node.name], 0)
     for finding in findings if spent else ():
-        whole = finding.miss.optimizer == "NchwcTransformer"
+        whole = finding.miss.optimizer in (LAYOUT, QDQ)
         times = (spent[name] for name in sorted(finding.tensors) if name in spent)
         finding.miss.stake_us = round(sum(us for op, us in times if whole or op not in _HEAVY), 3)
     findings.sort(key=lambda found: (-(found.miss.stake_us or 0), -found.light_nodes))

@@ -12,6 +12,7 @@ from otxgraph.report.screen import say, table
 from otxgraph.report.text import printable, times
 from otxgraph.units import count, duration, interval
 
+_CHANGES = 3  # Of the interface, for one remedy.
 _STYLES = {"recommended": "green", "against": "red"}
 _VERDICTS = {"recommended": ": use it", "against": ": do not"}
 
@@ -52,7 +53,7 @@ def _indented(console: Console, line: str, style: str = "") -> None:
 def _show_each(console: Console, missed: Sequence[Record]) -> None:
     for number, miss in enumerate(missed, 1):
         blockers = [miss["blocker"], *miss["also"]]
-        codes = " and ".join(dict.fromkeys(blocker["code"] for blocker in blockers))
+        codes = ", ".join(dict.fromkeys(blocker["code"] for blocker in blockers))
         stake = f", {duration(miss['stake_us'])} at stake" if miss["stake_us"] else ""
         say(console, f"{number:>2}. {_title(miss)}: {codes} ({miss['status']}){stake}", "bold")
         for blocker in blockers:
@@ -68,7 +69,9 @@ def _show_remedies(console: Console, result: Record) -> None:
     rows, notes = [], []
     untimed = [r for r in result["remedies"] if r["outcome"] == "untimed" and not r["misses"]]
     for remedy in (each for each in result["remedies"] if each not in untimed):
-        note = " ".join([*remedy["interface"][:3], remedy["detail"]]).strip()
+        changes = remedy["interface"]
+        more = [f"And {len(changes) - _CHANGES} more."] if len(changes) > _CHANGES else []
+        note = " ".join([*changes[:_CHANGES], *more, remedy["detail"]]).strip()
         notes += [note] if note and note not in notes else []
         cells = [
             remedy["remedy"].removesuffix(".")

@@ -61,7 +61,8 @@ def _show_fates(console: Console, lineage: Record) -> None:
     console.print()
     loading = [rewrite["kind"] for rewrite in lineage["loading"]]
     if loading:
-        say(console, f"On loading: {tally(loading, 6)}")
+        kinds = ["float32 ops" if kind.startswith("float32 ") else kind for kind in loading]
+        say(console, f"On loading: {tally(kinds, 6)}")
     say(console, "The file's nodes: " + ", ".join(f"{fates[f]:,} {f}" for f in _FATES if fates[f]))
     if inserted:
         say(console, f"Inserted: {tally(inserted)}")

@@ -52,7 +52,8 @@ class Search:
 
     def __init__(self, bench: Bench, singles: Sequence[Candidate], any_interface: bool) -> None:
         self._bench = bench
-        self._singles = [c for c in singles if c.remedy.gain and (any_interface or not c.narrows)]
+        timed = [c for c in singles if c.remedy.gain and c.model]
+        self._singles = [c for c in timed if any_interface or not c.narrows]
         self._barred = [c for c in singles if c.narrows and c.remedy.outcome == "faster"]
         self._barred = [] if any_interface else self._barred
         self._untimed = sum(candidate.remedy.outcome == "untimed" for candidate in singles)
@@ -123,7 +124,7 @@ class Search:
                 if candidate.graph not in self._graphs:
                     self._graphs.append(candidate.graph)
                     self._combinations.append(candidate)
-                    entrants += [candidate] if candidate.spec else []
+                    entrants += [candidate] if candidate.model else []
         if not entrants and not rivals:
             return best
         holders = [anew(each) for each in (best, *rivals)]

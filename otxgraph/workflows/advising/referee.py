@@ -11,15 +11,15 @@ from onnx import ModelProto, helper
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.models import protos
-from otxgraph.runtime.inputs import Feed, InputOptions, from_wire
-from otxgraph.runtime.providers import CUDA
+from otxgraph.runtime.inputs import Feed, InputOptions
 from otxgraph.runtime.sizes import Shapes, other_shapes
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.advising.lab import Lab
-from otxgraph.workflows.outputs import feed_for
+from otxgraph.workflows.outputs import feed_for, run_session
 
 Outputs = dict[str, Any]
 _RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
+_FURTHER = 2
 
 
 def seeded(model: ModelProto) -> ModelProto:
@@ -84,6 +84,34 @@ class Referee:
         plain = self._unoptimized(0)
         return self._differs(plain, self._cases[0][2]) if plain and self.deterministic else ""
 
+    def no_worse(self, spec: SessionSpec) -> str:
+        """For a quantized model whose default changes the outputs: that a session does likewise.
+
+        Every quantized kernel rounds in its own way, so no such change can be called equal. Empty
+        if the model is not such, or if the session is much further off than the default.
+        """
+        graph = self._lab.workspace.model.graph
+        quantized = any(node.op.endswith("QuantizeLinear") for node in graph.nodes)
+        plain = self._unoptimized(0) if quantized and self.default_objection() else None
+        if plain is None:
+            return ""
+        values, _, default = self._cases[0]
+        usual, own = (
+            compare_outputs("", {name: plain[name] for name in outputs}, outputs, graph)
+            for outputs in (default, self._run(spec, values))
+        )
+        allowed = {each.output: _FURTHER * (each.max_abs or 0) for each in usual}
+        for each in own:
+            if not each.same and not (each.detail.startswith("off by") and each.max_abs):
+                return ""
+            if not each.same and (each.max_abs or 0) > allowed[each.output]:
+                return ""
+        worst = [max(each.max_abs or 0 for each in found) for found in (own, usual)]
+        return (
+            f"Outputs are off the unoptimized model's by up to {worst[0]:.3g}, and the default's "
+            f"by {worst[1]:.3g}. Judge a quantized model by its accuracy on real data."
+        )
+
     def corrects(self, spec: SessionSpec) -> bool:
         """Whether a session gives the unoptimized model's outputs, where the default does not."""
         plain = self._unoptimized(0) if self.default_objection() else None
@@ -103,16 +131,7 @@ class Referee:
         return next((f"'{each.output}' is {each.detail}" for each in found if not each.same), "")
 
     def _run(self, spec: SessionSpec, values: dict[str, Any]) -> Outputs:
-        worker = self._lab.workspace.worker
-        if spec.provider == CUDA:
-            # TF32's rounding depends on the kernel chosen, and would hide or mimic a difference.
-            options = spec.provider_options | {"use_tf32": "0"}
-            spec = dataclasses.replace(spec, provider_options=options)
-        worker.call("set_feed", name="referee", feed=values)
-        worker.call("open", key="referee", spec=spec, feed="referee")
-        outputs = worker.call("outputs", key="referee")
-        worker.call("close", key="referee")
-        return {name: from_wire(value) for name, value in outputs.items()}
+        return run_session(self._lab.workspace.worker, spec, values)[0]
 
     def _another(self, feed: Feed, seed: int, resized: bool) -> dict[str, Any] | None:
         graph = self._lab.workspace.model.graph

@@ -1,6 +1,7 @@
 """Applying remedies to a copy of the model, checking its outputs, and timing it."""
 
 import math
+import re
 import time
 from collections import Counter
 from collections.abc import Iterable, Sequence
@@ -19,6 +20,7 @@ from otxgraph.errors import WorkerError
 from otxgraph.models import protos
 from otxgraph.runtime.inputs import Feed
 from otxgraph.runtime.optimizers import RULES
+from otxgraph.runtime.sizes import Decoder, label_shapes
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.timing import Variant
 from otxgraph.workflows.advising.lab import Lab, actors
@@ -39,7 +41,10 @@ _RUNS_PER_REPLICATE, _REPLICATES = 8, 4
 
 @dataclass
 class Candidate:
-    """A remedy with what it takes to run it. ``spec`` is set if it may be timed."""
+    """A remedy with what it takes to run it.
+
+    ``spec`` is set if it may be timed, and ``model`` too if its outputs hold.
+    """
 
     key: str
     fixes: tuple[Fix, ...]
@@ -135,6 +140,9 @@ class Bench:
                 remedy.outcome, remedy.detail = "unchecked", "The outputs vary from run to run."
             elif objection := self.referee.objection(spec, FIX_SHAPES in fixes):
                 remedy.outcome, remedy.detail = "changes_results", f"Output {objection}."
+                if likewise := self.referee.no_worse(spec):
+                    # It is timed, so that the user knows whether it is worth judging.
+                    remedy.outcome, remedy.detail, candidate.spec = "unchecked", likewise, spec
             else:
                 candidate.spec, candidate.model = spec, model
                 if self.referee.corrects(spec):
@@ -142,6 +150,8 @@ class Bench:
                     remedy.detail = "It restores the unoptimized model's outputs."
         except WorkerError as error:
             message = self.lab.workspace.describe(error).replace(str(self.lab.workspace.folder), "")
+            message = re.sub(r"^Load model from \S+ ", "", message)
+            remedy.interface = []  # That of a broken model says nothing.
             remedy.outcome, remedy.detail = "fails", f"{message}."
         except TimeoutError:
             remedy.detail = (
@@ -173,7 +183,8 @@ class Bench:
         )
         for candidate in candidates:
             candidate.remedy.gain = result.gain(DEFAULT, candidate.key)
-            candidate.remedy.outcome = candidate.remedy.gain.verdict
+            if candidate.model or candidate.remedy.gain.verdict == "slower":
+                candidate.remedy.outcome = candidate.remedy.gain.verdict
         return result
 
     def _cost(self) -> float:
@@ -250,11 +261,15 @@ def _interface(before: ModelProto, after: ModelProto) -> list[str]:
     changes = [f"Output '{v.name}' is gone." for v in before.graph.output if v.name not in outputs]
     if unlisted := sum(value.name not in inputs for value in before.graph.input):
         changes.append(f"{unlisted} of the initializers can no longer be overridden.")
+    fixed = {}
     for value in before.graph.input:
         kind = inputs.get(value.name, value).type
         if is_static(shape_of(kind)) and not is_static(shape_of(value.type)):
-            sizes = "x".join(map(str, shape_of(kind) or ()))
-            changes.append(f"Input '{value.name}' takes only {sizes}.")
+            fixed[value.name] = "x".join(map(str, shape_of(kind) or ()))
+    declared = {value.name: shape_of(value.type) for value in before.graph.input}
+    if fixed and Decoder.find(label_shapes(declared)).past:
+        changes.append("The cache can no longer grow, so the model serves one step of decoding.")
+    changes += [f"Input '{name}' takes only {sizes}." for name, sizes in fixed.items()]
     return changes
 
 

@@ -48,8 +48,10 @@ def as_add(node: NodeProto) -> list[Suspect]:
 def unequal_addends(scope: Scope, add: NodeProto, rank: int) -> str | None:
     """Why ORT cannot tell that both addends have one shape, of this rank."""
     a, b = (scope.shape(name) for name in add.input)
+    if a is None or b is None:
+        return "ORT cannot infer the addends' shapes, and it must know that they are equal."
     start = f"The addends are {show(a)} and {show(b)}"
-    if a is None or b is None or None in a or None in b:
+    if None in a or None in b:
         return f"{start} as far as ORT can infer, and it must know that they are equal."
     if len(a) != rank or len(b) != rank:
         return f"{start}, and ORT needs {rank} dimensions in both."
