@@ -87,8 +87,8 @@ def explain(
     with open_workspace(model, task_options(model, options)) as workspace:
         given = task_inputs(model, workspace, inputs)
         feed = feed_for(workspace, InputOptions(dims or {}, shapes or {}, given, seed))
-        directory = None if output_dir is None else make_directory(output_dir)
         program = require_ncu(workspace) if ncu else None
+        directory = None if output_dir is None else make_directory(output_dir)
         levels, failure = record_levels(workspace, within(progress, 0, 0.15))
         capture = Capture(
             model=workspace.model.label,
