@@ -13,11 +13,12 @@ import numpy as np
 
 from otxgraph.analysis.attribution.device import gpu_state
 from otxgraph.analysis.compare import baseline, extracts
+from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, side_of
 from otxgraph.analysis.outputs import precisions
 from otxgraph.analysis.race import Race
-from otxgraph.analysis.results.comparison import Comparison, compare_sides
+from otxgraph.analysis.results.comparison import Comparison
 from otxgraph.capture import CPU, Capture, distinct, read_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, staged, write_atomically

@@ -8,9 +8,9 @@ import pytest
 
 from otxgraph import OtxgraphError
 from otxgraph.analysis.compare import baseline, extracts
+from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
-from otxgraph.analysis.results.comparison import compare_sides
 from otxgraph.capture import Capture, Input, Replicate, read_capture
 from otxgraph.models.examples import build_example
 from otxgraph.report.exports.comparison import comparison_markdown

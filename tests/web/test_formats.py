@@ -17,7 +17,7 @@ from otxgraph.errors import OtxgraphError
 from otxgraph.runtime.web import packages
 from otxgraph.runtime.web.chrome_trace import chrome_trace
 from otxgraph.runtime.web.config import TfjsSection, read_config
-from otxgraph.runtime.web.entrants import tfjs_entrant
+from otxgraph.runtime.web.entrants import _tfjs_files, tfjs_entrant
 from otxgraph.runtime.web.logs import Span, read_log
 from otxgraph.runtime.web.server import Server
 from tests.support import cli
@@ -158,3 +158,13 @@ def test_a_version_is_fetched_once(tmp_path, monkeypatch):
     assert packages.ort_web("1.10.0") == folder
     with pytest.raises(OtxgraphError, match="npm is not on PATH"):
         packages.ort_web("1.9.0")
+
+
+@pytest.mark.parametrize("shard", ["../w.bin", "..\\w.bin", "C:w.bin", "\\w.bin"])
+def test_tfjs_weights_stay_in_their_folder_on_any_system(tmp_path, shard):
+    (folder := tmp_path / "tfjs").mkdir()
+    (folder / shard).touch()
+    model = {"modelTopology": {}, "weightsManifest": [{"paths": [shard]}]}
+    (folder / "model.json").write_text(json.dumps(model))
+    with pytest.raises(OtxgraphError, match="are not in its folder"):
+        _tfjs_files(str(folder))

@@ -12,7 +12,7 @@ from click.testing import CliRunner
 
 import otxgraph
 from otxgraph import OtxgraphError
-from otxgraph.analysis.results.sweep import Fusion, Machine, Outcome, Sweep
+from otxgraph.analysis.results.sweep import GainRow, Machine, Outcome, Sweep
 from otxgraph.cli.group import group
 from otxgraph.report.exports.tables import csv_text
 from otxgraph.report.page.sweep import sweep_page
@@ -141,7 +141,7 @@ def planted(gains, cpu="one"):
     outcomes = []
     for size, gain in gains.items():
         verdict = "within_noise" if abs(gain) <= 2 else "faster" if gain > 0 else "slower"
-        fusions = [Fusion("", k, gain, gain - 2, gain + 2, verdict) for k in ("total", "=<b>")]
+        fusions = [GainRow("", k, gain, gain - 2, gain + 2, verdict) for k in ("total", "=<b>")]
         setting = f"{cpu}{size}", "m", {"n": size}, 1, "cpu", None, Machine("h", 1, cpu, 2)
         outcomes.append(Outcome(*setting, 0, 1, 100.0, 100.0 - gain, fusions))
     return outcomes

@@ -35,7 +35,7 @@ class Machine(Struct):
         return ", ".join(filter(None, parts))
 
 
-class Fusion(Struct):
+class GainRow(Struct):
     """A row of a cell's gains, or its ``total`` or ``remainder``."""
 
     level: str
@@ -62,7 +62,7 @@ class Outcome(Struct):
     finished: float | None = None
     baseline_us: Figure | None = None
     latency_us: Figure | None = None
-    fusions: list[Fusion] = []
+    fusions: list[GainRow] = []
     warnings: list[str] = []
 
     @property
@@ -73,7 +73,7 @@ class Outcome(Struct):
 
 
 _MACHINE = "host", "cpu", "cores", "gpu", "bus_id", "ort_version"
-_FUSION = "kind", "level", "optimizers", "sites", "gain_us", "low_us", "high_us", "verdict"
+_GAIN = "kind", "level", "optimizers", "sites", "gain_us", "low_us", "high_us", "verdict"
 
 
 @dataclass(frozen=True)
@@ -135,7 +135,7 @@ class Sweep:
             ]
             cut = names.index("baseline_us")
             for fusion in outcome.fusions or (None,):
-                own = {name: getattr(fusion, name, None) for name in _FUSION}
+                own = {name: getattr(fusion, name, None) for name in _GAIN}
                 own["optimizers"] = fusion and ", ".join(fusion.optimizers)
                 rows.append(
                     {n: cell[n] for n in names[:cut]} | own | {n: cell[n] for n in names[cut:]}

@@ -9,7 +9,7 @@ from pathlib import Path
 import msgspec
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.analysis.results.sweep import Fusion, Machine, Outcome
+from otxgraph.analysis.results.sweep import GainRow, Machine, Outcome
 from otxgraph.capture import FILE_NAME, save_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import temporary_folder
@@ -105,4 +105,4 @@ def _fill(outcome: Outcome, machine: Machine, result: Record) -> None:
         outcome.warnings.append("Optimization changes the outputs; run `otxgraph check`.")
     outcome.baseline_us, outcome.latency_us = (result["levels"][i]["latency_us"] for i in (0, -1))
     sums = [result[key] | {"kind": key, "level": ""} for key in ("total", "remainder")]
-    outcome.fusions = msgspec.convert([sums[0], *result["gains"], sums[1]], list[Fusion])
+    outcome.fusions = msgspec.convert([sums[0], *result["gains"], sums[1]], list[GainRow])
