@@ -149,6 +149,9 @@ def test_a_missed_fusion_is_drawn_with_its_blocker(cuda):
 def test_the_next_step_falls_back_on_noise_and_then_on_a_miss(cuda):
     result = cuda.result | {"environment": cuda.result["environment"] | {"gpu": None}}
     result["missed"] = [{"optimizer": "AttentionFusion", "remedy": "Fix it.", "stake_us": 20.0}]
+    result["missed"][0]["blocker"] = {"code": "provider"}
+    assert "nearly applies" not in answer.next_step(result)
+    result["missed"][0]["blocker"] = {"code": "shape"}
     assert "AttentionFusion nearly applies" in answer.next_step(result)
     result["total"] = result["total"] | {"verdict": "within_noise"}
     assert "--budget" in answer.next_step(result)
@@ -183,6 +186,22 @@ def test_a_data_set_is_shown_with_its_own_words_as_text(cuda):
     page = Page(html.render(altered(cuda, dataset=dataset))[0])
     assert f"{NAMES[0]} on 9 samples" in page.text and "81.0 ms" in page.text
     assert "img" not in page.tags
+
+
+def test_of_many_outputs_the_worst_are_shown_and_the_rest_folded(cuda):
+    row = {"level": "all", "same": True, "detail": ""}
+    rows = [row | {"output": f"present.{n}", "max_abs": n * 1e-7} for n in range(20)]
+    rows.append(row | {"output": "logits", "same": False, "max_abs": None, "detail": "shape"})
+    outputs = {"verdict": "differs", "differences": rows}
+    inputs = [cuda.result["inputs"][0] | {"name": f"past.{n}"} for n in range(11)]
+    markup = html.render(altered(cuda, outputs=outputs, inputs=inputs))[0]
+    shown, _, folded = markup.partition('id="outputs"')[2].partition("<details>")
+    assert re.findall(r'"name">(.*?)<', shown) == [
+        "logits",
+        *(f"present.{n}" for n in range(19, 12, -1)),
+    ]
+    assert "13 more, of which none differ" in folded and "present.0<" in folded
+    assert "past.10" in folded.partition("<summary>3 more")[2]
 
 
 def test_an_old_capture_claims_nothing_that_it_lacks(cuda_page):

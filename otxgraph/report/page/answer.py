@@ -56,6 +56,12 @@ def outputs(result: Record) -> str:
     return sentences.outputs(result) or "Not compared: only the baseline's graph was run."
 
 
+def worst_first(result: Record) -> list[Record]:
+    """Each level's outputs: those that differ, then the others, each by their largest error."""
+    rows: list[Record] = result["outputs"]["differences"]
+    return sorted(rows, key=lambda row: (row["same"], -(row["max_abs"] or 0)))
+
+
 def next_step(result: Record) -> str:
     """The terminal's advice, or else where to look."""
     if advice := sentences.next_step(result):
@@ -64,7 +70,11 @@ def next_step(result: Record) -> str:
         return (
             "Measure again on a quiet machine, or with a larger `--budget`, to resolve the total."
         )
-    near = (row for row in result["missed"] if row["optimizer"] != NO_OPTIMIZER)
+    near = (
+        row
+        for row in result["missed"]
+        if row["optimizer"] != NO_OPTIMIZER and row["blocker"]["code"] != "provider"
+    )
     if miss := next((row for row in near if row["remedy"] and row["stake_us"]), None):
         return (
             f"{miss['optimizer']} nearly applies, to nodes that take {duration(miss['stake_us'])}. "

@@ -19,7 +19,7 @@ from otxgraph.report.templating import REPORT_FILE, asset, templates
 from otxgraph.report.words import dataset as dataset_words
 
 FILE_NAME = REPORT_FILE
-_LISTED = 100
+_UNFOLDED, _LISTED = 8, 100
 _STYLES = "report.css", "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
 
@@ -65,6 +65,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         draw=draw,
         layouts=layouts,
         kernel_cells=kernel_cells,
+        unfolded=_UNFOLDED,
         listed=_LISTED,
         view=view,
         result=result,
