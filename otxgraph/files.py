@@ -2,6 +2,7 @@
 
 import errno
 import os
+import shutil
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
@@ -14,6 +15,7 @@ StrPath = str | os.PathLike[str]
 
 _NO_ROOM = (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
 _TEMPORARY = "otxgraph-tmp-"
+_NEARLY_FULL = 2**26
 _PROBE_BYTES = 2**13
 
 
@@ -65,6 +67,11 @@ def staged(directory: StrPath) -> Iterator[Path]:
             except OtxgraphError as error:
                 error.args = (str(error).replace(name, str(target)),)
                 raise
+            except OSError as error:
+                if error.errno != errno.ENOSPC or shutil.disk_usage(name).free < _NEARLY_FULL:
+                    raise
+                # A failed write does not name its file, but this disk has room.
+                raise unwritable(Path(tempfile.gettempdir(), _TEMPORARY), error) from error
             _move_all(Path(name), target)
     except OSError as error:
         raise unwritable(target, error) from error

@@ -1,5 +1,6 @@
 """How the process ends on a signal, a closed pipe, a lack of memory or disk, or a bug."""
 
+import atexit
 import os
 import signal
 import sys
@@ -15,10 +16,11 @@ _WORDS = {"SIGINT": "Interrupted.", "SIGTERM": "Terminated.", "SIGHUP": "Hung up
 _CLEANUP_S = 5.0
 
 
-class Ending(BaseException):
-    """Unwinds past click and any ``except Exception``, removing workers and temporary files."""
+class Ending(SystemExit):
+    """Unwinds past click and asyncio, and so removes the workers and the temporary files."""
 
     def __init__(self, status: int, message: str = "") -> None:
+        super().__init__(status)
         self.status, self.message = status, message
 
 
@@ -30,6 +32,7 @@ class _Signals:
             number = getattr(signal, name, None)
             if number and signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
                 signal.signal(number, self._handle)
+                atexit.register(signal.signal, number, signal.SIG_IGN)
         sys.unraisablehook = self._swallowed
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
@@ -58,6 +61,8 @@ def run(command: Callable[[], object]) -> NoReturn:
     try:
         try:
             command()
+        except Ending:
+            raise
         except SystemExit as done:
             with printing():
                 _flush()

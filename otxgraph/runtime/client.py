@@ -25,7 +25,7 @@ _START_TIMEOUT_S = 120.0
 # No fault raises these in a process: SIGHUP, SIGINT, SIGQUIT, SIGKILL, SIGTERM and SIGXCPU.
 _SENT_SIGNALS = (1, 2, 3, 9, 15, 24)
 _LOG_PREFIX = re.compile(r"\x1b\[[0-9;]*m|\d{4}-\d\d-\d\d [\d:.]+ \[\w:onnxruntime[^\]]*\] ")
-_ERROR_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : ")
+_ERROR_PREFIX = re.compile(r"\[ONNXRuntimeError\] : \d+ : \w+ : (?:Load model from .*? failed:)?")
 _SOURCE_LOCATION = re.compile(
     r"\S+\.(?:cc|h|cpp):\d+ (?:\S+ ){0,3}?\S*onnxruntime::\S+?\(.*?\)(?: const)? "
 )

@@ -132,8 +132,7 @@ class Workspace:
 
     def describe(self, error: WorkerError) -> str:
         """ORT's message, speaking of the user's model and not of our copy."""
-        message = re.sub(r"Load model from .*? failed:\s*", "", str(error))
-        return message.replace(str(self.model.path), self.model.label).rstrip(".")
+        return str(error).replace(str(self.model.path), self.model.label).rstrip(".")
 
     def cannot_load(self, error: WorkerError) -> OtxgraphError:
         """The error for a model that ORT refuses even with optimization off."""
