@@ -1,17 +1,18 @@
 """Which values of a graph are drawn at random."""
 
-import functools
-
-import onnx
-
 from otxgraph.graph import Graph, Node
 
-_CONTRIB = frozenset({"BiasDropout", "BitmaskDropout", "BitmaskBiasDropout", "Sampling"})
-
-
-@functools.cache
-def _seeded_ops() -> frozenset[str]:
-    return frozenset(s.name for s in onnx.defs.get_all_schemas() if "seed" in s.attributes)
+# ONNX's own that always draw. Dropout does only while training.
+RANDOM_OPS = frozenset(
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli".split()
+)
+_SEEDED = RANDOM_OPS | {
+    "Dropout",
+    "BiasDropout",
+    "BitmaskDropout",
+    "BitmaskBiasDropout",
+    "Sampling",
+}
 
 
 def random_nodes(graph: Graph) -> list[Node]:
@@ -19,7 +20,7 @@ def random_nodes(graph: Graph) -> list[Node]:
     return [
         node
         for node in graph.nodes
-        if node.op in _seeded_ops() | _CONTRIB and (node.op != "Dropout" or any(node.inputs[2:]))
+        if node.op in _SEEDED and (node.op != "Dropout" or any(node.inputs[2:]))
     ]
 
 

@@ -29,9 +29,9 @@ from otxgraph.workflows.advising.apply import (
 )
 from otxgraph.workflows.advising.lab import Lab
 from otxgraph.workflows.advising.misses import Diagnosis
-from otxgraph.workflows.advising.remedies import DEFAULT, LEAST_S, Bench, Candidate, part
+from otxgraph.workflows.advising.remedies import DEFAULT, LEAST_S, Bench, Candidate
 from otxgraph.workflows.outputs import does_not_run, feed_for, run_outputs
-from otxgraph.workflows.timing.sampling import check_budget
+from otxgraph.workflows.timing.sampling import check_budget, within
 from otxgraph.workflows.workspace import Progress, Workspace, open_workspace, silent
 
 FILE_NAME = "advice.json"
@@ -99,7 +99,7 @@ def advise(
         staging = stack.enter_context(staged(directory)) if directory else None
         lab = Lab(workspace)
         try:
-            findings = Diagnosis(lab, top).run(_PROOF_S, part(progress, 0, 0.1 if timing else 1))
+            findings = Diagnosis(lab, top).run(_PROOF_S, within(progress, 0, 0.1 if timing else 1))
         except WorkerError as error:
             raise OtxgraphError(
                 f"{workspace.model.label}: ORT cannot save its optimized graph: "
@@ -115,11 +115,15 @@ def advise(
             end, share = time.monotonic() + budget, 0.5 if apply else 1
             try:
                 proposals = bench.propose(findings, apply)
-                singles = _try(bench, proposals, advice, budget * share, part(progress, 0.1, share))
+                singles = _try(
+                    bench, proposals, advice, budget * share, within(progress, 0.1, share)
+                )
                 if apply and directory and staging:
                     search = Search(bench, singles, allow_interface_change)
                     left = max(end - time.monotonic(), budget / 4)
-                    advice.applied = search.run(left, directory, staging, part(progress, share, 1))
+                    advice.applied = search.run(
+                        left, directory, staging, within(progress, share, 1)
+                    )
             except WorkerError as error:
                 raise OtxgraphError(
                     f"{workspace.model.label}: ran once with each remedy, but failed while being "
@@ -218,13 +222,13 @@ def _try(
         tried += [candidate] if misses or candidate.remedy.outcome != "no_effect" else []
     if entrants:
         left = max(seconds - (time.monotonic() - start), 0)
-        result = bench.time(entrants, _SCREENING * left, part(progress, 0.3, 0.8))
+        result = bench.time(entrants, _SCREENING * left, within(progress, 0.3, 0.8))
         advice.default_us = result.latency_us(DEFAULT)
         advice.warnings += result.doubts(DEFAULT)
         # Among ten that do nothing, one often seems faster. So each of those is timed anew.
         promising = [e for e in entrants if e.remedy.gain and e.remedy.gain.verdict == "faster"]
         if promising:
-            bench.time(promising, (1 - _SCREENING) * left, part(progress, 0.8, 1))
+            bench.time(promising, (1 - _SCREENING) * left, within(progress, 0.8, 1))
     remedies = [candidate.remedy for candidate in tried]
     advice._remedies = sorted(
         remedies, key=lambda r: (not r.gain, -(r.gain.gain_us if r.gain else 0))

@@ -3,8 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from networkx.utils import UnionFind
-
+from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.rewrites import Rewrite, find_steps
 from otxgraph.capture import Level, distinct
 from otxgraph.graph import Node
@@ -22,25 +21,26 @@ def find_span(levels: Sequence[Level]) -> Span:
     """Join rewrites that feed each other, since the graphs between them were not timed."""
     graphs = [graph for _, graph in distinct(list(levels))]
     steps = find_steps(list(levels))
-    sets: UnionFind[tuple[int, str]] = UnionFind()
+    sets: Groups[tuple[int, str]] = Groups()
     found: list[tuple[tuple[int, str], Rewrite]] = []
     for index, step in enumerate(steps):
         for new, old in step.matching.kept.items():
-            sets.union((index, old), (index + 1, new))
+            sets.join((index, old), (index + 1, new))
         for rewrite in step.rewrites:
             members = [(index, node.name) for node in rewrite.before]
             members += [(index + 1, node.name) for node in rewrite.after]
-            sets.union(*members)
+            for member in members[1:]:
+                sets.join(members[0], member)
             found.append((members[0], rewrite))
     chains: dict[tuple[int, str], list[Rewrite]] = {}
     for member, rewrite in found:
-        chains.setdefault(sets[member], []).append(rewrite)
+        chains.setdefault(sets.root(member), []).append(rewrite)
 
     sides: list[dict[tuple[int, str], list[Node]]] = []
     for index in (0, len(steps)):
         sides.append({})
         for node in graphs[index].nodes:
-            sides[-1].setdefault(sets[index, node.name], []).append(node)
+            sides[-1].setdefault(sets.root((index, node.name)), []).append(node)
     rewrites = [
         Rewrite(
             level=chain[-1].level,

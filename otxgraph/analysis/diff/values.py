@@ -3,12 +3,10 @@
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
+from otxgraph.analysis.randomness import RANDOM_OPS
 from otxgraph.graph import Graph, Node
 
 _PASS_THROUGH = frozenset({"Identity", "Dropout"})
-_RANDOM = frozenset(
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli".split()
-)
 
 
 def content(graph: Graph, name: str) -> Hashable | None:
@@ -55,7 +53,7 @@ def equal_values(graph: Graph, known: Mapping[str, str] | None = None) -> dict[s
         source = (known or {}).get(node.outputs[0]) or passed_through(graph, node)
         if source:
             earliest[node.outputs[0]] = earliest.get(source, source)
-        elif node.op not in _RANDOM and not node.implicit_inputs:
+        elif node.op not in RANDOM_OPS and not node.implicit_inputs:
             inputs = [earliest.get(name, name) for name in node.inputs]
             values = [content(graph, name) or name for name in inputs]
             key = operator(node), node.parent, node.branch, len(node.outputs), *values
@@ -72,7 +70,7 @@ def computed_from_constants(graph: Graph) -> set[str]:
     tensors, producer = graph.tensors, graph.producer
     for node in graph.sorted_nodes:
         # ORT leaves a weight's DequantizeLinear unfolded, as part of the fusion that reads it.
-        if node.op == "DequantizeLinear" or node.op in _RANDOM or node.implicit_inputs:
+        if node.op == "DequantizeLinear" or node.op in RANDOM_OPS or node.implicit_inputs:
             continue
         for name in node.inputs:
             if name and tensors[name].digest is None:

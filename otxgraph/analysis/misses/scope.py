@@ -10,12 +10,11 @@ import onnx
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
+from otxgraph.analysis.diff.counterparts import PRECISION_CAST
 from otxgraph.graph import Shape
 
 Array = NDArray[Any]
 FLOATS = (TensorProto.FLOAT, TensorProto.FLOAT16, TensorProto.BFLOAT16, TensorProto.DOUBLE)
-# On the CPU, ORT renames the values of the float16 nodes that it runs in float32.
-WIDENED = "InsertedPrecisionFreeCast_"
 
 
 def bodies(node: NodeProto) -> Iterator[tuple[str, GraphProto]]:
@@ -104,7 +103,7 @@ class Scope:
 
     def maker(self, tensor: str) -> NodeProto | None:
         """In a graph that ORT saved, the node that computes a value of the file."""
-        return self.producer.get(WIDENED + tensor) or self.producer.get(tensor)
+        return self.producer.get(PRECISION_CAST + tensor) or self.producer.get(tensor)
 
     def made_by(self, tensor: str, *ops: str) -> NodeProto | None:
         node = self.producer.get(tensor)

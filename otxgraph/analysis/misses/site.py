@@ -143,11 +143,6 @@ def makes(*ops: str) -> Test:
     return lambda result: bool(result.of_type(*ops))
 
 
-def removes(node: NodeProto, *along: NodeProto) -> Test:
-    """That op is gone, in whichever spelling a lift gave it."""
-    return lambda result: not result.of_type(node.op_type, *(each.op_type for each in along))
-
-
 def respelling(node: NodeProto, message: str, sentence: str | None, edit: Edit) -> Suspect:
     """Other ops than ORT looks for. With a ``sentence``, the edit keeps the results."""
     fix = Fix("respell", sentence, node.name, edit) if sentence else None

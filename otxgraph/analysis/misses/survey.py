@@ -7,11 +7,12 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto
 
+from otxgraph.analysis.diff.counterparts import PRECISION_CAST
 from otxgraph.analysis.misses.proof import Verdict
 from otxgraph.analysis.misses.rules import RULES
 from otxgraph.analysis.misses.rules.nchwc import LAYOUT
 from otxgraph.analysis.misses.rules.qdq import QDQ
-from otxgraph.analysis.misses.scope import WIDENED, Scope
+from otxgraph.analysis.misses.scope import Scope
 from otxgraph.analysis.misses.site import OFFLINE, UNLIST, Fix, Known, Site, Suspect, makes
 from otxgraph.analysis.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE
 from otxgraph.graph import Graph
@@ -69,7 +70,9 @@ def _stands(result: Scope, site: Site) -> bool:
     last = result.maker(site.output)
     if last is None or site.nodes[-1].op_type != "MatMul":
         return True
-    return last.op_type == "MatMul" or site.joint in (n.removeprefix(WIDENED) for n in last.input)
+    return last.op_type == "MatMul" or site.joint in (
+        n.removeprefix(PRECISION_CAST) for n in last.input
+    )
 
 
 def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterator[Site]:
@@ -77,7 +80,7 @@ def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterato
     explained = {node.name for site in missed for node in site.nodes[1:]}
     result = outcome.extended
     for anchor in result.of_type(*_HEAVY):
-        first = scope.producer.get(anchor.output[0].removeprefix(WIDENED))
+        first = scope.producer.get(anchor.output[0].removeprefix(PRECISION_CAST))
         chain, tensor = list[NodeProto](), anchor.output[0]
         while len(readers := result.readers(tensor)) == 1 and tensor not in result.outputs:
             node = readers[0]
@@ -162,7 +165,7 @@ def rank(findings: list[Finding], graph: Graph | None, node_us: Mapping[str, flo
     spent: dict[str, tuple[str, float]] = {}
     for node in graph.nodes if graph and node_us else ():
         if graph and node.writes and node.name in node_us:
-            name = node.writes[0].removeprefix(WIDENED)
+            name = node.writes[0].removeprefix(PRECISION_CAST)
             earlier = spent.get(name, ("", 0.0))[1]
             spent[name] = node.op, earlier + max(node_us[node.name], 0)
     for finding in findings if spent else ():

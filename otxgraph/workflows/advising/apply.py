@@ -23,9 +23,9 @@ from otxgraph.workflows.advising.remedies import (
     Bench,
     Candidate,
     anew,
-    part,
     worth_disabling,
 )
+from otxgraph.workflows.timing.sampling import within
 from otxgraph.workflows.workspace import Progress
 
 MODEL_NAME, OPTIONS_NAME = "advised.onnx", "session_options.json"
@@ -72,7 +72,7 @@ class Search:
             share = (end - time.monotonic()) / 2
             if best is None or self._bench.room(share if done else max(share, LEAST_S)) < 2:
                 break
-            step = part(progress, 0.2 * done, 0.2 * done + 0.2)
+            step = within(progress, 0.2 * done, 0.2 * done + 0.2)
             previous, best, rivals = best, self._round(best, rivals, share, step), []
             if best.key == previous.key:
                 break
@@ -85,7 +85,7 @@ class Search:
         # Whatever won among many has had luck on its side, so only new samples count.
         final = anew(best)
         left = max(end - time.monotonic(), seconds / 4)
-        result = self._bench.time([final], left, part(progress, 0.6, 1))
+        result = self._bench.time([final], left, within(progress, 0.6, 1))
         gain, default_us = result.gain(DEFAULT, final.key), result.latency_us(DEFAULT)
         applied = Applied("", None, gain, default_us, combinations)
         if gain.verdict != "faster" or gain.gain_us < _LEAST_GAIN * default_us:

@@ -9,6 +9,7 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.analysis.randomness import RANDOM_OPS
 from otxgraph.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.models import protos
 from otxgraph.runtime.inputs import Feed, InputOptions
@@ -18,7 +19,6 @@ from otxgraph.workflows.advising.lab import Lab
 from otxgraph.workflows.outputs import feed_for, run_session
 
 Outputs = dict[str, Any]
-_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 _FURTHER = 2
 
 
@@ -28,7 +28,7 @@ def seeded(model: ModelProto) -> ModelProto:
     copy.CopyFrom(model)
     for graph in protos.all_graphs(copy):
         for node in graph.node:
-            draws = node.op_type.startswith(_RANDOM) and not node.domain
+            draws = node.op_type in (*RANDOM_OPS, "Dropout") and not node.domain
             unseeded = all(found.name != "seed" for found in node.attribute)
             if draws and unseeded and (node.op_type != "Dropout" or len(node.input) > 2):
                 seed = 1 if node.op_type == "Dropout" else 1.0

@@ -276,7 +276,3 @@ def _interface(before: ModelProto, after: ModelProto) -> list[str]:
 def anew(candidate: Candidate) -> Candidate:
     """The same session, to be timed without touching what was noted of it."""
     return replace(candidate, remedy=replace(candidate.remedy))
-
-
-def part(progress: Progress, start: float, end: float) -> Progress:
-    return lambda stage, done: progress(stage, start + (end - start) * done)

@@ -8,8 +8,8 @@ from onnx import NodeProto
 from otxgraph.analysis.misses.edits import Draft, together
 from otxgraph.analysis.misses.scope import Scope, bodies, is_static
 from otxgraph.analysis.misses.site import FIX_SHAPES, Fix, Known, Site, Suspect
+from otxgraph.analysis.randomness import RANDOM_OPS
 
-_RANDOM = ("Random", "Multinomial", "Bernoulli", "Dropout")
 _WITHOUT_QDQ = Fix(
     "disable",
     "Set session.disable_quant_qdq, so that weights are dequantized once",
@@ -21,7 +21,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.nodes:
         inputs = [name for name in node.input if name]
         stored = bool(inputs) and all(name in scope.stored for name in inputs)
-        foldable = stored and not node.op_type.startswith(_RANDOM) and not any(bodies(node))
+        foldable = stored and node.op_type not in (*RANDOM_OPS, "Dropout") and not any(bodies(node))
         if foldable or (node.op_type == "Shape" and not is_static(scope.shape(inputs[0]))):
             yield Site(
                 "ConstantFolding",

@@ -6,12 +6,13 @@ from functools import partial
 import numpy as np
 from onnx import NodeProto
 
+from otxgraph.analysis.diff.counterparts import PRECISION_CAST
 from otxgraph.analysis.misses.edits import Draft, repoint
 from otxgraph.analysis.misses.rules.conv_folding import convolutions
 from otxgraph.analysis.misses.rules.epilogue import activations
 from otxgraph.analysis.misses.rules.gelu import ACTIVATIONS
 from otxgraph.analysis.misses.rules.skip_layer_norm import as_add, unequal_addends
-from otxgraph.analysis.misses.scope import WIDENED, Scope, other
+from otxgraph.analysis.misses.scope import Scope, other
 from otxgraph.analysis.misses.site import Known, Site, Suspect, respelling, shape_fix
 
 _SUPPORTED = "Relu LeakyRelu Sigmoid HardSigmoid Tanh Clip"
@@ -45,7 +46,7 @@ def _fired(result: Scope) -> bool:
 
 def _missed(add: NodeProto, result: Scope) -> bool:
     taken = (name for node in result.of_type("FusedConv") for name in node.input[3:])
-    return not any(name.removeprefix(WIDENED) in add.input for name in taken)
+    return not any(name.removeprefix(PRECISION_CAST) in add.input for name in taken)
 
 
 def _shapes(scope: Scope, head: Site, add: NodeProto) -> list[Suspect]:
