@@ -52,6 +52,12 @@ def test_the_readme_lists_every_page():
     assert {f"docs/{page}" for page in PAGES[1:]} <= set(README.links)
 
 
+def test_the_architecture_page_places_every_module():
+    named = {span.split("/")[0] for span in Page(ROOT / "docs/architecture.md").spans}
+    parts = {path.relative_to(ROOT / "otxgraph").parts[0] for path in ROOT.glob("otxgraph/**/*.py")}
+    assert {part for part in parts if not part.startswith("_")} <= named
+
+
 def test_every_benchmark_is_named_beside_its_figures():
     scripts = [f for f in (ROOT / "benchmarks").glob("*.py") if "__main__" in f.read_text("utf-8")]
     assert scripts and not [f.name for f in scripts if f"benchmarks/{f.name}" not in WHOLE]
