@@ -84,7 +84,9 @@ def sweep(
         outcomes[outcome.cell] = outcome
         report("", 0)
     result = Sweep(resumed, [outcomes[cell.key] for cell in cells])
-    if directory:
+    measured = any(outcome.error is None for outcome in outcomes.values())
+    # A page of nothing but failures does not replace an earlier one.
+    if directory and (measured or not (directory / FILE_NAMES[0]).exists()):
         texts = sweep_page(result), csv_text(result.rows())
         with staged(directory) as staging:
             for name, text in zip(FILE_NAMES, texts, strict=True):

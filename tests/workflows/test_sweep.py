@@ -183,3 +183,11 @@ def test_only_different_gpus_are_held_at_once(first, second, together):
         pool.submit(hold)
         assert entered.wait(30 if together else 0.3) == together
     assert entered.is_set()
+
+
+def test_a_sweep_that_measures_nothing_keeps_the_earlier_table(tmp_path):
+    for name in ("sweep.html", "sweep.csv"):
+        (tmp_path / name).write_text("earlier")
+    result = otxgraph.sweep(tmp_path / "absent.onnx", output_dir=tmp_path)
+    assert "no such file" in result.cells.error[0]
+    assert [file.read_text() for file in tmp_path.glob("sweep.*")] == ["earlier"] * 2

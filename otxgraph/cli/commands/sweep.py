@@ -49,8 +49,9 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
     with progress_bar() as progress:
         result = workflow.sweep(models, dims=dims, output_dir=directory, progress=progress, **given)
     record = result.to_dict()
-    emit(record, as_json, show_sweep, [directory / name for name in workflow.FILE_NAMES])
-    if all(cell["error"] is not None for cell in record["cells"]):
+    measured = any(cell["error"] is None for cell in record["cells"])
+    emit(record, as_json, show_sweep, [directory / n for n in workflow.FILE_NAMES if measured])
+    if not measured:
         raise OtxgraphError(f"No cell could be measured. {record['cells'][0]['error']}")
 
 

@@ -9,11 +9,11 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otxgraph.errors import WorkerError
+from otxgraph.runtime.timing import plan_visit
 from otxgraph.runtime.web.browser import Page
 from otxgraph.runtime.web.entrants import Entrant
 
 _MIN_ROUNDS, _MAX_ROUNDS, _COUNTED_ROUNDS = 3, 15, 5
-_VISIT_US, _MAX_VISIT_RUNS, _SLOW_US = 5000, 20, 20_000
 # The browser compiles hot wasm a second time, in the background, and runs slower until then.
 _WARM_RUNS, _WARM_US, _MAX_WARM_RUNS = 3, 100_000, 500
 _CALL_US = 500_000  # Long series are split, so that only a stuck page passes the timeout.
@@ -153,9 +153,8 @@ def _warm(page: Page, entrant: Entrant, done: Visited, counts: Counts) -> None:
 
 def _visit(page: Page, entrant: Entrant, done: Visited, counts: Counts) -> None:
     """A few runs in a row. The first ones refill the caches that other sessions emptied."""
-    runs = max(1, int(min(_VISIT_US / done.latest_us, _MAX_VISIT_RUNS, entrant.max_runs / 12)))
+    spare, runs = plan_visit(done.latest_us, entrant.max_runs)
     if counts.runs and not entrant.profiled and len(done.samples_us) < counts.runs:
         runs = min(math.ceil(counts.runs / _COUNTED_ROUNDS), counts.runs - len(done.samples_us))
-    spare = 0 if done.latest_us > _SLOW_US else 1 + min(runs, _MAX_VISIT_RUNS) // 4
     done.samples_us += _run(page, entrant, done, spare + runs)[spare:]
     done.kept += range(done.runs - runs, done.runs)
