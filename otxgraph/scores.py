@@ -1,6 +1,8 @@
 """How a model does on the user's own data at each level, as the capture holds it."""
 
-from msgspec import Struct
+from typing import Annotated
+
+from msgspec import Meta, Struct
 
 from otxgraph.bounds import Count, Figure, Integer
 
@@ -49,7 +51,7 @@ class DatasetScores(Struct):
 
     task: str
     samples: Count
-    levels: list[LevelScore]
+    levels: Annotated[list[LevelScore], Meta(min_length=1)]
     unreadable: dict[str, str] = {}
     columns: list[str] = []
     agreement_name: str | None = None

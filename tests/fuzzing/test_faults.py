@@ -59,6 +59,7 @@ REFUSED = {
         (("executions",), {}, "no level that was measured"),
         (("ceilings", "flops_per_s", "float32"), 0, "flops_per_s"),
         (("ceilings", "flops_per_s"), {}, "ceilings are incomplete"),
+        (("dataset", "levels"), [], "length >= 1"),
         (("missed", 0, "nodes"), [], "length >= 1"),
         (("warnings",), "@deep", "damaged"),
     ],

@@ -115,7 +115,8 @@ def _join(parts: list[Part]) -> Engine:
 
 
 def _different(first: Path, second: Path, reason: str) -> OtxgraphError:
-    return OtxgraphError(f"{first} and {second}: are of different engines. {reason}. {_REMEDY}")
+    files = f"{first}: its parts" if first == second else f"{first} and {second}:"
+    return OtxgraphError(f"{files} are of different engines. {reason:.400}. {_REMEDY}")
 
 
 def _check_same_layers(first: Part, other: Part) -> list[str]:
