@@ -12,15 +12,13 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import msgspec
-from click.testing import CliRunner
 
 import otxgraph
-from otxgraph.cli.group import group
 from otxgraph.runtime.web.config import read_config
 from otxgraph.workflows.sweeping.plan import make_cells, make_plan
 from tests.fuzzing.mutations import as_json, as_word, changed, kinds_of_place
 from tests.runtime.traces import test_ncu_csv as ncu
-from tests.support import DATA, save
+from tests.support import DATA, command, save
 from tests.trt import engines
 
 CAPTURE = Path(__file__).with_name("small.capture.json.gz")
@@ -28,7 +26,7 @@ CAPTURE = Path(__file__).with_name("small.capture.json.gz")
 
 def run(*arguments):
     """What a command prints. Status 2 is raised as the error, and a traceback as itself."""
-    done = CliRunner().invoke(group, list(map(str, arguments)), catch_exceptions=False)
+    done = command(*arguments)
     if done.exit_code == 2:
         raise otxgraph.OtxgraphError(done.stderr.removeprefix("Error: "))
     assert done.exit_code in (0, 1)

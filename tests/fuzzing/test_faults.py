@@ -141,9 +141,8 @@ def test_names_in_a_capture_never_become_paths(tmp_path):
     text = capture.read_text()
     for name in ("small.onnx", "cat.png", "x", "y", "m", "Erf", "MatMulAddFusion", "GeluFusionL2"):
         text = text.replace(f'"{name}"', json.dumps(f"{out}/../{name}/../secret"))
-    capture.write_text(text)
-    for name in ("small.onnx", "cat.png", "x", "y", "m", "Erf", "MatMulAddFusion", "GeluFusionL2"):
         (tmp_path / name).mkdir()
+    capture.write_text(text)
     before = {*tmp_path.rglob("*")}
     assert formats.BY_NAME["cpu.json"].read(capture)["model"].endswith("secret")
     assert {path.parent for path in {*tmp_path.rglob("*")} - before - {out}} == {out}

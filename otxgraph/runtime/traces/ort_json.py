@@ -3,6 +3,7 @@
 import json
 import re
 from collections.abc import Iterator
+from io import BufferedIOBase
 from pathlib import Path
 
 import msgspec
@@ -11,9 +12,10 @@ from msgspec import Struct
 from otxgraph import limits
 from otxgraph.bounds import Count, Figure
 from otxgraph.errors import OtxgraphError
-from otxgraph.reading import open_trace, read_utf8
+from otxgraph.reading import open_trace, read_head, read_utf8
 
 _CHUNK_BYTES, _LINE_BYTES = 1 << 20, 1 << 24
+_NAME_LINES = 16
 
 
 class Args(Struct, frozen=True, gc=False):
@@ -44,37 +46,49 @@ _MANY = msgspec.json.Decoder(list[Event], strict=False)
 _ONE = msgspec.json.Decoder(Event, strict=False)
 _WHOLE = msgspec.json.Decoder(list[Event] | _Wrapped, strict=False)
 _ORT_LAYOUT = re.compile(rb'\s*\[\r?\n\{"cat" : [^\n]*(\},?\r?\n|$)')
-_NAME = re.compile(r'("(?:parent_)?name" : ?")(.*?)(","\w+" : |"\}\})')
+_NAME = re.compile(r'("(?:parent_)?name" : ?")(.*?)(","\w+" : |"\}\})', re.S)
+_EVENT_END = re.compile(r"(?<=\}),?\r*\n")
 
 
 def read_events(path: Path, warnings: list[str]) -> Iterator[Event]:
     """Yield every whole event. A file that ends early adds a warning."""
+    read = _as_written if _ORT_LAYOUT.match(read_head(path)) else _reformatted
+    try:
+        yield from read(path, warnings)
+    except (msgspec.MsgspecError, ValueError, RecursionError) as error:
+        raise OtxgraphError(
+            f"{path}: is damaged or not an ONNX Runtime profile ({error}). "
+            "Give the file that end_profiling() wrote."
+        ) from error
+
+
+def _as_written(path: Path, warnings: list[str]) -> Iterator[Event]:
+    """ORT itself writes an event a line."""
     with open_trace(path) as stream:
-        chunk = stream.read(_CHUNK_BYTES) + stream.readline(_LINE_BYTES)
-        try:
-            if not _ORT_LAYOUT.match(chunk):
-                yield from _reformatted(path, warnings)
-                return
-            # ORT itself writes an event a line.
-            chunk, closed = chunk.lstrip()[1:], False
-            while chunk:
-                body = chunk.strip()
-                if body and closed:
-                    raise ValueError("more follows the closing bracket")
-                closed = closed or body == b"]" or body.endswith(b"\n]")
-                body = (body[:-1] if closed else body).rstrip(b",\r\n")
-                chunk = stream.read(_CHUNK_BYTES) + stream.readline(_LINE_BYTES)
-                try:
-                    yield from _MANY.decode(b"[" + body + b"]")
-                except (msgspec.MsgspecError, UnicodeDecodeError):
-                    yield from _line_by_line(body, may_be_cut=not chunk and not closed)
-            if not closed:
-                warnings.append(_cut_off(path))
-        except (msgspec.MsgspecError, ValueError, RecursionError) as error:
-            raise OtxgraphError(
-                f"{path}: is damaged or not an ONNX Runtime profile ({error}). "
-                "Give the file that end_profiling() wrote."
-            ) from error
+        chunk, closed = _read_chunk(stream).lstrip()[1:], False
+        while chunk:
+            body = chunk.strip()
+            if body and closed:
+                raise ValueError("more follows the closing bracket")
+            closed = closed or body == b"]" or body.endswith(b"\n]")
+            body = (body[:-1] if closed else body).rstrip(b",\r\n")
+            chunk = _read_chunk(stream)
+            try:
+                yield from _MANY.decode(b"[" + body + b"]")
+            except (msgspec.MsgspecError, UnicodeDecodeError):
+                yield from _line_by_line(body, may_be_cut=not chunk and not closed)
+    if not closed:
+        warnings.append(_cut_off(path))
+
+
+def _read_chunk(stream: BufferedIOBase) -> bytes:
+    """Up to the end of an event, which is not that of a line if a name has a line break."""
+    chunk = stream.read(_CHUNK_BYTES) + stream.readline(_LINE_BYTES)
+    for _ in range(_NAME_LINES):
+        if chunk[-8:].rstrip(b",\r\n").endswith((b"}", b"]")):
+            break
+        chunk += stream.readline(_CHUNK_BYTES)
+    return chunk
 
 
 def _cut_off(path: Path) -> str:
@@ -82,8 +96,8 @@ def _cut_off(path: Path) -> str:
 
 
 def _line_by_line(body: bytes, may_be_cut: bool) -> Iterator[Event]:
-    """Older writers did not escape names, so a quote or backslash in one breaks the JSON."""
-    lines = [line for line in body.decode(errors="replace").split("\n") if line.strip()]
+    """Older writers leave names unescaped, and a quote or line break in one is not JSON."""
+    lines = [line for line in _EVENT_END.split(body.decode(errors="replace")) if line.strip()]
     for number, line in enumerate(lines, 1):
         line = line.rstrip(",\r")
         try:

@@ -81,8 +81,12 @@ def test_threads_that_share_a_session_keep_their_own_runs(tmp_path):
     assert [event.run for event in read(tmp_path, text).nodes] == [1, 0]
 
 
-def test_names_that_old_writers_did_not_escape(tmp_path):
-    assert read(tmp_path, profile(node('a"b\\c', 1, 1))).nodes[0].name == 'a"b\\c'
+@pytest.mark.parametrize("chunk_bytes", [*range(100, 260, 8), 2**20])
+def test_names_that_old_writers_did_not_escape(tmp_path, monkeypatch, chunk_bytes):
+    monkeypatch.setattr("otxgraph.runtime.traces.ort_json._CHUNK_BYTES", chunk_bytes)
+    names = ['a"b\\c', "two\n\nlines", "\x1b[2J"]
+    text = profile(*(node(name, 10 * index, 1) for index, name in enumerate(names)))
+    assert [event.name for event in read(tmp_path, text).nodes] == names
 
 
 @pytest.mark.parametrize(
