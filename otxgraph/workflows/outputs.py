@@ -1,4 +1,4 @@
-"""Running every level once, to see that it works and gives the baseline's outputs."""
+"""Finding inputs that a model runs on, and whether every level gives the baseline's outputs."""
 
 import shlex
 from contextlib import suppress
@@ -8,6 +8,8 @@ from typing import Any
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture import Capture, Failure, distinct
 from otxgraph.errors import MachineError, OtxgraphError, WorkerError
+from otxgraph.models.prepare import Prepared
+from otxgraph.runtime.caches import prompt_for, with_cache
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.fitting import Sizes, fit
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire, make_feed
@@ -39,14 +41,24 @@ def record_outputs(workspace: Workspace, capture: Capture, feed: Feed) -> None:
 
 
 def feed_for(workspace: Workspace, wanted: InputOptions) -> Feed:
-    """Inputs for a model. Sizes that had to be assumed are tried, and changed if they fail."""
+    """Inputs for a model, at sizes that it runs at, and for a decoder with a cache of its own."""
     model = workspace.model
     if model.graph.has_functions:  # Only once they are inlined does it show what they index.
         with suppress(WorkerError):
             model = replace(model, graph=workspace.optimize("disable")[0])
     feed = make_feed(model, wanted)
-    if not feed.assumed or workspace.provider.name == TENSORRT:  # Each trial would build engines.
+    if workspace.provider.name == TENSORRT:  # Each session would build engines.
         return feed
+    if feed.assumed:
+        feed = _fitted(workspace, model, wanted, feed)
+    if prompt := prompt_for(model.graph, feed, wanted.seed):
+        with suppress(WorkerError):  # Some decoders take no prompt, and keep the random cache.
+            feed = with_cache(feed, *run_outputs(workspace, "disable", make_feed(model, prompt), 1))
+    return feed
+
+
+def _fitted(workspace: Workspace, model: Prepared, wanted: InputOptions, feed: Feed) -> Feed:
+    """``feed`` if it runs, or else one at other assumed sizes that does, if any are found."""
 
     def at(sizes: Sizes) -> Feed:
         return replace(

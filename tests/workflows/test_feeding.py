@@ -100,6 +100,21 @@ def test_positions_and_lengths_follow_the_past(tmp_path, past, switch):
     ]
 
 
+@pytest.mark.parametrize(("batch", "past"), [(1, 5), (3, 300)])
+def test_a_decoder_fills_its_own_cache(tmp_path, batch, past):
+    text = """g (int64[b,seq] input_ids, int64[b,seq] position_ids, float[b,past,1] past_key)
+      => (float[?,?,?] present_key) { at = Gather(table, position_ids)
+      present_key = Concat<axis=1>(past_key, at) }"""
+    model = parse(text, table=np.arange(400, dtype="f")[:, None])
+    feed, outputs = run(tmp_path, model, dims={"b": batch, "past": past})
+    keys = outputs["present_key"][..., 0]
+    assert keys.shape == (batch, past + 1) and (keys == keys[0]).all() and keys[0, -1] == past
+    assert keys[0, :past][:128].tolist() == list(range(min(past, 128))) and keys[0, 1:].all()
+    assert feed.inputs[2].values.startswith("the model's own")
+    given = {"past_key": np.full((1, 4, 1), 7, "f")}
+    assert (run(tmp_path, model, given=given)[0].values["past_key"] == 7).all()
+
+
 def test_the_mask_places_a_token_after_a_cache_of_fixed_size(tmp_path):
     text = """g (int64[1,1] position_ids, int64[1,32] attention_mask, float[1,2,31,8] past_key)
       => (float y) { y = Neg(past_key) }"""

@@ -122,11 +122,12 @@ def _literal(node: NodeProto) -> TensorProto | None:
 def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
     """Bypass what ORT eliminated as doing nothing, or as a duplicate."""
     fixed = read_inside(graph)
-    listed = {value.name for value in graph.input}
+    # ORT does not look at an initializer that nothing reads, which may be malformed.
+    read = {name for node in graph.node for name in node.input} - {v.name for v in graph.input}
     content = {
         t.name: (t.data_type, tuple(t.dims), onnx.numpy_helper.to_array(t).tobytes())
         for t in graph.initializer
-        if t.data_location != TensorProto.EXTERNAL and t.name not in listed
+        if t.data_location != TensorProto.EXTERNAL and t.name in read
     }
     alias: dict[str, str] = {}
     first: dict[object, NodeProto] = {}
