@@ -67,3 +67,19 @@ def _stretch(array: Array, shape: tuple[int, ...]) -> Array:
             places[have:] = have - 1 - places[have:] % max(have - 1, 1)
             array = array.take(places, axis)
     return array
+
+
+def fixed_by_seed(feed: Feed) -> list[Any]:
+    """What identifies a feed on any machine: a computed cache rounds, so only its shape counts."""
+    computed = {fed.name: np.array(fed.shape) for fed in feed.inputs if fed.values == OWN_CACHE}
+    return list((feed.values | computed).values())
+
+
+def told_like(feed: Feed, source: Feed, names: Mapping[str, str | None]) -> Feed:
+    """Mark the computed cache among values that were taken from ``source``, by their ``names``."""
+    computed = {fed.name for fed in source.inputs if fed.values == OWN_CACHE}
+    inputs = [
+        Input(fed.name, fed.dtype, fed.shape, OWN_CACHE) if names.get(fed.name) in computed else fed
+        for fed in feed.inputs
+    ]
+    return replace(feed, inputs=inputs)

@@ -1,6 +1,7 @@
 """Models shaped like real exports run on generated inputs, and those inputs make sense."""
 
 import shlex
+from dataclasses import replace
 
 import numpy as np
 import onnx
@@ -9,6 +10,7 @@ from onnx import TensorProto, helper
 
 import otxgraph
 from otxgraph.models.prepare import prepare
+from otxgraph.runtime.caches import fixed_by_seed
 from otxgraph.runtime.inputs import InputOptions, make_feed
 from otxgraph.runtime.sizes import other_shapes, resolve_shapes
 from otxgraph.runtime.specs import RunOptions
@@ -111,6 +113,8 @@ def test_a_decoder_fills_its_own_cache(tmp_path, batch, past):
     assert keys.shape == (batch, past + 1) and (keys == keys[0]).all() and keys[0, -1] == past
     assert keys[0, :past][:128].tolist() == list(range(min(past, 128))) and keys[0, 1:].all()
     assert feed.inputs[2].values.startswith("the model's own")
+    rounded = replace(feed, values=feed.values | {"past_key": feed.values["past_key"] + 1e-4})
+    assert all(map(np.array_equal, fixed_by_seed(feed), fixed_by_seed(rounded)))
     given = {"past_key": np.full((1, 4, 1), 7, "f")}
     assert (run(tmp_path, model, given=given)[0].values["past_key"] == 7).all()
 
