@@ -22,8 +22,8 @@ from otxgraph.runtime.traces.nsys_rows import Report, merge_reports
 from otxgraph.runtime.traces.nsys_sqlite import read_nsys_sqlite
 from otxgraph.runtime.traces.ort_profile import read_ort_profile
 from otxgraph.runtime.traces.tables import read_tables
+from otxgraph.runtime.traces.trt.parts import is_tensorrt
 from otxgraph.runtime.worker.activity import demangle
-from otxgraph.workflows.tracing.trt import is_tensorrt
 
 _NVIDIA_COLUMNS = frozenset(
     "kernel name,metric name,metric value,block size,grid size,corrid,grdx,strm,instances,"

@@ -7,9 +7,6 @@ from otxgraph.analysis.totals import KernelTotal, NodeTotal, Totals
 from otxgraph.engine import Engine
 from otxgraph.graph import Graph
 from otxgraph.runtime.traces.trt.join import read_engines
-from otxgraph.runtime.traces.trt.parts import is_tensorrt
-
-__all__ = ["is_tensorrt", "read_tensorrt"]
 
 
 def read_tensorrt(paths: Sequence[Path], graph: Graph | None) -> list[Totals]:
