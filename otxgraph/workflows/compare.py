@@ -25,6 +25,7 @@ from otxgraph.files import StrPath, make_directory, staged, write_atomically
 from otxgraph.report.exports.comparison import comparison_markdown
 from otxgraph.report.page.compare import comparison_page
 from otxgraph.report.words.compare import failure_text
+from otxgraph.runtime import caches
 from otxgraph.runtime.inputs import Feed, InputOptions, from_wire
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.advising.misses import record_misses
@@ -255,7 +256,8 @@ def _feed(
         given = {name: from_wire(first.values[other]) for name, other in theirs.items() if other}
         if len(given) == len(first.values) and not any(isinstance(v, list) for v in given.values()):
             with suppress(OtxgraphError):
-                return tried(InputOptions({}, {}, given, wanted.seed))
+                feed = tried(InputOptions({}, {}, given, wanted.seed))
+                return caches.told_like(feed, first, theirs)
     elif like and not (wanted.dims or wanted.given is not None):
         known = {fed.name: fed.shape for fed in like.inputs}
         theirs = extracts.pair_outputs(dict.fromkeys(names), known)
@@ -284,7 +286,7 @@ def _capture(workspace: Workspace, feed: Feed, seed: int, progress: Progress) ->
 
 def _side(entrant: Entrant, outputs: Mapping[str, Any], precision: Mapping[str, str]) -> Side:
     side = side_of(entrant.capture, "live", entrant.yardstick_us)
-    fed = extracts.tensors("", [_plain(value) for value in entrant.feed.values.values()])
+    fed = extracts.tensors("", [_plain(value) for value in caches.fixed_by_seed(entrant.feed)])
     side.fed = extracts.digest(np.array(sorted(f"{v.shape}{extracts.digest(v)}" for _, v in fed)))
     side.outputs = extracts.extract_all(outputs, precision) if side.deterministic else {}
     if (state := gpu_state(entrant.capture.gpu_samples)) and state.throttled:
