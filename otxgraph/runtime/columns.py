@@ -24,7 +24,7 @@ _CATEGORIES = {
     "LabelEncoder": ("keys_strings", "keys_int64s", "keys_floats", "keys_tensor"),
     "DictVectorizer": ("string_vocabulary", "int64_vocabulary"),
 }
-_MAX_LAYOUTS = 10_000
+_MAX_WIDTH, _MAX_PLACES = 10**5, 10**7  # Of one layout, and of all that are followed.
 
 
 @dataclass(frozen=True)
@@ -48,15 +48,20 @@ class Pipeline:
     def columns(self, name: str, width: int) -> dict[int, Column]:
         """The columns of which something is known, by the first operator that interprets each."""
         found: dict[int, Column] = {}
-        queue: list[tuple[str, Layout]] = [(name, tuple(range(width)))]
-        seen = set(queue)
+        queue: list[tuple[str, Layout]] = (
+            [(name, tuple(range(width)))] if width <= _MAX_WIDTH else []
+        )
+        seen, places = set(queue), 0
         for tensor, layout in queue:
             for node in self._graph.consumers.get(tensor, ()):
                 for index, column in self._expected(node, tensor, layout):
                     if index is not None and len(column.values):
                         found.setdefault(index, column)
                 after = self._after(node, tensor, layout)
-                if any(index is not None for index in after) and len(seen) < _MAX_LAYOUTS:
+                places += len(after) + 1
+                if places > _MAX_PLACES:
+                    return found
+                if any(index is not None for index in after):
                     queue += {(node.outputs[0], after)} - seen
                     seen.add((node.outputs[0], after))
         return found
@@ -93,9 +98,11 @@ class Pipeline:
             joined: Layout = ()
             for part in node.inputs:
                 width = (self._graph.tensors[part].shape or (None,))[-1]
+                if len(joined) > _MAX_WIDTH:
+                    break
                 if part == tensor:
                     joined += layout
-                elif isinstance(width, int):
+                elif isinstance(width, int) and width <= _MAX_WIDTH:
                     joined += (None,) * width
                 else:
                     break

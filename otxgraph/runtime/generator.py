@@ -3,6 +3,7 @@
 import math
 import re
 from collections.abc import Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
@@ -16,6 +17,8 @@ from otxgraph.runtime.sizes import Decoder, Labels, Shapes, sizes_in
 _KEEPS_VALUES = frozenset(
     "Cast Identity Reshape Flatten Squeeze Unsqueeze Transpose Slice Expand Concat Tile".split()
 )
+# What reading a malformed operator raises. ORT will refuse it in better words.
+_MALFORMED = ValueError, TypeError, IndexError
 _PIECE = 2**20
 _WORDS = 32  # In a generated text.
 _SAID = {
@@ -42,18 +45,19 @@ class Generator:
         array = np.require(values, dtype, ["C", "W"])
         if self._pipeline.is_classical and array.size:
             table = array.reshape(-1, array.shape[-1] if array.ndim > 1 else 1)
-            columns = self._pipeline.columns(name, table.shape[1])
-            for index, column in sorted(columns.items()):
-                drawn = self._draw(column, len(table))
-                # A Cast on the way may have turned numbers into text, or the reverse.
-                if (drawn.dtype.kind == "U") == (dtype.kind == "O"):
-                    table[:, index], how = drawn, _SAID[column.kind]
-            array = table.reshape(array.shape)
+            with suppress(*_MALFORMED):
+                for index, column in sorted(self._pipeline.columns(name, table.shape[1]).items()):
+                    drawn = self._draw(column, len(table))
+                    # A Cast on the way may have turned numbers into text, or the reverse.
+                    if (drawn.dtype.kind == "U") == (dtype.kind == "O"):
+                        table[:, index], how = drawn, _SAID[column.kind]
         return array, how
 
     def mapping(self, name: str, dtype: np.dtype[Any]) -> tuple[dict[Any, Any], str] | None:
         """A value for each key that the model looks for, or None if it names none."""
-        column = self._pipeline.columns(name, 1).get(0)
+        column = None
+        with suppress(*_MALFORMED):
+            column = self._pipeline.columns(name, 1).get(0)
         if column is None:
             return None
         values = self._random.uniform(1, 4, len(column.values))

@@ -20,7 +20,7 @@ from otxgraph.models.arrays import read_npz
 from otxgraph.models.convert import describe_type
 from otxgraph.models.prepare import Prepared
 from otxgraph.runtime.generator import Generator
-from otxgraph.runtime.sizes import label_shapes, resolve_shapes
+from otxgraph.runtime.sizes import encoded_length, label_shapes, resolve_shapes
 from otxgraph.runtime.worker.wire import RawTensor
 
 Array = NDArray[Any]
@@ -68,7 +68,7 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
                 f"It has {have or 'none'}."
             )
     declared = {name: describe_type(kind)[1] for name, (kind, _) in types.items()}
-    shapes, assumed = resolve_shapes(declared, fixed, options.dims)
+    shapes, assumed = resolve_shapes(declared, fixed, options.dims, encoded_length(model.graph))
     generated = {
         name: (shapes[name], helper.tensor_dtype_to_np_dtype(kind.tensor_type.elem_type))
         for name, (kind, _) in types.items()

@@ -5,7 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from otxgraph.errors import OtxgraphError
-from otxgraph.graph import Shape
+from otxgraph.graph import Graph, Shape
 
 Labels = dict[str, tuple[int | str, ...]]
 Shapes = Mapping[str, tuple[int, ...]]
@@ -18,6 +18,7 @@ _BY_NAME = (
     (r"samples", 16000),
     (r"seq|len|time|token|frame|phoneme|^t$|^s$", _SEQUENCE),
 )
+_WHISPER_VOCABULARIES = (51864, 51865, 51866)
 _OF_THE_ENCODER = re.compile("encoder|cross", re.IGNORECASE)
 
 
@@ -46,7 +47,8 @@ class Decoder:
                 past += named[:1] or [s for s in symbols if s == shape[-2]]
             elif re.search("ids|embeds|tokens", word):
                 new.append(symbols[0])
-        past = [symbol for symbol in past if symbol not in new]
+        new = [s for s in new if _is_name(s)]
+        past = [s for s in past if _is_name(s) and s not in new]
         if not past:
             return cls()
         everywhere = [s for shape in labels.values() for s in shape if isinstance(s, str)]
@@ -68,6 +70,12 @@ def label_shapes(declared: Mapping[str, Shape | None]) -> Labels:
     }
 
 
+def encoded_length(graph: Graph) -> int | None:
+    """Whisper's decoder always reads 1,500 frames, but only its vocabulary shows that it is one."""
+    tables = (tensor.shape for tensor in graph.tensors.values() if tensor.digest and tensor.shape)
+    return 1500 if any(shape[0] in _WHISPER_VOCABULARIES for shape in tables) else None
+
+
 def sizes_in(labels: Labels, shapes: Shapes) -> dict[str, int]:
     """The size that each symbolic dimension has in ``shapes``."""
     pairs = (pair for name in labels for pair in zip(labels[name], shapes[name], strict=True))
@@ -78,6 +86,7 @@ def resolve_shapes(
     declared: Mapping[str, Shape | None],
     fixed: Mapping[str, tuple[Sequence[int], str]],
     dims: Mapping[str, int],
+    encoded: int | None = None,
 ) -> tuple[dict[str, tuple[int, ...]], dict[str, int]]:
     """Give every input a shape.
 
@@ -85,12 +94,13 @@ def resolve_shapes(
         declared: The model's signature.
         fixed: Shapes that the user gave, each with the flag that gave it.
         dims: Sizes of symbolic dimensions that the user gave.
+        encoded: The length to assume for an encoder's output.
 
     Returns:
         The shapes, and the sizes that were assumed by their name for ``--dim``.
     """
     labels = label_shapes(declared)
-    sizes = _Sizes(labels, _given_sizes(labels, fixed, dims))
+    sizes = _Sizes(labels, _given_sizes(labels, fixed, dims), encoded)
     shapes = {}
     for name in declared:
         if name in fixed:
@@ -157,13 +167,14 @@ def _given_sizes(
 class _Sizes:
     """Each dimension's size: given, following from others, or else assumed."""
 
-    def __init__(self, labels: Labels, given: dict[str, int]) -> None:
+    def __init__(self, labels: Labels, given: dict[str, int], encoded: int | None) -> None:
+        self._encoded = encoded
         self.assumed: dict[str, int] = {}
         self._given, self._places = given, _places(labels)
         self._decoder = Decoder.find(labels)
 
     def of(self, symbol: int | str) -> int:
-        if isinstance(symbol, int) or symbol.isdigit():
+        if isinstance(symbol, int) or symbol.isdecimal():
             return int(symbol)
         size = self._given.get(symbol, self.assumed.get(symbol))
         if size is None and (size := self._derive(symbol)) is None:
@@ -197,6 +208,8 @@ class _Sizes:
             return _SEQUENCE if self._first_given(decoder.past) == 0 else 1
         if symbol in decoder.past:
             return _SEQUENCE
+        if self._encoded and re.match("(past_)?encoder_seq", symbol):
+            return self._encoded
         if symbol.endswith("]"):
             # Columns of one table, or tokens and their mask, must agree though nothing says so.
             alike = [
@@ -232,7 +245,7 @@ def _places(labels: Labels) -> dict[str, tuple[int, int]]:
                 places.setdefault(symbol, (axis, len(shape)))
     for symbol, place in list(places.items()):
         for term in _terms(symbol, places):
-            if not term.isdigit():
+            if not term.isdecimal():
                 places.setdefault(term, place)
     return places
 
@@ -242,7 +255,11 @@ def _terms(symbol: str, known: Mapping[str, object]) -> list[str]:
     if (multiple := re.fullmatch(r"(\d+) ?\* ?(\w+)", symbol)) and multiple[2] in known:
         return list(multiple.groups())
     terms = [term.strip() for term in symbol.split("+")]
-    return terms if all(terms) and not symbol.endswith("]") else [symbol]
+    return terms if len(terms) > 1 and all(terms) and not symbol.endswith("]") else [symbol]
+
+
+def _is_name(symbol: str) -> bool:
+    return not (symbol.isdecimal() or re.search(r"[+*]", symbol))
 
 
 def _is_batch(symbol: str) -> bool:

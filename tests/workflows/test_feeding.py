@@ -6,6 +6,8 @@ from dataclasses import replace
 import numpy as np
 import onnx
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 import otxgraph
@@ -70,6 +72,20 @@ def test_a_decoder_stays_valid_at_other_sizes(names):
     assert other_shapes(decoder(*names), decoder(1, 1, 128, 129)) == decoder(2, 1, 96, 97)
 
 
+SYMBOLS = [None, 4, "b", "past", "seq", "past + 1", "past + seq", "total", "2*seq", "+", "7", "²"]
+
+
+@given(
+    st.dictionaries(
+        st.sampled_from(["input_ids", "attention_mask", "past_key", "x"]),
+        st.lists(st.sampled_from(SYMBOLS), max_size=4).map(tuple),
+    )
+)
+def test_the_assumed_sizes_as_flags_give_the_same_shapes(declared):
+    shapes, assumed = resolve_shapes(declared, {}, {})
+    assert resolve_shapes(declared, {}, assumed) == (shapes, {})
+
+
 def test_an_encoders_mask_and_cache_are_not_the_decoders():
     declared = {
         "input_ids": ("b", "decoder_sequence_length"),
@@ -79,6 +95,14 @@ def test_an_encoders_mask_and_cache_are_not_the_decoders():
     }
     shapes, _ = resolve_shapes(declared, {}, {"past_decoder_sequence_length": 7})
     assert list(shapes.values()) == [(1, 1), (1, 128), (1, 2, 7, 8), (1, 2, 128, 8)]
+
+
+@pytest.mark.parametrize(("vocabulary", "frames"), [(51865, 1500), (32128, 128)])
+def test_whispers_decoder_reads_a_whole_window(tmp_path, vocabulary, frames):
+    text = """g (int64[1,seq] ids, float[1,encoder_sequence_length,1] states) => (float[?,?,?] y) {
+      e = Gather(table, ids) y = Concat<axis=1>(e, states) }"""
+    feed = generate(tmp_path, parse(text, table=(vocabulary, 1)))
+    assert feed.assumed == {"seq": 128, "encoder_sequence_length": frames}
 
 
 def test_multiples_and_unnamed_batches_follow_the_size_given():
@@ -115,8 +139,8 @@ def test_a_decoder_fills_its_own_cache(tmp_path, batch, past):
     assert feed.inputs[2].values.startswith("the model's own")
     rounded = replace(feed, values=feed.values | {"past_key": feed.values["past_key"] + 1e-4})
     assert all(map(np.array_equal, fixed_by_seed(feed), fixed_by_seed(rounded)))
-    given = {"past_key": np.full((1, 4, 1), 7, "f")}
-    assert (run(tmp_path, model, given=given)[0].values["past_key"] == 7).all()
+    real = {"past_key": np.full((1, 4, 1), 7, "f")}
+    assert (run(tmp_path, model, given=real)[0].values["past_key"] == 7).all()
 
 
 def test_the_mask_places_a_token_after_a_cache_of_fixed_size(tmp_path):
@@ -217,6 +241,12 @@ def test_numbers_fall_where_the_scaler_and_the_trees_expect_them(tmp_path):
     _, outputs = run(tmp_path, text, dims={"n": 2000})
     assert np.allclose([outputs["s"].mean(0), outputs["s"].std(0)], [[0, 0], [1, 1]], atol=0.1)
     assert 0.4 < outputs["t"].mean() < 0.6
+
+
+def test_a_malformed_pipeline_is_for_ort_to_refuse(tmp_path):
+    text = "g (float[1,2] x) => (float[1,2] y) { y = ai.onnx.ml.Scaler<offset=1, scale=2>(x) }"
+    with pytest.raises(otxgraph.OtxgraphError, match="cannot load it"):
+        otxgraph.check(save(tmp_path, text), provider="cpu")
 
 
 def test_a_text_is_made_of_the_vocabulary_and_a_map_of_its_keys(tmp_path):

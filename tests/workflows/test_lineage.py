@@ -9,6 +9,7 @@ import onnx
 import pytest
 
 import otxgraph
+from otxgraph.report import sentences
 from otxgraph.runtime import optimizers
 from otxgraph.workflows import workspace
 from otxgraph.workflows.diffing import float16
@@ -146,6 +147,15 @@ def test_qdq_units_and_their_nhwc_forms_are_resolved_per_convolution(diff, zero)
         ("QLinearConv", "b c2 k2 yq"),
         *[("Transpose", None)] * 2,
     ]
+
+
+def test_a_transpose_between_dq_and_q_is_called_quantized(diff):
+    text = """g (uint8[2,3] x) => (uint8[3,2] y) {
+      d = DequantizeLinear(x, s, z) t = Transpose(d) y = QuantizeLinear(t, s, z) }"""
+    result = diff(parse(text, s=np.float32(0.1), z=np.uint8(3))).to_dict()
+    assert [rewrite["kind"] for rewrite in result["rewrites"]] == ["quantized Transpose"]
+    wrong = {"differences": [{"level": "extended", "same": False}]}
+    assert sentences.next_step(result | {"outputs": wrong}).startswith("Quantized kernels start")
 
 
 def test_a_weight_only_rewrite(diff):

@@ -47,6 +47,12 @@ def test_a_fused_place_is_left_out_of_a_miss_of_the_same_optimizer(lab_for):
     assert (miss.optimizer, miss.places) == ("MatMulAddFusion", [["n", "y"]])
 
 
+def test_a_malformed_initializer_that_nothing_reads_is_left_alone(lab_for):
+    model = gelus(1)
+    model.graph.initializer.add(name="unread", data_type=1, dims=[3], raw_data=bytes(4))
+    assert [miss.blocker.node for miss in misses(lab_for(model))] == ["q0"]
+
+
 def test_an_epilogue_that_nothing_fuses(lab_for):
     text = "g (float[4,8] x) => (float[4,8] y) { m = MatMul(x, w) e = Exp(m) y = Sin(e) }"
     (miss,) = misses(lab_for(parse(text, w=(8, 8))))
