@@ -45,6 +45,7 @@ class Prepared:
         signature: The inputs that must be fed.
         overridable: Initializers that are inputs too, and so may be fed.
         places: Where each external tensor of the copy is, by its digest.
+        file: The user's own file, if there is one.
     """
 
     label: str
@@ -57,6 +58,7 @@ class Prepared:
     ir_version: int
     weight_bytes: int
     places: dict[str, Span] = field(default_factory=dict, repr=False)
+    file: Path | None = None
 
 
 def load_graph(model: StrPath) -> Graph:
@@ -101,6 +103,7 @@ def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared
         ir_version=proto.ir_version,
         weight_bytes=sum(file.stat().st_size for file in (path, *data_files)),
         places=places,
+        file=source.file and source.file.absolute(),
     )
 
 

@@ -27,7 +27,12 @@ _OTHER_FORMATS = (
 
 @dataclass
 class Source:
-    """A model as the user named it. ``external`` maps data locations to their real files."""
+    """A model as the user named it.
+
+    Attributes:
+        external: The real file of each data location.
+        file: Its own file. An example has none, nor has a pipe.
+    """
 
     label: str
     proto: onnx.ModelProto
@@ -66,7 +71,7 @@ def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) 
             files[location] = external.checked(hub.download(remote, name), size, label)
         elif not missing_ok or os.path.exists(path.parent / location):
             files[location] = external.checked(external.beside(path, location, label), size, label)
-    return Source(label, proto, files, path)
+    return Source(label, proto, files, path if path.is_file() else None)
 
 
 def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto:

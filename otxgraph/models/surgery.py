@@ -1,5 +1,6 @@
 """Cutting runnable pieces out of a model."""
 
+import math
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,7 +9,7 @@ import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from otxgraph.models.protos import external_entries, external_tensors, subgraphs
+from otxgraph.models.protos import external_entries, external_tensors, item_bytes, subgraphs
 
 
 def defined(graph: onnx.GraphProto) -> set[str]:
@@ -157,5 +158,5 @@ def external_bytes(model: onnx.ModelProto) -> int:
 
 
 def _stored_bytes(tensor: onnx.TensorProto) -> int:
-    whole = int(np.prod(tensor.dims)) * helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize
+    whole = math.prod(tensor.dims) * item_bytes(tensor)
     return int(external_entries(tensor).get("length", whole))

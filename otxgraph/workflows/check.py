@@ -190,6 +190,12 @@ def _find_culprits(subject: Subject, levels: list[LevelResult], result: Check) -
         level = levels[levels.index(faults[0]) - 1].level
     else:
         result.culprits, result.alternatives = culprits, search.alternatives(culprits)
+        first = faults[0].level
+        if first != level and subject.test(first, culprits).faulty:
+            result.warnings.append(
+                f"The culprits are those of level {level}. Level {first} stays wrong without them, "
+                "so they are not its cause: the error may be rounding near the tolerance."
+            )
     verified = subject.confirm(level, result.culprits)
     if not verified:
         result.warnings.append(

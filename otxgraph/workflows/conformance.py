@@ -203,7 +203,7 @@ class _Runner:
         for inputs, expected in case.data:
             attempt = self._trials.attempt(spec, inputs, 2, limit_s)
             if failure := attempt.failure:
-                message = re.sub(r"Load model from .*? failed:\s*", "", failure.message)
+                message = failure.message
                 if failure.kind != "error":
                     return Trial("crash" if failure.kind == "crash" else "hang", message)
                 reason = refusal(message)

@@ -1,3 +1,6 @@
+import os
+import sys
+
 import numpy as np
 import onnx
 import pytest
@@ -40,6 +43,18 @@ def test_a_file_cut_anywhere_is_called_truncated(tmp_path):
         (tmp_path / "m.onnx").write_bytes(data[:size])
         with pytest.raises(OtxgraphError, match="truncated"):
             otxgraph.load(tmp_path / "m.onnx")
+
+
+@pytest.mark.skipif(sys.platform == "win32", reason="uses /dev")
+def test_a_pipe_is_read_and_a_device_is_not(tmp_path):
+    path = save(tmp_path, parse(LINEAR, w=(40, 40), b=(40,)))
+    reading, writing = os.pipe()
+    with open(reading, "rb"):
+        with open(writing, "wb") as pipe:
+            pipe.write(path.read_bytes())
+        assert otxgraph.diff(f"/dev/fd/{reading}", path).to_dict()["rewrites"] == []
+    with pytest.raises(OtxgraphError, match="is a device"):
+        otxgraph.load("/dev/zero")
 
 
 @pytest.mark.parametrize("address", ["hf://owner", "hf://owner/repo", "hf://owner/repo/"])

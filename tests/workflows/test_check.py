@@ -1,12 +1,14 @@
 """Verdicts and culprits."""
 
 import json
+from dataclasses import replace
 
 import numpy as np
 import onnx
 import pytest
 
 import otxgraph
+from otxgraph.workflows import workspace
 from otxgraph.workflows.checking import subject
 from tests.support import MINILM, cli, parse, save, shared
 from tests.workflows.faults import (
@@ -52,6 +54,14 @@ def test_a_sound_model_exits_0_and_bad_flags_exit_2():
     assert ran.returncode == 0 and "Every level gives the baseline's outputs" in ran.stdout
     ran = cli("check", "example:cnn", "--rtol", "-1")
     assert (ran.returncode, ran.stderr) == (2, "Error: --rtol -1.0: must be a number, 0 or more.\n")
+
+
+def test_an_earlier_reproducer_is_kept_and_pointed_out(tmp_path, one_worker):
+    (tmp_path / "repro.md").write_text("earlier")
+    otxgraph.check("example:cnn", provider="cpu", output_dir=tmp_path)
+    saved = json.loads((tmp_path / "check.json").read_text())
+    assert saved["warnings"] == [f"Not from this run, in {tmp_path}: repro.md."]
+    assert (tmp_path / "repro.md").read_text() == "earlier"
 
 
 def test_two_faults_need_two_culprits_and_have_two_places(tmp_path):
@@ -199,10 +209,24 @@ def test_a_fault_that_the_working_copy_hides_is_still_found(tmp_path, monkeypatc
     require_div_mul()
     sound = "g (int64[3] a, int64[3] b) => (int64[3] y) { y = Sub(a, a) }"
     own = save(tmp_path, parse(INTEGERS, **ONE), "own.onnx")
-    monkeypatch.setattr(subject, "_own_file", lambda label: own)
+    prepare = workspace.prepare
+    monkeypatch.setattr(workspace, "prepare", lambda *given: replace(prepare(*given), file=own))
     result = run_check(tmp_path, sound, A_B)
     assert (result.first_level, result.culprits) == ("basic", ["DivMulFusion"])
     assert result.first_tensor is None and "place of the fault at basic" in result.warnings[1]
+
+
+@pytest.mark.parametrize("repaired", [True, False])
+def test_culprits_that_do_not_repair_the_first_level(tmp_path, monkeypatch, one_worker, repaired):
+    require_div_mul()
+    test = subject.Subject.test
+
+    def deaf_at_basic(self, level, disabled=()):
+        return test(self, level, disabled if repaired or level != "basic" else ())
+
+    monkeypatch.setattr(subject.Subject, "test", deaf_at_basic)
+    result = run_check(tmp_path, INTEGERS, A_B, ONE)
+    assert any("Level basic stays wrong" in warning for warning in result.warnings) != repaired
 
 
 def sample_cases(*kinds):

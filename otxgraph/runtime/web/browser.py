@@ -122,7 +122,10 @@ class Browser:
 
     def _launch(self) -> None:
         flags = [*_FLAGS, *_extra_flags()]
-        launching = self._playwright.chromium.launch(executable_path=self._program, args=flags)
+        # On a second Ctrl-C playwright would kill Chromium, which then leaves its temporary files.
+        launching = self._playwright.chromium.launch(
+            executable_path=self._program, args=flags, handle_sigint=False
+        )
         self._chromium = self.wait(launching, _START_S)
         self.version = self._chromium.version
         # A new window loads the browser's own interface, beside the runs. A blank tab keeps one.

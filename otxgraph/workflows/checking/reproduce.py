@@ -12,6 +12,7 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper
 
+from otxgraph import limits
 from otxgraph.analysis.results.check import Check, LevelResult, Reproducer
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, write_atomically
@@ -25,7 +26,7 @@ from otxgraph.workflows.checking.places import node_record
 from otxgraph.workflows.checking.reduction import Part, reduce_model
 from otxgraph.workflows.checking.subject import Subject
 
-_MAX_BYTES = 2**31 - 2**27  # Protobuf's limit, less room for the rest.
+_MAX_BYTES = limits.MODEL_FILE_BYTES - 2**27  # Less room for the rest.
 _START_S = 120.0
 
 

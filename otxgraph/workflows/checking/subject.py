@@ -15,7 +15,6 @@ from otxgraph.analysis.results.check import LevelResult, Verdict
 from otxgraph.capture import Failure
 from otxgraph.errors import WorkerError
 from otxgraph.files import write_atomically
-from otxgraph.models import hub
 from otxgraph.models.surgery import Body
 from otxgraph.runtime.inputs import Feed
 from otxgraph.runtime.specs import SessionSpec
@@ -50,7 +49,7 @@ class Subject:
         self.trials = Trials(workspace.worker, workspace.probe, workspace.provider)
         self.runs = 2
         self.hasty = self.on_file = False
-        self._file = _own_file(workspace.model.label)
+        self._file = workspace.model.file
         self.unstable: set[str] = set()
         self._fixed_timeout = fixed_timeout
         self._precision = precisions(workspace.model.graph)
@@ -200,10 +199,3 @@ class Subject:
             self.unstable |= random
         ordered = {name: found[name] for name in self.baseline}
         return LevelResult("disable", "nondeterministic" if self.unstable else "same", ordered)
-
-
-def _own_file(label: str) -> Path | None:
-    if label.startswith("hf://"):
-        address = hub.parse_address(label)
-        return hub.download(address, address.file)
-    return None if label.startswith("example:") else Path(label).absolute()
