@@ -5,6 +5,7 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otxgraph.analysis.attribution.costs import node_times
 from otxgraph.analysis.attribution.timeline import critical_path
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.analysis.results.explanation import Explanation
@@ -298,3 +299,19 @@ def test_remainders_of_two_levels_do_not_cancel():
     assert result.remainder.gain_us == 0
     assert list(result.gains.gain_us) == [40, 10]
     assert list(result.gains.verdict) == ["faster", "within_noise"]
+
+
+def test_writing_its_childrens_events_is_not_a_parents_time():
+    graph = graph_of("""g (bool c, float x) => (float y) {
+        y = If(c) <then_branch = t () => (float b) { a = Neg(x) b = Abs(a) },
+                   else_branch = e () => (float d) { d = Relu(x) }> }""")
+    true = {"y": 5.0, "a": 10.0, "b": 20.0, "d": 0.0}
+    seen = {"y": 5 + OVERHEAD + 2 * 3, "a": 10 + OVERHEAD, "b": 20 + OVERHEAD, "d": 0}
+    names = [node.outputs[0][0] for node in graph.nodes]
+    capture = make([1] * 5)
+    for replicate in capture.replicates:
+        replicate.pause_us = 3.0
+        calls = [float(name != "d") for name in names]
+        replicate.profiles["all"] = Profile([seen[name] for name in names], calls, 0)
+    capture.executions["all"] = Execution([])
+    assert dict(zip(names, node_times(capture, "all", graph).host[0], strict=True)) == true

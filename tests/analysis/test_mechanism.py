@@ -26,6 +26,7 @@ def row_of(host, elements, kernels=None):
     ("host", "elements", "kernels", "cause", "words"),
     [
         ([50, 11, 11, 50, 11], 1, None, "dispatch", "calling a node accounts for about 10.0 µs"),
+        ([50, 11, 11, 50, 14], 1, None, "dispatch", "calling a node is enough to explain it"),
         ([50, 310, 230, 50, 310], 100_000, None, "memory", "1.20 MB instead of 2.00 MB"),
         ([50, 20, 900, 50, 100], 1, None, "kernel", "Relu alone took 900 µs"),
         ([50, 500, 200, 50, 510], 1, None, "absorbed", "in one pass"),

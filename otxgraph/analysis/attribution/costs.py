@@ -68,6 +68,15 @@ def _overhead_us(replicate: Replicate, profile: Profile) -> float:
     return max(replicate.overhead_us, float(added) / max(calls, 1))
 
 
+def _calls_within(graph: Graph, calls: Floats) -> Floats:
+    """For each If, Loop or Scan, the calls of the nodes in its own subgraphs."""
+    within = np.zeros_like(calls)
+    for position, node in enumerate(graph.nodes):
+        if node.parent:
+            within[:, graph.position[node.parent]] += calls[:, position]
+    return within
+
+
 def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 1.0) -> NodeTimes:
     """Gather a level's profiles, removing ``calibration`` times the profiler's measured cost."""
     profiles = [replicate.profiles[level] for replicate in capture.replicates]
@@ -75,7 +84,10 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
         [[_overhead_us(replicate, replicate.profiles[level])] for replicate in capture.replicates]
     )
     calls = np.array([profile.calls for profile in profiles])
-    host = np.array([profile.host_us for profile in profiles]) - calibration * overhead * calls
+    pauses = np.array([[r.profiles[level].pause_us or r.pause_us or 0] for r in capture.replicates])
+    # The profiler writes a node's event after it has ended, which is within its parent's time.
+    added = overhead * calls + pauses * _calls_within(graph, calls)
+    host = np.array([profile.host_us for profile in profiles]) - calibration * added
     # However much is taken off, no node is free.
     dispatch = np.array([[replicate.dispatch_us or 0.0] for replicate in capture.replicates])
     host = np.maximum(host, calls * dispatch / 2)

@@ -112,7 +112,7 @@ def find_mechanism(capture: Capture, step: Step, gain: Gain, launch_bound: bool)
         cause = "readers"
     elif saved < 0 and inserted_us > -saved / 2:
         cause = "inserted"
-    elif not new and "ConstantFolding" in gain.optimizers:
+    elif not new and _folded(gain):
         cause = "folded"
     elif launch_bound:
         cause = "launches" if (launches or fewer) * saved > 0 else "kernel"
@@ -131,6 +131,11 @@ def find_mechanism(capture: Capture, step: Step, gain: Gain, launch_bound: bool)
     reason = _reason(cause, gain, worth, glue, old_us, new_us)
     sentence = f"{_facts(gain, before, after)}{reason}{_readers(gain)}."
     return Mechanism(before, after, dispatch_us, memory_us, inserted_us, cause, sentence)  # type: ignore[arg-type]
+
+
+def _folded(gain: Gain) -> bool:
+    fates = {fate.kind for rewrite in gain.rewrites for fate in rewrite.links.fates.values()}
+    return "ConstantFolding" in gain.optimizers or fates == {"folded"}
 
 
 def _side(capture: Capture, level: str, graph: Graph, nodes: Sequence[Node]) -> Side:
@@ -210,10 +215,13 @@ def _reason(
         return f"; most of that time was in {op}" if mostly else ""
     if cause == "launches":
         return "; the device mostly waits for the host, so the number of launches is what counts"
+    suffices = abs(worth_us or 0) > abs(gain.estimate.gain_us)
     if cause == "dispatch":
+        if suffices:
+            return "; the fixed cost of calling a node is enough to explain it"
         return f"; the fixed cost of calling a node accounts for about {worth}"
     if cause == "memory":
-        if abs(worth_us or 0) > abs(gain.estimate.gain_us):
+        if suffices:
             return "; at this device's speed, that difference in traffic is enough to explain it"
         return f"; at this device's speed, that difference in traffic is worth about {worth}"
     if not old_us or not new_us:

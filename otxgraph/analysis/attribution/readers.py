@@ -1,7 +1,8 @@
 """The part of a rewrite's gain that shows in the unchanged nodes that read its output.
 
 A fused kernel leaves its result in another buffer or another core's cache than the nodes that it
-replaces did, and it is the next node that gains or pays.
+replaces did, and it is the next node that gains or pays. A MatMul whose weight has been folded to a
+constant packs it once, on loading.
 """
 
 from collections import Counter
@@ -30,7 +31,7 @@ class Readers:
         self._read_by = {
             id(rewrite): {
                 old.position[reader.name]
-                for node in (rewrite.before if rewrite.after else ())
+                for node in rewrite.before
                 for tensor in node.writes
                 for reader in old.consumers.get(tensor, ())
             }
