@@ -50,6 +50,9 @@ def check_values(model: onnx.ModelProto, label: str) -> None:
     for graph in all_graphs(model):
         written = Counter(name for node in graph.node for name in node.output if name)
         problems = [f"two nodes write '{name}'" for name, count in written.items() if count > 1]
+        problems += [
+            f"a node writes the input '{v.name}'" for v in graph.input if v.name in written
+        ]
         if not all(value.name for value in (*graph.input, *graph.output)):
             problems.append("an input or an output has no name")
         for node in graph.node:

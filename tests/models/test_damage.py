@@ -45,10 +45,16 @@ def test_names_that_are_not_utf8_stay_apart_and_reach_ort(tmp_path):
     assert otxgraph.check(tmp_path / "m.onnx", provider="cpu").verdict == "same"
 
 
-def test_two_nodes_that_write_one_tensor(tmp_path):
-    path = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Neg(x) y = Abs(x) }")
-    with pytest.raises(OtxgraphError, match="two nodes write 'y'"):
-        otxgraph.clusters(path)
+@pytest.mark.parametrize(
+    ("nodes", "message"),
+    [
+        ("y = Neg(x) y = Abs(x)", "two nodes write 'y'"),
+        ("x = Constant<value_int=2>() y = Abs(x)", "a node writes the input 'x'"),
+    ],
+)
+def test_a_name_with_two_values(tmp_path, nodes, message):
+    with pytest.raises(OtxgraphError, match=message):
+        otxgraph.clusters(save(tmp_path, f"g (float[2] x) => (float[2] y) {{ {nodes} }}"))
 
 
 ARRAYS = {"x": np.arange(24, dtype="f").reshape(4, 6), "words": np.array(["a", "bc"])}
