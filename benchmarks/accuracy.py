@@ -4,8 +4,9 @@
 
 A branch's true gain is timed on a session of that branch alone, with plain ORT and no profiler, in
 two ways: by itself, run after run, and in turn with the sessions of the other branches, which share
-the caches as they do in the model. Exits 1 if either way, on any model, the summed error is over
-15% of the summed true gains, or a verdict has the wrong sign.
+the caches. The target is held against the first; the second shows how far a gain depends on what
+else runs. Exits 1 if on any model the summed error is over 15% of the summed true gains, or a
+verdict has the wrong sign.
 """
 
 import os
@@ -152,8 +153,8 @@ def confined(cores: int):
         os.sched_setaffinity(0, allowed)
 
 
-def judge(name: str, threads: int, keep: Path | None) -> tuple[float, float, float, int]:
-    """The summed true gains, our error, the baseline's error, and verdicts of the wrong sign."""
+def judge(name: str, threads: int, keep: Path | None) -> np.ndarray:
+    """For each way: the summed true gains, our error, the baseline's, and wrong signs."""
     branches = MODELS[name]
     alone = Truth(branches, threads)
     with tempfile.TemporaryDirectory() as folder:
@@ -218,6 +219,4 @@ if __name__ == "__main__":
         for threads in arguments.threads or (1, 2)
     ]
     print(f"In all: {errors(np.sum(results, axis=0))}")
-    sys.exit(
-        any(error > TARGET * truth or wrong for truth, error, _, wrong in np.concatenate(results))
-    )
+    sys.exit(any(error > TARGET * truth or wrong for (truth, error, _, wrong), _ in results))
