@@ -4,28 +4,17 @@ A capture is gzipped JSON of :class:`Capture`. Released captures must keep openi
 fields need defaults, and any other change needs a new version with a migration.
 """
 
-import gzip
-import statistics
-from itertools import pairwise
-from pathlib import Path
 from typing import Annotated, Literal
 
-import msgspec
 from msgspec import Meta, Struct
 
-from otxgraph import limits
 from otxgraph.bounds import Count, Figure
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, write_atomically
 from otxgraph.graph import Graph
-from otxgraph.graph_checks import check_graph
 from otxgraph.misses import Miss
-from otxgraph.reading import read_utf8
 from otxgraph.scores import DatasetScores
 
 FORMAT = "otxgraph-capture"
 VERSION = 1
-FILE_NAME = "capture.json.gz"
 
 LEVELS = ("disable", "basic", "extended", "layout", "all")
 CONTROL = "control"
@@ -42,7 +31,6 @@ ALWAYS_ON = frozenset(
 
 Work = Literal["kernel", "copy", "memset"]
 _Rate = Annotated[float, Meta(ge=1, le=1e21)]
-_TICK_US = 1e-3
 
 
 class Environment(Struct, omit_defaults=True):
@@ -289,116 +277,3 @@ def rung_variant(level: Level, index: int) -> str:
 
 def what_if_variant(index: int) -> str:
     return f"without/{index}"
-
-
-def save_capture(capture: Capture, path: StrPath) -> Path:
-    """Write a capture atomically."""
-    return write_atomically(path, gzip.compress(msgspec.json.encode(capture), 6, mtime=0))
-
-
-class _Header(Struct):
-    format: str = ""
-    version: int = 0
-
-
-def read_capture(path: StrPath) -> Capture:
-    """Read a capture from its file, or from the directory that ``explain`` wrote."""
-    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
-    data = read_utf8(file, limits.CAPTURE_BYTES)
-    remedy = "Make one with `otxgraph explain MODEL -o DIR`."
-    try:
-        header = msgspec.json.decode(data, type=_Header)
-        if header.format != FORMAT or header.version < 1:
-            raise OtxgraphError(f"{file}: is not an otxgraph capture. {remedy}")
-        if header.version > VERSION:
-            raise OtxgraphError(
-                f"{file}: has capture format {header.version}, and this otxgraph reads up to "
-                f"{VERSION}. Upgrade otxgraph."
-            )
-        capture = msgspec.json.decode(data, type=Capture)
-        _check(capture)
-    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
-        raise OtxgraphError(f"{file}: is damaged or not a capture ({error}). {remedy}") from error
-    # A tool that sorts keys would otherwise reorder the kernels.
-    capture.executions = {n: capture.executions[n] for n in LEVELS if n in capture.executions}
-    return capture
-
-
-def _check(capture: Capture) -> None:
-    """Raise ValueError where the parts of a well-typed capture do not fit together."""
-    if not capture.levels or capture.levels[0].graph is None or len(capture.replicates) < 2:
-        raise ValueError("it holds no measurements")
-    _check_levels(capture)
-    _check_graphs(capture)
-    _check_timings(capture)
-    profiled = distinct(capture.levels) if capture.executions else []
-    for level, graph in profiled:
-        if not _fits(capture, level.name, graph):
-            raise ValueError(f"a profile of level {level.name} does not fit its graph")
-    ceilings = capture.ceilings
-    if ceilings and not ("float32" in ceilings.flops_per_s and ceilings.bytes_per_s):
-        raise ValueError("its ceilings are incomplete")
-    listed = {*capture.executions, *(name for r in capture.replicates for name in r.profiles)}
-    if listed - {level.name for level, _ in profiled}:
-        raise ValueError("a profile is of no level that was measured")
-
-
-def _check_levels(capture: Capture) -> None:
-    """Their names become parts of file names."""
-    names = [level.name for level in capture.levels]
-    if names[0] != LEVELS[0] or names != [name for name in LEVELS if name in names]:
-        raise ValueError(f"its levels are not {', '.join(LEVELS)}, in that order")
-    named = {output.level for output in capture.outputs}
-    named |= {capture.failure.level} if capture.failure else set()
-    for score in capture.dataset.levels if capture.dataset else ():
-        named |= {score.level, score.same_as or score.level}
-    if unknown := named - {*LEVELS}:
-        raise ValueError(f"there is no level {min(unknown)!r:.80}")
-
-
-def _check_graphs(capture: Capture) -> None:
-    graphs = {f"level {level.name}": graph for level, graph in distinct(capture.levels)}
-    for name, graph in (graphs | {"the file": capture.file_graph}).items():
-        try:
-            if graph:
-                check_graph(graph)
-        except ValueError as error:
-            raise ValueError(f"in the graph of {name}, {error}") from error
-    if capture.file_graph and len(capture.file_graph.nodes) != capture.file_nodes:
-        raise ValueError("the file's graph does not have the file's number of nodes")
-    for (_, before), (level, after) in pairwise(distinct(capture.levels)):
-        if level.changed_by.keys() - before.by_name or level.added_by.keys() - after.by_name:
-            raise ValueError(f"level {level.name} credits a node that is not there")
-
-
-def _check_timings(capture: Capture) -> None:
-    variants = [CONTROL]
-    for level, _ in distinct(capture.levels):
-        rungs = len(level.rungs) if capture.ablated or not capture.executions else 0
-        variants += [level.name, *(rung_variant(level, index) for index in range(rungs))]
-    variants += [what_if_variant(i) for i, tried in enumerate(capture.what_ifs) if tried.changed]
-    variants += capture.replicates[0].latency_us
-    for replicate in capture.replicates:
-        for variant in dict.fromkeys(variants):
-            if statistics.median(replicate.latency_us.get(variant) or [0]) < _TICK_US:
-                raise ValueError(f"{variant:.80} lacks timings")
-        for variant, times in (*replicate.waited_us.items(), *replicate.launch_us.items()):
-            if len(times) != len(replicate.latency_us.get(variant, ())):
-                raise ValueError(f"the waits or launches of {variant:.80} do not fit its timings")
-
-
-def _fits(capture: Capture, level: str, graph: Graph) -> bool:
-    execution = capture.executions.get(level)
-    if execution is None:
-        return False
-    columns: list[list[float] | None] = []
-    for replicate in capture.replicates:
-        profile = replicate.profiles.get(level)
-        if profile is None:
-            return False
-        columns += [profile.host_us, profile.calls]
-        columns += [profile.device_us, profile.launches] if capture.kernel_source else []
-    named = {*execution.order, *execution.on_cpu}
-    named |= {kernel.node for kernel in execution.kernels if kernel.node is not None}
-    sizes = {None if column is None else len(column) for column in columns}
-    return named <= graph.by_name.keys() and sizes == {len(graph.nodes)}

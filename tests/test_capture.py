@@ -44,6 +44,8 @@ def _edited(change):
         (lambda data: b"{}", "not an otxgraph capture"),
         (_edited(lambda c: c.update(version=99)), "Upgrade otxgraph"),
         (_edited(lambda c: c.update(replicates=[])), "no measurements"),
+        (_edited(lambda c: c.pop("outputs")), "outputs"),
+        (_edited(lambda c: c.pop("failure")), "failure"),
         (
             _edited(lambda c: c["replicates"][0]["profiles"]["disable"]["calls"].pop()),
             "does not fit",

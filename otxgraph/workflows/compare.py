@@ -19,7 +19,8 @@ from otxgraph.analysis.compare.sides import Side, side_of
 from otxgraph.analysis.outputs import precisions
 from otxgraph.analysis.race import Race
 from otxgraph.analysis.results.comparison import Comparison
-from otxgraph.capture import CPU, Capture, distinct, read_capture
+from otxgraph.capture import CPU, Capture, distinct
+from otxgraph.capture_file import read_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, staged, write_atomically
 from otxgraph.report.exports.comparison import comparison_markdown

@@ -5,7 +5,7 @@ from typing import Any
 
 import msgspec
 
-from otxgraph import capture as captures
+from otxgraph import capture_file
 from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.capture import Capture, distinct
 from otxgraph.files import StrPath, earlier_files, make_directory, staged
@@ -123,7 +123,7 @@ def explain(
     if directory is None:
         return Explanation.of(capture)
     with staged(directory) as staging:
-        captures.save_capture(capture, staging / captures.FILE_NAME)
+        capture_file.save_capture(capture, staging / capture_file.FILE_NAME)
         explanation = Explanation.of(capture)
         explanation.warnings.extend(write_report(explanation, staging))
         exports = sorted(path.name for path in directory.glob("report.*"))

@@ -9,7 +9,7 @@ from typing import Any
 import msgspec
 
 from otxgraph.analysis.results.sweep import Outcome, Sweep
-from otxgraph.capture import FILE_NAME
+from otxgraph.capture_file import FILE_NAME
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import StrPath, make_directory, staged, write_atomically
 from otxgraph.report.exports.tables import csv_text

@@ -8,7 +8,7 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from otxgraph import capture as captures
+from otxgraph import capture_file
 from otxgraph.analysis.results.web import Web
 from otxgraph.errors import MachineError, OtxgraphError
 from otxgraph.files import (
@@ -142,9 +142,9 @@ def web(
         with staged(directory) as staging:
             for run in runs:
                 if run.capture and run.result.explanation:
-                    captures.save_capture(run.capture, staging / captures.FILE_NAME)
+                    capture_file.save_capture(run.capture, staging / capture_file.FILE_NAME)
                     warnings += write_report(run.result.explanation, staging)
-            warnings += earlier_files(directory, staging, [captures.FILE_NAME, REPORT_FILE])
+            warnings += earlier_files(directory, staging, [capture_file.FILE_NAME, REPORT_FILE])
             write_atomically(staging / TRACE_FILE, chrome_trace(job.spans))
             write_atomically(staging / RESULT_FILE, json.dumps(result.to_dict()))
     return result

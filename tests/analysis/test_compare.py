@@ -11,7 +11,8 @@ from otxgraph.analysis.compare import baseline, extracts
 from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
-from otxgraph.capture import Capture, Input, Replicate, read_capture
+from otxgraph.capture import Capture, Input, Replicate
+from otxgraph.capture_file import read_capture
 from otxgraph.models.examples import build_example
 from otxgraph.report.exports.comparison import comparison_markdown
 from otxgraph.report.page.compare import comparison_page

@@ -9,7 +9,7 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import otxgraph
-from otxgraph.capture import read_capture, save_capture
+from otxgraph.capture_file import read_capture, save_capture
 from otxgraph.runtime.web.config import read_config
 from otxgraph.workflows.sweeping.plan import make_plan
 from tests.fuzzing import formats

@@ -10,7 +10,7 @@ import msgspec
 import pytest
 
 import otxgraph
-from otxgraph.capture import read_capture
+from otxgraph.capture_file import read_capture
 from otxgraph.misses import Blocker, Miss
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out

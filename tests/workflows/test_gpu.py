@@ -8,7 +8,7 @@ import numpy as np
 import pytest
 
 import otxgraph
-from otxgraph.capture import read_capture
+from otxgraph.capture_file import read_capture
 from otxgraph.runtime.ncu import find_ncu
 from otxgraph.runtime.worker.cuda import device_count
 from otxgraph.workflows.doctor import doctor

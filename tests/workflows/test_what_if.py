@@ -5,7 +5,7 @@ import pytest
 
 import otxgraph
 from otxgraph.analysis.results.explanation import Explanation
-from otxgraph.capture import read_capture
+from otxgraph.capture_file import read_capture
 from otxgraph.report import sentences
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.what_if import record_switches

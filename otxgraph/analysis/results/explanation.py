@@ -29,7 +29,8 @@ from otxgraph.analysis.results.records import (
     rewrite_record,
 )
 from otxgraph.analysis.statistics import Estimate
-from otxgraph.capture import Capture, Counters, read_capture
+from otxgraph.capture import Capture, Counters
+from otxgraph.capture_file import read_capture
 from otxgraph.files import StrPath
 
 if TYPE_CHECKING:

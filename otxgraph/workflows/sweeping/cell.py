@@ -10,7 +10,7 @@ import msgspec
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.results.sweep import GainRow, Machine, Outcome
-from otxgraph.capture import FILE_NAME, save_capture
+from otxgraph.capture_file import FILE_NAME, save_capture
 from otxgraph.errors import OtxgraphError
 from otxgraph.files import temporary_folder
 from otxgraph.runtime.client import Worker
