@@ -5,105 +5,28 @@
 A branch's true gain is timed on a session of that branch alone, with plain ORT and no profiler, in
 two ways: by itself, run after run, and in turn with the sessions of the other branches, which share
 the caches. The target is held against the first; the second shows how far a gain depends on what
-else runs. Exits 1 if on any model the summed error is over 15% of the summed true gains, or a
-verdict has the wrong sign.
+else runs. The whole model is timed likewise, to check the total. Exits 1 if on any model the summed
+error is over 15% of the summed true gains, or a verdict has the wrong sign.
 """
-
-import os
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 
 import argparse
 import contextlib
 import json
-import random
+import os
 import sys
 import tempfile
-import time
-from collections import Counter, defaultdict
+from collections import Counter
 from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 from planted import MODELS, Branch, model_of
+from truth import BY_ITSELF, LEVELS, WAYS, WHOLE, Truth, feed, session
 
 import otxgraph
 
 TARGET = 0.15
-BY_ITSELF, IN_TURN = WAYS = "by itself", "in turn"
-LEAD_IN = 8  # Runs until a session has the caches to itself again.
-LEVELS = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-
-
-def session(branches, level, threads, stem=None):
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.intra_op_num_threads = level, threads
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if stem:
-        options.enable_profiling, options.profile_file_prefix = True, stem
-        options.optimized_model_filepath = f"{stem}.onnx"
-    model = model_of(branches).SerializeToString()
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def feed(branches):
-    normal = np.random.default_rng(0).standard_normal
-    return {branch.input: normal(branch.shape, np.float32) for branch in branches}
-
-
-class Truth:
-    """Times each branch as a model of its own whenever `explain` pauses to report progress.
-
-    A machine's speed drifts by more than the target, so the two must share their minutes.
-    :meth:`clock` stands still meanwhile, so that explain has the whole of its default budget.
-    """
-
-    def __init__(self, branches: list[Branch], threads: int) -> None:
-        self._branches, self._threads = branches, threads
-        self._order, self._stage, self._spent = random.Random(0), "", 0.0
-        self._processes = []
-
-    def __call__(self, stage: str, done: float) -> None:
-        start = time.perf_counter()
-        if stage.startswith("Timing"):
-            if stage != self._stage:  # Fresh sessions for each of explain's processes.
-                self._stage, self._turns = stage, self._open()
-                self._processes.append(defaultdict(list))
-            for turn in self._order.sample(self._turns, len(self._turns)):
-                self._take(*turn)
-        self._spent += time.perf_counter() - start
-
-    def clock(self) -> float:
-        return time.perf_counter() - self._spent
-
-    def _open(self) -> list[tuple]:
-        turns = []
-        for level in LEVELS:
-            apart = [
-                (b.name, session([b], level, self._threads), feed([b])) for b in self._branches
-            ]
-            turns.append((IN_TURN, level, apart))
-            turns += [(BY_ITSELF, level, [each]) for each in apart if each[0] != "ballast"]
-        return turns
-
-    def _take(self, way: str, level, sessions: list[tuple]) -> None:
-        laps, counted_us = 0, 0.0
-        while laps < LEAD_IN + 2 or counted_us < 3000:
-            laps += 1
-            for name, alone, values in sessions:
-                start = time.perf_counter()
-                alone.run(None, values)
-                run_us = 1e6 * (time.perf_counter() - start)
-                if laps > LEAD_IN:
-                    self._processes[-1][way, name, level].append(run_us)
-                    counted_us += run_us
-
-    def gain_us(self, way: str, name: str) -> float:
-        medians = [[np.median(p[way, name, level]) for level in LEVELS] for p in self._processes]
-        return np.mean([slow - fast for slow, fast in medians])
 
 
 def subtracted_profiles(branches: list[Branch], threads: int, folder: str) -> Counter[str]:
@@ -156,8 +79,8 @@ def confined(cores: int):
 def judge(name: str, threads: int, keep: Path | None) -> np.ndarray:
     """For each way: the summed true gains, our error, the baseline's, and wrong signs."""
     branches = MODELS[name]
-    alone = Truth(branches, threads)
-    with tempfile.TemporaryDirectory() as folder:
+    alone = Truth(name, threads)
+    with tempfile.TemporaryDirectory() as folder, contextlib.closing(alone):
         onnx.save(model_of(branches), f"{folder}/model.onnx")
         kept = keep and keep / f"{name}-{threads}".replace(" ", "-")
         with confined(threads), mock.patch("time.monotonic", alone.clock):
@@ -186,9 +109,10 @@ def judge(name: str, threads: int, keep: Path | None) -> np.ndarray:
             f"subtraction {baseline:6.0f}" + " WRONG SIGN" * int(wrong.any()),
         )
     show(
-        "whole model",
+        "all branches",
         truths.sum(axis=0),
         *(result["total"][key] for key in ("gain_us", "low_us", "high_us")),
+        f"{WHOLE} {alone.gain_us(BY_ITSELF, WHOLE):6.0f}",
     )
     sums[:, 1] += sum(abs(row["gain_us"]) for stray in rows.values() for row in stray)
     print(f"{name}, {threads} thread(s), {result['replicates']} replicates: {errors(sums)}")
