@@ -36,7 +36,7 @@ class Fate:
 
 _FOLDED = Fate("folded", "to a constant")
 _BYPASSED = Fate("removed", "its readers now read its input")
-_UNUSED = Fate("removed", "nothing reads it any more")
+UNUSED = Fate("removed", "nothing reads it any more")
 _NOT_TAKEN = Fate("removed", "its branch is never taken")
 
 
@@ -201,12 +201,12 @@ class Dropped:
             stored = any(t in self._now_constant or values.content(after, t) for t in node.writes)
             # Its readers' fates are known by now. A merged reader no longer counts as one.
             live = [r for r in readers if self.fates.get(r.name, _FOLDED).kind != "merged"]
-            spent = bool(live) and all(self.fates.get(r.name) in (_FOLDED, _UNUSED) for r in live)
-            needed = [r for r in live if self.fates.get(r.name) is not _UNUSED]
+            spent = bool(live) and all(self.fates.get(r.name) in (_FOLDED, UNUSED) for r in live)
+            needed = [r for r in live if self.fates.get(r.name) is not UNUSED]
             if stored or (node.name in self.constant and (first is None or first in FOLDS)):
                 self._settle(node, _FOLDED)
             elif spent and all(reader.op in _READS_NO_DATA for reader in needed):
-                self._settle(node, _UNUSED)
+                self._settle(node, UNUSED)
             elif spent or first in FOLDS:
                 self._settle(node, _FOLDED)
 

@@ -3,13 +3,14 @@
 from dataclasses import dataclass, field
 
 from otxgraph.analysis.diff.counterparts import PRECISION_CAST, layout_of
-from otxgraph.analysis.diff.dropped import Fate
+from otxgraph.analysis.diff.dropped import UNUSED, Fate
 from otxgraph.analysis.diff.matching import same_input
 from otxgraph.analysis.diff.regions import Cut, Piece, Region
 from otxgraph.graph import Node
 
 # No fusion makes this many nodes out of this many, so such a piece says nothing of each.
 _MANY = 8
+WIDENED = Fate("converted", "to float32")
 _CANCELLED = Fate("removed", "it cancelled against another Transpose")
 _REASONS = {
     "Cast": "a neighbour works in another type",
@@ -67,7 +68,7 @@ def link(cut: Cut, region: Region) -> Links:
         elif node.op == "Transpose":
             fate = _CANCELLED
         else:
-            fate = Fate("removed", "nothing reads it any more")
+            fate = UNUSED
         links.fates[node.name] = fate
     return links
 
@@ -130,7 +131,7 @@ def _replaced(cut: Cut, region: Region, node: Node, alone: bool, new: list[Node]
         t.startswith(PRECISION_CAST)
         for t in {*twin.reads, *twin.writes} - {*node.reads, *node.writes}
     ):
-        return Fate("converted", "to float32")
+        return WIDENED
     return Fate("changed", _difference(cut, node, twin))
 
 

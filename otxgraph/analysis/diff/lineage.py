@@ -7,7 +7,7 @@ from collections.abc import Iterable, Mapping
 from functools import cached_property
 from typing import Any
 
-from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.diff.rewrites import Rewrite, Step, main_scope
 from otxgraph.graph import Graph, Node
 
 Record = dict[str, Any]
@@ -147,8 +147,7 @@ class Lineage:
             return self._first.by_name[origins[0]].scope
         records = [self.nodes[name] for name in origins]
         own = [r for r in records if r["fate"] != "merged"] or records
-        scopes = Counter(record["scope"] for record in own if record["scope"])
-        return min(scopes, key=lambda scope: (-scopes[scope], scope), default="")
+        return main_scope(record["scope"] for record in own)
 
     @property
     def unexplained(self) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
 
-from otxgraph.analysis.diff.fates import Links, link
+from otxgraph.analysis.diff.fates import WIDENED, Links, link
 from otxgraph.analysis.diff.matching import Matching, match
 from otxgraph.analysis.diff.regions import Cut, Region
 from otxgraph.capture import Level, distinct
@@ -53,8 +53,7 @@ class Rewrite:
     @property
     def scope(self) -> str:
         """The module that most of its nodes came from."""
-        scopes = Counter(node.scope for node in self.before or self.after if node.scope)
-        return min(scopes, key=lambda scope: (-scopes[scope], scope), default="")
+        return main_scope(node.scope for node in self.before or self.after)
 
 
 @dataclass(frozen=True)
@@ -72,6 +71,12 @@ class Step:
     rewrites: list[Rewrite]
     changed_by: dict[str, list[str]] = field(default_factory=dict)
     added_by: dict[str, list[str]] = field(default_factory=dict)
+
+
+def main_scope(scopes: Iterable[str]) -> str:
+    """The most frequent that is not empty, and of those the first by name."""
+    counts = Counter(filter(None, scopes))
+    return min(counts, key=lambda scope: (-counts[scope], scope), default="")
 
 
 def find_steps(levels: list[Level]) -> list[Step]:
@@ -125,7 +130,7 @@ def find_rewrites(matching: Matching, level: Level) -> list[Rewrite]:
 
 def _loaded_by(region: Region, links: Links) -> list[str]:
     acted = [_INSERTED_BY.get(n.op, "") for n in region.after if n.name in links.inserted]
-    if any(fate.detail == "to float32" for fate in links.fates.values()):
+    if WIDENED in links.fates.values():
         acted.append(_INSERTED_BY["Cast"])
     if not region.before and all(node.op == "DequantizeLinear" for node in region.after):
         acted.append("EnsureUniqueDQForNodeUnit")
@@ -181,7 +186,7 @@ def _kind(cut: Cut, region: Region, links: Links) -> str:
     )
     if not before or all(n.name in links.inserted and n.op in _QDQ for n in main):
         return f"inserted {made}"
-    if any(fate.detail == "to float32" for fate in links.fates.values()):
+    if WIDENED in links.fates.values():
         return f"float32 {made}"
     if not {(n.domain, n.op) for n in main} <= {(n.domain, n.op) for n in before}:
         return made
