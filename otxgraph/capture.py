@@ -141,6 +141,8 @@ class Replicate(Struct, omit_defaults=True):
         waited_us: By variant: how long each run waited for a core. Absent if none did.
         serial: The variants that one CPU thread runs, so that all of a wait is lost time.
         pause_us: The probe's, as in a profile.
+        rounds: Each variant's runs are this many turns of one length, a turn from each round.
+            0 if the variants did not take turns.
     """
 
     latency_us: dict[str, list[Figure]]
@@ -151,6 +153,7 @@ class Replicate(Struct, omit_defaults=True):
     waited_us: dict[str, list[Figure]] = {}
     serial: list[str] = []
     pause_us: Figure | None = None
+    rounds: Count = 0
 
 
 class Counters(Struct, omit_defaults=True):

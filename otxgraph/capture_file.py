@@ -132,6 +132,9 @@ def _check_timings(capture: Capture) -> None:
         for variant, times in (*replicate.waited_us.items(), *replicate.launch_us.items()):
             if len(times) != len(replicate.latency_us.get(variant, ())):
                 raise ValueError(f"the waits or launches of {variant:.80} do not fit its timings")
+        for variant, times in replicate.latency_us.items():
+            if not times or len(times) % (replicate.rounds or 1):
+                raise ValueError(f"the timings of {variant:.80} do not fit their rounds")
 
 
 def _fits(capture: Capture, level: str, graph: Graph) -> bool:

@@ -53,6 +53,7 @@ def _edited(change):
         (_edited(lambda c: c["replicates"][0]["profiles"].clear()), "does not fit"),
         (_edited(lambda c: c["executions"]["disable"]["order"].append("x")), "does not fit"),
         (_edited(lambda c: c["replicates"][0]["latency_us"].pop("extended/0")), "lacks timings"),
+        (_edited(lambda c: c["replicates"][0].update(rounds=997)), "do not fit their rounds"),
     ],
 )
 def test_a_bad_capture_is_named(encoder_run, tmp_path, damage, message):

@@ -5,25 +5,27 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otxgraph.analysis.statistics import Estimate, Floats, estimate, typical
+from otxgraph.analysis.pace import NEGLIGIBLE_WAIT, by_run, round_paces
+from otxgraph.analysis.statistics import Estimate, Floats, estimate, margin_us, typical
 from otxgraph.capture import CONTROL, Replicate
 
 _PERCENTILES = (0, 5, 25, 50, 75, 95, 99, 100)
 _NOISY, _CROWDED = 0.1, 0.05
-_NEGLIGIBLE_WAIT, _CLEAN_RUNS = 0.02, 3
+_CLEAN_RUNS = 3
 _COLD_RESTART = 0.05  # What refilling the caches after a wait may add to a run.
 _TIGHT_OF_GAIN, _TIGHT_OF_LATENCY = 0.05, 0.005
 
 
-def _settle(replicate: Replicate, key: str) -> tuple[float, float]:
+def _settle(replicate: Replicate, key: str, paces: Floats) -> tuple[float, float]:
     """A session's typical latency with its cores to itself, and by how much that may be too high.
 
     Time slices are not random noise: a run just over one takes far longer than a run just under,
     in every process. So waits are measured, and either avoided, taken off or allowed for.
     """
-    runs = np.array(replicate.latency_us[key])
-    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs))
-    clean = waits <= _NEGLIGIBLE_WAIT * runs
+    pace = by_run(paces, replicate.rounds, len(replicate.latency_us[key]))
+    runs = np.array(replicate.latency_us[key]) / pace
+    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs)) / pace
+    clean = waits <= NEGLIGIBLE_WAIT * runs
     if clean.sum() >= min(_CLEAN_RUNS, len(runs)):
         return float(typical(runs[clean])), 0.0
     if key in replicate.serial:
@@ -43,8 +45,8 @@ class Race:
 
     replicates: Sequence[Replicate]
     baseline: str = "disable"
-    _settled: dict[str, list[tuple[float, float]]] = field(
-        default_factory=dict, init=False, repr=False, compare=False
+    _settled: list[dict[str, tuple[float, float]]] = field(
+        default_factory=list, init=False, repr=False, compare=False
     )
 
     @property
@@ -53,9 +55,10 @@ class Race:
 
     def _settle_all(self, key: str) -> Floats:
         """Replicates may still be arriving."""
-        known = self._settled.setdefault(key, [])
-        known += [_settle(replicate, key) for replicate in self.replicates[len(known) :]]
-        return np.array(known).reshape(-1, 2)
+        for replicate in self.replicates[len(self._settled) :]:
+            paces = round_paces(replicate)
+            self._settled.append({k: _settle(replicate, k, paces) for k in replicate.latency_us})
+        return np.array([settled[key] for settled in self._settled]).reshape(-1, 2)
 
     def latencies(self, key: str) -> Floats:
         """A variant's typical latency in each replicate."""
@@ -95,9 +98,9 @@ class Race:
 
     def is_tight(self, gains: Floats) -> bool:
         """Whether sampling error is within 5% of a gain or 0.5% of the latency."""
-        found = estimate(gains)
-        return found.high_us - found.gain_us <= max(
-            _TIGHT_OF_GAIN * abs(found.gain_us), _TIGHT_OF_LATENCY * self.latency_us(self.baseline)
+        return margin_us(gains) <= max(
+            _TIGHT_OF_GAIN * abs(float(gains.mean())),
+            _TIGHT_OF_LATENCY * self.latency_us(self.baseline),
         )
 
     def all_tight(self) -> bool:

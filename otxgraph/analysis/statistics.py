@@ -43,17 +43,35 @@ class Estimate:
         }
 
 
+def middle(values: ArrayLike) -> float:
+    """The mean of the middle half."""
+    ordered = np.sort(np.asarray(values, np.float64))
+    cut = (len(ordered) + 1) // 4
+    return float(ordered[cut : len(ordered) - cut].mean())
+
+
+def uninterrupted(runs: Floats) -> NDArray[np.bool_]:
+    """Which runs, along the first axis, were not slowed by other work."""
+    quartile = np.sort(runs, axis=0)[len(runs) // 4]
+    return np.asarray(runs <= _INTERRUPTED * quartile + _RESOLUTION_US)
+
+
 def typical(runs: ArrayLike) -> Floats:
     """The mean of the middle half of the uninterrupted runs, along the first axis.
 
     Other work only ever adds time, and on a busy machine to more runs than a median can ignore.
     """
     ordered = np.sort(np.asarray(runs, np.float64), axis=0)
-    limit = _INTERRUPTED * ordered[len(ordered) // 4] + _RESOLUTION_US
-    kept = (ordered <= limit).sum(axis=0)
+    kept = uninterrupted(ordered).sum(axis=0)
     cut = (kept + 1) // 4
     rank = np.arange(len(ordered)).reshape(-1, *[1] * (ordered.ndim - 1))
     return np.asarray(ordered.mean(axis=0, where=(cut <= rank) & (rank < kept - cut)))
+
+
+def margin_us(gains: Floats) -> float:
+    """Half the width of :func:`estimate`'s interval."""
+    found = estimate(gains)
+    return found.high_us - found.gain_us
 
 
 def estimate(gains: Floats) -> Estimate:

@@ -44,7 +44,12 @@ class Variant:
 
 @dataclass
 class Timed:
-    """What a session did. ``kept`` and ``traced`` number its runs as its profile does."""
+    """What a session did. ``kept`` and ``traced`` number its runs as its profile does.
+
+    Attributes:
+        rounds: The first rounds, in each of which it had one turn of as many samples. 0 if it was
+            timed by itself.
+    """
 
     samples_us: list[float] = field(default_factory=list)
     launch_us: list[float] = field(default_factory=list)
@@ -53,6 +58,7 @@ class Timed:
     kept: list[int] = field(default_factory=list)
     traced: list[int] = field(default_factory=list)
     runs: int = 0
+    rounds: int = 0
     profile: Path | None = None
     profile_start_ns: int = 0
     activity: dict[str, Any] | None = None
@@ -60,11 +66,13 @@ class Timed:
 
 def unprofiled(timed: Mapping[str, Timed]) -> Replicate:
     """Some sessions' runs, as a capture keeps them."""
+    rounds = {session.rounds for session in timed.values()}
     return Replicate(
         {key: session.samples_us for key, session in timed.items()},
         {},
         waited_us={key: s.waited_us for key, s in timed.items() if any(s.waited_us)},
         serial=[key for key, session in timed.items() if session.serial],
+        rounds=rounds.pop() if len(rounds) == 1 else 0,
     )
 
 
@@ -100,6 +108,7 @@ def run_replicate(
             for variant in order.sample(group, len(group)):
                 if rounds < MIN_ROUNDS or results[variant.key].runs < variant.max_runs:
                     _visit(home[variant.key], variant, results[variant.key], *visits[variant.key])
+                    results[variant.key].rounds += together
             on_round()
         # CUPTI slows every launch, so it comes after all that is timed on the host.
         for variant in group:

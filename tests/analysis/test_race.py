@@ -1,13 +1,22 @@
 """Latencies of made-up runs, whose true values are known."""
 
 import math
+from random import Random
 
 import numpy as np
 import pytest
 
+from otxgraph.analysis.pace import round_paces
 from otxgraph.analysis.race import Race
 from otxgraph.capture import Replicate
-from otxgraph.runtime.timing import Timed, Variant, plan_visit, plan_visits
+from otxgraph.runtime.timing import (
+    Timed,
+    Variant,
+    plan_visit,
+    plan_visits,
+    run_replicate,
+    unprofiled,
+)
 from otxgraph.workflows.timing.race import race
 
 
@@ -98,3 +107,70 @@ def test_one_thread_is_advised_only_to_those_with_more(serial):
     runs = [{"a": [1000.0], "b": [time], "control": [1000.0]} for time in (500.0, 1500.0) * 2]
     (doubt,) = Race([Replicate(each, serial=serial) for each in runs], "a").doubts("b")
     assert "noisy" in doubt and ("--threads 1" in doubt) == (not serial)
+
+
+def in_rounds(paces, true_us, seed=0, noise=0.0, runs=2):
+    """A replicate on a machine whose speed changes from round to round."""
+    random = np.random.default_rng(seed)
+    pace = np.repeat(paces, runs)
+    times = {k: us * pace * random.lognormal(0, noise, len(pace)) for k, us in true_us.items()}
+    return Replicate({key: each.tolist() for key, each in times.items()}, rounds=len(paces))
+
+
+def test_a_rounds_pace_is_found_whatever_one_session_does():
+    paces = [1.0, 1.3, 0.9, 1.0, 1.0]
+    replicate = in_rounds(paces, {"a": 1000, "b": 50, "control": 1000})
+    replicate.latency_us["a"][0:2] = [1200, 1200]
+    assert round_paces(replicate) == pytest.approx(paces, rel=0.01)
+
+
+@pytest.mark.parametrize("cause", ["interrupted", "waited"])
+def test_a_round_in_which_most_sessions_lost_their_core_has_no_pace(cause):
+    replicate = in_rounds([1.0] * 5, {"a": 1000, "b": 900, "control": 1000}, runs=1)
+    for key in ("a", "control"):
+        replicate.latency_us[key][2] = 2000 if cause == "interrupted" else 1300
+        replicate.waited_us[key] = [0, 0, 300 * (cause == "waited"), 0, 0]
+    assert list(round_paces(replicate)) == [1] * 5
+    assert Race([replicate] * 2, "a").gain("a", "b").gain_us == 100
+
+
+def test_a_session_that_is_always_waiting_does_not_set_the_pace():
+    replicate = in_rounds([1.0, 1.2, 1.0], {"a": 1000, "b": 900}, runs=1)
+    replicate.waited_us["a"] = [500] * 3
+    assert list(round_paces(replicate)) == [1] * 3
+
+
+def test_comparing_within_rounds_narrows_intervals_and_keeps_their_cover():
+    random, true_us = np.random.default_rng(0), {"a": 1000, "b": 950, "control": 1000, "c": 1000}
+    paired, pooled, alarms = [], [], []
+    for _ in range(100):
+        replicates = [
+            in_rounds(random.uniform(0.8, 1.3, 7), true_us, random.integers(2**32), 0.02, runs=1)
+            for _ in range(5)
+        ]
+        for replicate in replicates:  # One turn of each session meets a burst of other work.
+            for runs in replicate.latency_us.values():
+                runs[random.integers(7)] *= 2
+        apart = [Replicate(replicate.latency_us) for replicate in replicates]
+        paired.append(Race(replicates, "a").gain("a", "b").gain_us)
+        pooled.append(Race(apart, "a").gain("a", "b").gain_us)
+        alarms.append(Race(replicates, "a").gain("a", "c").verdict != "within_noise")
+    assert np.mean(paired) == pytest.approx(50 * 1.05, rel=0.05)
+    assert np.std(paired) < np.std(pooled) / 2
+    assert np.mean(alarms) < 0.1
+
+
+class Steady:
+    """Stands for the worker, with sessions that take a millisecond."""
+
+    def call(self, method, runs=0, **_):
+        samples = [(1000.0, None)] * runs
+        replies = {"time": samples, "visit": (samples, [0.0] * runs, True), "close": ("", 0)}
+        return replies.get(method)
+
+
+@pytest.mark.parametrize(("together", "rounds"), [(True, 3), (False, 0)])
+def test_only_sessions_that_took_turns_have_rounds(together, rounds):
+    variants = [Variant(key, None, "model") for key in "ab"]
+    timed = run_replicate(Steady(), variants, {"model": {}}, 0, together, Random(0), lambda: None)
+    assert unprofiled(timed).rounds == rounds
