@@ -315,3 +315,38 @@ def test_writing_its_childrens_events_is_not_a_parents_time():
         replicate.profiles["all"] = Profile([seen[name] for name in names], calls, 0)
     capture.executions["all"] = Execution([])
     assert dict(zip(names, node_times(capture, "all", graph).host[0], strict=True)) == true
+
+
+def with_profiles(level, factors, **changes):
+    """A, which reads no rewrite, is large. One level's profiles are slower by these factors."""
+    capture = make([9000, 300, 200, 100, 100], **changes)
+    for replicate, factor in zip(capture.replicates, factors, strict=True):
+        profile = replicate.profiles[level]
+        profile.host_us = [(time - OVERHEAD) * factor + OVERHEAD for time in profile.host_us]
+    return capture
+
+
+def test_a_profile_that_is_slow_throughout_is_no_gain():
+    result = Explanation.of(with_profiles("disable", [1.2] * 8))
+    assert result.gains.gain_us[0] == pytest.approx(400, abs=3)
+
+
+def test_drift_between_profiles_does_not_widen_a_row():
+    row = Explanation.of(with_profiles("disable", [0.8, 1.2] * 4)).gains.iloc[0]
+    assert 390 < row.low_us < 400 < row.high_us < 410
+
+
+def test_a_distant_node_that_is_really_faster_takes_nothing_from_a_row():
+    capture = make([9000, 300, 200, 100, 100], hidden=900)
+    for replicate in capture.replicates:
+        replicate.profiles["disable"].host_us[0] += 900
+    result = Explanation.of(capture)
+    assert (result.gains.gain_us[0], result.remainder.gain_us) == (400, 900)
+
+
+def test_noisy_profiles_of_tiny_nodes_give_way_to_a_steady_rung():
+    capture = make([100, 1, 1, 100, 0.5])
+    for replicate, error_us in zip(capture.replicates, [-0.9] * 7 + [20], strict=True):
+        replicate.profiles["disable"].host_us[1] += error_us
+    row = Explanation.of(capture).gains.iloc[0]
+    assert (row.gain_us, row.verdict) == (pytest.approx(1.5, abs=0.05), "faster")

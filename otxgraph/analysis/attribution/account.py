@@ -59,7 +59,7 @@ def attribute(capture: Capture, steps: list[Step], race: Race | None = None) -> 
         if not capture.executions:
             gains += unprofiled
             continue
-        profiled = profile_gains(capture, step)
+        profiled = profile_gains(capture, step, race)
         for row in unprofiled:
             rows = rows_of(row, profiled)
             gains += refine(row, rows)

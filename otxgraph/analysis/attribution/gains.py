@@ -6,8 +6,10 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from otxgraph.analysis.attribution.costs import NodeTimes, calibrations, node_times, step_costs
+from otxgraph.analysis.attribution.drift import common_pace
 from otxgraph.analysis.attribution.readers import Readers
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.race import Race
 from otxgraph.analysis.statistics import Estimate, Floats, estimate
 from otxgraph.capture import Capture
 
@@ -87,7 +89,7 @@ def shared_total(values: Floats, shares: Mapping[int, float]) -> float:
     return float(values[:, list(shares)].mean(axis=0) @ np.array(list(shares.values())))
 
 
-def profile_gains(capture: Capture, step: Step) -> list[Gain]:
+def profile_gains(capture: Capture, step: Step, race: Race) -> list[Gain]:
     """One gain per kind of rewrite in a step, each with its sites."""
     graphs = step.matching.before, step.matching.after
     times = [
@@ -98,13 +100,19 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
         for c in calibrations(capture)
     ]
     costs = [step_costs(step, before, after) for before, after in times]
-    readers = Readers(step, *costs[0], abs(costs[1][0] - costs[-1][0]).mean(axis=0))
+    doubt_us = abs(costs[1][0] - costs[-1][0]).mean(axis=0)
+    readers = Readers(step, *costs[0], doubt_us)
+    # On a device, a node's cost includes waiting for others, so an unchanged one's is not its own.
+    on_cpu = capture.kernel_source is None
+    saved_us = race.latencies(step.source) - race.latencies(step.target)
+    pace = common_pace(*costs[0], doubt_us, readers.bystanders if on_cpu else {}, saved_us)
+    costs = [(before * pace[:, None], after) for before, after in costs]
 
     def gain_of(rewrites: Sequence[Rewrite], with_readers: bool) -> Gain:
         old = [graphs[0].position[node.name] for rewrite in rewrites for node in rewrite.before]
         new = [graphs[1].position[node.name] for rewrite in rewrites for node in rewrite.after]
         sums = [(before[:, old].sum(axis=1), after[:, new].sum(axis=1)) for before, after in costs]
-        further = readers.saved(rewrites if with_readers else ())
+        further = readers.saved(rewrites if with_readers else (), pace)
         gains = [before - after + further for before, after in sums]
         found = estimate(gains[0])
         shifts = [float(gain.mean()) - found.gain_us for gain in gains]
@@ -145,8 +153,7 @@ def profile_gains(capture: Capture, step: Step) -> list[Gain]:
         )
 
     def row_of(rewrites: Sequence[Rewrite]) -> Gain:
-        # On a device, a node's cost includes waiting for others, so a reader's is not its own.
-        with_readers = capture.kernel_source is None and readers.changed(rewrites)
+        with_readers = on_cpu and readers.changed(rewrites)
         sites = tuple(gain_of([rewrite], with_readers) for rewrite in rewrites)
         return replace(gain_of(rewrites, with_readers), sites=sites)
 

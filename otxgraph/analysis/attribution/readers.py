@@ -23,6 +23,9 @@ class Readers:
 
     Args:
         doubt_us: How far the profiler's cost may be off on each node before.
+
+    Attributes:
+        bystanders: The positions, before and after, of those that read no rewrite.
     """
 
     def __init__(self, step: Step, before: Floats, after: Floats, doubt_us: Floats) -> None:
@@ -43,7 +46,8 @@ class Readers:
         self._after = np.zeros_like(before)
         self._after[:, list(kept)] = after[:, list(kept.values())]
         # The other unchanged nodes show how the machine's speed differed between the sessions.
-        others = [node for node in kept if node not in self._claims]
+        self.bystanders = {was: now for was, now in kept.items() if was not in self._claims}
+        others = list(self.bystanders)
         was, now = before[:, others].sum(axis=1), self._after[:, others].sum(axis=1)
         self._pace = np.divide(now, was, out=np.ones_like(was), where=was > 0)
 
@@ -52,9 +56,9 @@ class Readers:
         nodes = [node for rewrite in rewrites for node in self._read_by[id(rewrite)]]
         return np.asarray(values[..., nodes] @ np.array([1 / self._claims[n] for n in nodes]))
 
-    def saved(self, rewrites: Sequence[Rewrite]) -> Floats:
-        """What their readers save, in each replicate."""
-        return self._sum(self._before, rewrites) - self._sum(self._after, rewrites)
+    def saved(self, rewrites: Sequence[Rewrite], pace: Floats) -> Floats:
+        """What their readers save in each replicate, with their times before at this ``pace``."""
+        return pace * self._sum(self._before, rewrites) - self._sum(self._after, rewrites)
 
     def changed(self, rewrites: Sequence[Rewrite]) -> bool:
         """Whether that is beyond doubt, with the machine's drift taken out and without."""

@@ -11,7 +11,7 @@ from dataclasses import replace
 import numpy as np
 
 from otxgraph.analysis.attribution.gains import Gain, time_involved
-from otxgraph.analysis.statistics import Floats, estimate
+from otxgraph.analysis.statistics import Floats, estimate, margin_us
 
 # How far a rewrite may move its neighbours' time, through the caches, as a share of its own.
 # A difference of that size is no evidence about the profiler, and stays in the remainder.
@@ -27,16 +27,17 @@ def refine(unprofiled: Gain, rows: list[Gain]) -> list[Gain]:
     if not doubt_us:
         return rows
     residuals = unprofiled.per_replicate - np.sum([row.per_replicate for row in rows], axis=0)
-    residual = estimate(residuals)
-    noise_us = residual.high_us - residual.gain_us + max(unprofiled.allowance)
+    residual_us, waits_us = abs(float(residuals.mean())), max(unprofiled.allowance)
+    # Drift that both share cancels in the residual, but the profiles' own noise adds to it.
+    noise_us = min(margin_us(residuals), margin_us(unprofiled.per_replicate)) + waits_us
     side_us = _SIDE_EFFECTS * sum(map(time_involved, rows))
     weight = doubt_us**2 / (doubt_us**2 + noise_us**2 + side_us**2)
-    weight = min(weight, doubt_us / (abs(residual.gain_us) or doubt_us))
-    if abs(residual.gain_us) > 2 * doubt_us + noise_us + side_us:
+    weight = min(weight, doubt_us / (residual_us or doubt_us))
+    if residual_us > 2 * doubt_us + margin_us(residuals) + waits_us + side_us:
         weight = 0.0  # Far too much to be the profiler's doing.
     shares = [weight * row.doubt_us / doubt_us for row in rows]
     return [
-        _moved(row, share * residuals, share, share * (side_us + max(unprofiled.allowance)))
+        _moved(row, share * residuals, share, share * (side_us + waits_us))
         for row, share in zip(rows, shares, strict=True)
     ]
 
