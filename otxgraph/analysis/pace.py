@@ -6,17 +6,17 @@ from otxgraph.analysis.statistics import Floats, middle, uninterrupted
 from otxgraph.capture import Replicate
 
 NEGLIGIBLE_WAIT = 0.02
-_SWEEPS = 3
+_SWEEPS, _SLOWEST = 3, 2.0
 
 
 def round_paces(replicate: Replicate) -> Floats:
-    """Each round's times as a multiple of a typical round's. Empty if there were no rounds.
+    """Each round's times as a multiple of a typical round's. Without rounds, all is one.
 
     This is Tukey's median polish of the turns' logarithms, into a part for each variant and a
-    part for each round. Waiting for a core is no matter of pace, so such runs are left out.
+    part for each round. Runs that were interrupted or waited for a core do not show the pace.
     """
     if not replicate.rounds:
-        return np.ones(0)
+        return np.ones(1)
     turns = np.array([_turns(replicate, key) for key in replicate.latency_us])
     turns = turns[np.isfinite(turns).any(axis=1)]
     paired = np.isfinite(turns).sum(axis=0) >= 2
@@ -26,11 +26,11 @@ def round_paces(replicate: Replicate) -> Floats:
             variants = np.array([[middle(row[np.isfinite(row)])] for row in turns - paces])
             paces[paired] = np.nanmedian((turns - variants)[:, paired], axis=0)
         paces[paired] -= middle(paces[paired])
-    return np.exp(paces)
+    return np.exp(paces.clip(-np.log(_SLOWEST), np.log(_SLOWEST)))
 
 
 def _turns(replicate: Replicate, key: str) -> list[float]:
-    """The logarithm of each turn's median run. NaN where every run waited."""
+    """The logarithm of each turn's median run. NaN where none of its runs shows the pace."""
     runs = np.array(replicate.latency_us[key])
     waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs))
     clean = uninterrupted(runs) & (waits <= NEGLIGIBLE_WAIT * runs) & (runs > 0)
@@ -38,10 +38,3 @@ def _turns(replicate: Replicate, key: str) -> list[float]:
         float(np.log(np.median(turn[kept]))) if kept.any() else np.nan
         for turn, kept in zip(*(np.split(a, replicate.rounds) for a in (runs, clean)), strict=True)
     ]
-
-
-def by_run(paces: Floats, rounds: int, runs: int) -> Floats:
-    """The pace of each run of a session that took part in the first ``rounds``."""
-    if not 0 < rounds <= len(paces):
-        return np.ones(runs)
-    return np.repeat(paces[:rounds], runs // rounds)

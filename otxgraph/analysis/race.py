@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otxgraph.analysis.pace import NEGLIGIBLE_WAIT, by_run, round_paces
+from otxgraph.analysis.pace import NEGLIGIBLE_WAIT, round_paces
 from otxgraph.analysis.statistics import Estimate, Floats, estimate, margin_us, typical
 from otxgraph.capture import CONTROL, Replicate
 
@@ -22,7 +22,7 @@ def _settle(replicate: Replicate, key: str, paces: Floats) -> tuple[float, float
     Time slices are not random noise: a run just over one takes far longer than a run just under,
     in every process. So waits are measured, and either avoided, taken off or allowed for.
     """
-    pace = by_run(paces, replicate.rounds, len(replicate.latency_us[key]))
+    pace = np.repeat(paces, len(replicate.latency_us[key]) // len(paces))
     runs = np.array(replicate.latency_us[key]) / pace
     waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs)) / pace
     clean = waits <= NEGLIGIBLE_WAIT * runs

@@ -317,22 +317,32 @@ def test_writing_its_childrens_events_is_not_a_parents_time():
     assert dict(zip(names, node_times(capture, "all", graph).host[0], strict=True)) == true
 
 
-def with_profiles(level, factors, **changes):
-    """A, which reads no rewrite, is large. One level's profiles are slower by these factors."""
-    capture = make([9000, 300, 200, 100, 100], **changes)
+def with_profiles(factors):
+    """A, which reads no rewrite, is large. The profiles before are slower by these factors."""
+    capture = make([9000, 300, 200, 100, 100])
     for replicate, factor in zip(capture.replicates, factors, strict=True):
-        profile = replicate.profiles[level]
+        profile = replicate.profiles["disable"]
         profile.host_us = [(time - OVERHEAD) * factor + OVERHEAD for time in profile.host_us]
     return capture
 
 
 def test_a_profile_that_is_slow_throughout_is_no_gain():
-    result = Explanation.of(with_profiles("disable", [1.2] * 8))
+    result = Explanation.of(with_profiles([1.2] * 8))
     assert result.gains.gain_us[0] == pytest.approx(400, abs=3)
 
 
+def test_no_verdict_rests_on_the_pace_of_other_nodes():
+    """Only A is slow in the profile, and the total is too noisy to show a remainder."""
+    capture = make([9000, 300, 200, 100, 500])
+    for index, replicate in enumerate(capture.replicates):
+        replicate.profiles["disable"].host_us[0] += 1800
+        replicate.latency_us["all"] = [9600 + 300 * (-1) ** index]
+    row = Explanation.of(capture).gains.iloc[0]
+    assert row.gain_us < -50 and row.verdict == "within_noise"
+
+
 def test_drift_between_profiles_does_not_widen_a_row():
-    row = Explanation.of(with_profiles("disable", [0.8, 1.2] * 4)).gains.iloc[0]
+    row = Explanation.of(with_profiles([0.8, 1.2] * 4)).gains.iloc[0]
     assert 390 < row.low_us < 400 < row.high_us < 410
 
 

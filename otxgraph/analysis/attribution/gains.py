@@ -106,6 +106,7 @@ def profile_gains(capture: Capture, step: Step, race: Race) -> list[Gain]:
     on_cpu = capture.kernel_source is None
     saved_us = race.latencies(step.source) - race.latencies(step.target)
     pace = common_pace(*costs[0], doubt_us, readers.bystanders if on_cpu else {}, saved_us)
+    paced_us = (costs[0][0] * (1 - pace[:, None])).mean(axis=0)
     costs = [(before * pace[:, None], after) for before, after in costs]
 
     def gain_of(rewrites: Sequence[Rewrite], with_readers: bool) -> Gain:
@@ -127,7 +128,12 @@ def profile_gains(capture: Capture, step: Step, race: Race) -> list[Gain]:
         )
         doubts = unlike - min(shifts), unlike + max(shifts)
         waited = float(times[0][0].waited[old].sum()), float(times[0][1].waited[new].sum())
-        allowance = (lost_after + doubts[0] + waited[0], lost_before + doubts[1] + waited[1])
+        # These nodes need not have kept the bystanders' pace, so no verdict rests on that.
+        taken_us = float(paced_us[old].sum())
+        allowance = (
+            lost_after + doubts[0] + waited[0] + max(-taken_us, 0.0),
+            lost_before + doubts[1] + waited[1] + max(taken_us, 0.0),
+        )
         uses = [
             device_use(side, cost, dict.fromkeys(chosen, 1.0))
             for side, cost, chosen in zip(times[0], costs[0], (old, new), strict=True)
