@@ -4,9 +4,10 @@
 
 A branch's true gain is timed on a session of that branch alone, with plain ORT and no profiler, in
 two ways: by itself, run after run, and in turn with the sessions of the other branches, which share
-the caches. The target is held against the first; the second shows how far a gain depends on what
-else runs. The whole model is timed likewise, to check the total. Exits 1 if on any model the summed
-error is over 15% of the summed true gains, or a verdict has the wrong sign.
+the caches. The whole model is timed likewise, to check the total.
+
+Exits 1 if a verdict has the wrong sign, or if the summed error is over 15% of the summed true gains
+by themselves, on all models together or on any one.
 """
 
 import argparse
@@ -131,16 +132,23 @@ def errors(sums) -> str:
     )
 
 
+def misses(sums) -> bool:
+    true, error, _, _ = sums[WAYS.index(BY_ITSELF)]
+    return bool(error > TARGET * true or sums[:, -1].any())
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL", help=", ".join(MODELS))
     parser.add_argument("--threads", type=int, action="append")
     parser.add_argument("--keep", type=Path, metavar="DIR", help="Keep the captures here.")
     arguments = parser.parse_args()
-    results = [
-        judge(name, threads, arguments.keep)
+    results = {
+        f"{name}, {threads} thread(s)": judge(name, threads, arguments.keep)
         for name in arguments.models or MODELS
         for threads in arguments.threads or (1, 2)
-    ]
-    print(f"In all: {errors(np.sum(results, axis=0))}")
-    sys.exit(any(error > TARGET * truth or wrong for (truth, error, _, wrong), _ in results))
+    }
+    results["in all"] = np.sum(list(results.values()), axis=0)
+    print(f"In all: {errors(results['in all'])}")
+    missed = [name for name, sums in results.items() if misses(sums)]
+    sys.exit(f"Missed: {'; '.join(missed)}" if missed else 0)

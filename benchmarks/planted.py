@@ -83,8 +83,16 @@ def ballast(b: Branch, x: str) -> str:
     return b.op("MatMul", x, b.weight(b.shape[-1], b.shape[-1], scale=1 / b.shape[-1]))
 
 
+def small_ballast(b: Branch, x: str) -> str:
+    """Every layer has the same weight, which leaves most of a core's cache to other branches."""
+    width = b.shape[-1]
+    return b.op(
+        "MatMul", x, b.weights[0].name if b.weights else b.weight(width, width, scale=1 / width)
+    )
+
+
 def chain(layer: Layer, repeats: int, *shape: int) -> Branch:
-    branch = Branch(layer.__name__, shape)
+    branch = Branch(layer.__name__.removeprefix("small_"), shape)
     x = branch.op("Neg", branch.input)
     for _ in range(repeats):
         x = layer(branch, x)
@@ -118,6 +126,11 @@ MODELS = {
         chain(ballast, 4, 128, 768),
         chain(identity, 400, 8),
         chain(gelu, 3, 1, 128, 1536),
+    ],
+    "small ballast": [
+        chain(small_ballast, 64, 128, 96),
+        chain(identity, 400, 8),
+        chain(gelu, 12, 1, 32, 256),
     ],
     "convolutions": [chain(conv_block, 4, 1, 32, 56, 56), chain(thin_conv, 6, 1, 3, 96, 96)],
     "mixed": [
