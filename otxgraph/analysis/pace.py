@@ -26,7 +26,7 @@ def round_paces(replicate: Replicate) -> Floats:
             variants = np.array([[middle(row[np.isfinite(row)])] for row in turns - paces])
             paces[paired] = np.nanmedian((turns - variants)[:, paired], axis=0)
         paces[paired] -= middle(paces[paired])
-    return np.exp(paces.clip(-np.log(_SLOWEST), np.log(_SLOWEST)))
+    return np.asarray(np.exp(paces).clip(1 / _SLOWEST, _SLOWEST))
 
 
 def _turns(replicate: Replicate, key: str) -> list[float]:
