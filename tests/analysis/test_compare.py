@@ -11,7 +11,8 @@ from otxgraph.analysis.compare import baseline, extracts
 from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
-from otxgraph.capture import Capture, Input, Replicate
+from otxgraph.analysis.race import Race
+from otxgraph.capture import CONTROL, Capture, Input, Replicate
 from otxgraph.capture_file import read_capture
 from otxgraph.models.examples import build_example
 from otxgraph.report.exports.comparison import comparison_markdown
@@ -155,6 +156,15 @@ def test_time_is_split_between_a_lost_fusion_and_a_slower_kernel(tmp_path):
         remainder = result.to_dict()["remainder"]["gain_us"]
         assert rows.gain_us.sum() + remainder == pytest.approx(result.total.gain_us)
         assert list(result.gates.status) == ["fail", "fail"]
+
+
+def test_interleaved_sides_have_the_latencies_of_their_race():
+    race = Race([Replicate({"0": [1000.0], CONTROL: [1000.0], "1": [1200.0]})] * 8, "0")
+    result = compare_sides(timed(0), timed(1, matmul=800), race=race).to_dict()
+    assert [result["total"][key] for key in ("before_us", "after_us")] == [1000, 1200]
+    assert [result[side]["latency_us"] for side in "ab"] == [1000, 1200]
+    parts = sum(row["gain_us"] for row in [*result["gains"], result["remainder"]])
+    assert parts == pytest.approx(-200) and result["total"]["gain_us"] == -200
 
 
 @pytest.mark.parametrize(

@@ -2,6 +2,7 @@
 
 from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import replace
 
 import msgspec
 
@@ -31,6 +32,12 @@ def compare_sides(
         race: Their runs, if they were interleaved.
         differences: Between their whole outputs, if both were at hand.
     """
+    if race:
+        # A side's own runs show each round's pace too, but only the race has both at one pace.
+        a, b = (
+            replace(side, latency_us=race.latencies(key), inflation_us=race.inflation_us(key))
+            for side, key in ((a, "0"), (b, "1"))
+        )
     names = same_nodes(a.graph, b.graph)
     lost, gained = find_changes(a, b, names)
     free = dict.fromkeys([*a.units, *b.units])
