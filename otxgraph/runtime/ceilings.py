@@ -6,11 +6,12 @@ from pathlib import Path
 
 import numpy as np
 import onnx
-from onnx import TensorProto, helper
+from onnx import TensorProto, helper, numpy_helper
 
 from otxgraph.capture import CPU, Ceilings
 from otxgraph.errors import WorkerError
 from otxgraph.runtime.client import Worker
+from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.specs import SessionSpec
 
 _LONG_ENOUGH_US = 4000
@@ -21,6 +22,8 @@ _CPU_BYTES = 1 << 16, 1 << 19, 1 << 22, 1 << 25
 _DEVICE_BYTES = 1 << 16, 1 << 20, 1 << 24, 1 << 27
 _TOO_LONG_US = 20_000
 _RUNS = 4
+
+_Trial = tuple[onnx.GraphProto, dict[str, np.ndarray]]
 
 
 def measure_ceilings(
@@ -36,15 +39,10 @@ def measure_ceilings(
     spec = replace(like, path=str(path), data_folder=None, provider_options=options)
 
     def best_us(nodes: list[onnx.NodeProto], value: np.ndarray) -> float:
-        # Only the result's shape is returned: handing over the result would be timed too.
-        nodes = [*nodes, helper.make_node("Shape", nodes[-1].output, ["shape"])]
-        given = helper.np_dtype_to_tensor_dtype(value.dtype)
-        inputs = [helper.make_tensor_value_info("x", given, value.shape)]
-        outputs = [helper.make_tensor_value_info("shape", TensorProto.INT64, None)]
-        graph = helper.make_graph(nodes, "ceiling", inputs, outputs)
+        graph, feed = (_awaited if like.provider in (CPU, CUDA) else _read_back)(nodes, value)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
         path.write_bytes(model.SerializeToString())
-        worker.call("set_feed", name="ceiling", feed={"x": value})
+        worker.call("set_feed", name="ceiling", feed=feed)
         worker.call("open", key="ceiling", spec=spec, feed="ceiling")
         times = [total for total, _ in worker.call("time", key="ceiling", runs=3)]
         if min(times) < _TOO_LONG_US:
@@ -81,3 +79,36 @@ def measure_ceilings(
         return Ceilings({dtype: flops_per_s(dtype) for dtype in ("float32", *dtypes)}, speeds)
     except WorkerError:
         return None
+
+
+def _awaited(nodes: list[onnx.NodeProto], x: np.ndarray) -> _Trial:
+    """Only the result's shape is returned: handing over the result would be timed too."""
+    nodes = [*nodes, helper.make_node("Shape", nodes[-1].output, ["shape"])]
+    outputs = [helper.make_tensor_value_info("shape", TensorProto.INT64, None)]
+    return helper.make_graph(nodes, "ceiling", [_input("x", x)], outputs), {"x": x}
+
+
+def _read_back(nodes: list[onnx.NodeProto], x: np.ndarray) -> _Trial:
+    """For a provider whose runs copy their inputs, and wait for kernels only to read an output.
+
+    One element goes in, to fill ``x`` on the device, and one comes out.
+    """
+    element = x.ravel()[:1]
+    constants = {"size": x.shape, "starts": [0] * x.ndim, "ends": [1] * x.ndim}
+    graph = helper.make_graph(
+        [
+            helper.make_node("Expand", ["element", "size"], ["x"]),
+            *nodes,
+            helper.make_node("Slice", [*nodes[-1].output, "starts", "ends"], ["first"]),
+        ],
+        "ceiling",
+        [_input("element", element)],
+        [helper.make_empty_tensor_value_info("first")],
+        [numpy_helper.from_array(np.array(v, np.int64), name) for name, v in constants.items()],
+    )
+    return graph, {"element": element}
+
+
+def _input(name: str, value: np.ndarray) -> onnx.ValueInfoProto:
+    kind = helper.np_dtype_to_tensor_dtype(value.dtype)
+    return helper.make_tensor_value_info(name, kind, value.shape)

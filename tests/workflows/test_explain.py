@@ -192,6 +192,9 @@ def test_device_time_lands_on_nodes_with_webgpu():
     assert (result.levels.unattributed_us < 0.01 * result.levels.kernel_us).all()
     folded = result.gains.set_index("kind").loc["BatchNormalization into NHWC Conv"]
     assert (folded.sites, folded.launches_before, folded.launches_after) == (7, 14, 7)
+    # Ceilings that did not wait for the device would be hundreds of times too high.
+    heaviest = max(result.to_dict()["roofline"], key=lambda row: row["flops"])
+    assert heaviest["limit"] == "compute" and heaviest["of_ceiling"] > 0.03
 
 
 def test_work_is_set_against_measured_ceilings(encoder_run):
