@@ -30,7 +30,7 @@ def unavailable(reason):
 def shared(name):
     path = ROOT.parent / "shared" / name
     if not path.exists():
-        pytest.skip(f"the sample ../shared/{name} is not beside this checkout")
+        unavailable(f"the sample ../shared/{name} is not beside this checkout")
     return path
 
 
