@@ -16,8 +16,8 @@ from pathlib import Path
 from harness import CASES, CPU, MINILM
 
 import otxgraph
-from otxgraph.models.sources import open_source
-from otxgraph.units import duration, interval
+from otxgraph.common.units import duration, interval
+from otxgraph.model.sources import open_source
 
 QUANTIZED = "hf://Xenova/all-MiniLM-L6-v2/onnx/model_quantized.onnx"
 

@@ -15,11 +15,11 @@ import onnx
 from planted import MODELS, model_of
 from scipy import stats
 
-from otxgraph.runtime.inputs import InputOptions, make_feed
+from otxgraph.runtime.inputs.feed import InputOptions, make_feed
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.timing import Variant
-from otxgraph.workflows.timing.race import race
-from otxgraph.workflows.workspace import open_workspace
+from otxgraph.workflows.timing.unprofiled import race
 
 PAIRS, BUDGET_S = 5, 8
 
@@ -35,10 +35,10 @@ def competitor():
 
 def alarms(path: str, threads: int, seed: int) -> list[tuple[bool, bool]]:
     """For each pair of sessions: whether we, and whether the t-test, see a difference."""
-    with open_workspace(path, RunOptions("cpu", threads=threads)) as workspace:
-        feeds = {"model": make_feed(workspace.model, InputOptions()).values}
-        variants = [Variant(str(i), workspace.spec("all"), "model") for i in range(2 * PAIRS)]
-        timed = race(workspace.worker, variants, feeds, budget=BUDGET_S, seed=seed)
+    with open_runner(path, RunOptions("cpu", threads=threads)) as runner:
+        feeds = {"model": make_feed(runner.model, InputOptions()).values}
+        variants = [Variant(str(i), runner.spec("all"), "model") for i in range(2 * PAIRS)]
+        timed = race(runner.worker, variants, feeds, budget=BUDGET_S, seed=seed)
     return [
         (
             timed.gain(a.key, b.key).verdict != "within_noise",

@@ -18,7 +18,7 @@ from harness import CPU, MINILM
 from onnx import helper, numpy_helper
 
 import otxgraph
-from otxgraph.models.examples import build_example
+from otxgraph.model.examples import build_example
 from otxgraph.report.words.compare import headline
 
 MODEL = "example:encoder"

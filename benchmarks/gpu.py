@@ -14,10 +14,10 @@ import tempfile
 from pathlib import Path
 
 import otxgraph
-from otxgraph.runtime.inputs import InputOptions, make_feed
-from otxgraph.runtime.ncu import count_kernels, find_ncu
+from otxgraph.runtime.gpu.ncu import count_kernels, find_ncu
+from otxgraph.runtime.inputs.feed import InputOptions, make_feed
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.workspace import open_workspace
 
 CASES = [
     ("example:encoder", {"batch": 1, "sequence": 128}),
@@ -58,16 +58,16 @@ def record(folder: Path) -> None:
     with tempfile.TemporaryDirectory() as scratch:
         otxgraph.explain("example:encoder", provider="cuda", budget=0, ncu=True, output_dir=scratch)
         shutil.copy(Path(scratch, "capture.json.gz"), folder / "encoder-cuda.capture.json.gz")
-    with open_workspace("example:cnn", RunOptions("cuda", threads=1)) as workspace:
-        worker, feed = workspace.worker, make_feed(workspace.model, InputOptions()).values
+    with open_runner("example:cnn", RunOptions("cuda", threads=1)) as runner:
+        worker, feed = runner.worker, make_feed(runner.model, InputOptions()).values
         worker.call("set_feed", name="model", feed=feed)
-        spec = workspace.spec("all", profile_prefix=str(workspace.folder / "profile"))
+        spec = runner.spec("all", profile_prefix=str(runner.folder / "profile"))
         worker.call("open", key="cnn", spec=spec, feed="model")
         worker.call("time", key="cnn", runs=1)
         activity = worker.call("trace", key="cnn", runs=2)
         profile, start_ns = worker.call("close", key="cnn")
-        count_kernels(find_ncu(), workspace.options, workspace.folder, workspace.spec("all"), feed)
-        table = (workspace.folder / "ncu-all.csv").read_bytes()
+        count_kernels(find_ncu(), runner.options, runner.folder, runner.spec("all"), feed)
+        table = (runner.folder / "ncu-all.csv").read_bytes()
         files = {
             "profile.json": Path(profile).read_bytes(),
             "cupti.json": json.dumps(activity | {"profile_start_ns": start_ns}).encode(),

@@ -13,9 +13,9 @@ import tempfile
 import time
 from pathlib import Path
 
-from otxgraph.runtime.inputs import InputOptions, make_feed
+from otxgraph.runtime.inputs.feed import InputOptions, make_feed
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.workspace import open_workspace
 
 # Each prints the events that it found. The baseline is spared the freeing of its objects.
 READERS = {
@@ -41,10 +41,10 @@ KERNEL = (
 
 def one_inference() -> list[str]:
     """ORT's own lines for one run of the example encoder."""
-    with open_workspace("example:encoder", RunOptions("cpu", threads=1)) as workspace:
-        worker, feed = workspace.worker, make_feed(workspace.model, InputOptions()).values
+    with open_runner("example:encoder", RunOptions("cpu", threads=1)) as runner:
+        worker, feed = runner.worker, make_feed(runner.model, InputOptions()).values
         worker.call("set_feed", name="model", feed=feed)
-        spec = workspace.spec("disable", profile_prefix=str(workspace.folder / "profile"))
+        spec = runner.spec("disable", profile_prefix=str(runner.folder / "profile"))
         worker.call("open", key="encoder", spec=spec, feed="model")
         worker.call("time", key="encoder", runs=2)
         text = Path(worker.call("close", key="encoder")[0]).read_text()

@@ -1,26 +1,88 @@
 """Why did this ONNX Runtime optimization make my model faster, slower or wrong?
 
-The public names are those in ``__init__.pyi``. Each is imported on first use, so that
-``otxgraph --help`` does not wait for numpy and onnx.
+Each public name is imported on first use, so that ``otxgraph --help`` does not wait for numpy and
+onnx. ``__init__.pyi`` gives their types.
 """
 
-import ast as _ast
-import importlib as _importlib
-
-_HOMES = {
-    name.name: statement.module
-    for statement in _ast.parse(__spec__.loader.get_data(f"{__path__[0]}/__init__.pyi")).body
-    for name in statement.names
-}
-__all__ = sorted(name for name, home in _HOMES.items() if home)
+__all__ = [
+    "Advice",
+    "Bench",
+    "Check",
+    "Clusters",
+    "Comparison",
+    "Conformance",
+    "Diff",
+    "Estimate",
+    "Explanation",
+    "Model",
+    "OtxgraphError",
+    "Sweep",
+    "Trace",
+    "Web",
+    "advise",
+    "assert_no_regression",
+    "bench",
+    "check",
+    "clusters",
+    "compare",
+    "conformance",
+    "diff",
+    "explain",
+    "load",
+    "open_capture",
+    "save_baseline",
+    "sweep",
+    "trace",
+    "web",
+]
 
 
 def __getattr__(name):
-    if name not in _HOMES:
-        raise AttributeError(f"module 'otxgraph' has no attribute {name!r}")
-    module = _importlib.import_module(f"otxgraph.{_HOMES[name] or name}")
-    return getattr(module, name) if _HOMES[name] else module
+    match name:
+        case "Advice" | "advise":
+            import otxgraph.api.advise as home
+        case "Bench" | "bench":
+            import otxgraph.api.bench as home
+        case "Check" | "check":
+            import otxgraph.api.check as home
+        case "Clusters" | "clusters" | "load":
+            import otxgraph.api.clusters as home
+        case "Comparison" | "assert_no_regression" | "compare" | "save_baseline":
+            import otxgraph.api.compare as home
+        case "Conformance" | "conformance":
+            import otxgraph.api.conformance as home
+        case "Diff" | "diff":
+            import otxgraph.api.diff as home
+        case "Explanation" | "explain" | "open_capture":
+            import otxgraph.api.explain as home
+        case "Sweep" | "sweep":
+            import otxgraph.api.sweep as home
+        case "Trace" | "trace":
+            import otxgraph.api.trace as home
+        case "Web" | "web":
+            import otxgraph.api.web as home
+        case "Estimate":
+            import otxgraph.analysis.statistics as home
+        case "OtxgraphError":
+            import otxgraph.common.errors as home
+        case "Model":
+            import otxgraph.tasks.model as home
+        case "backend":
+            import otxgraph.backend as package
+
+            return package
+        case "tasks":
+            import otxgraph.tasks as package
+
+            return package
+        case "trt":
+            import otxgraph.trt as package
+
+            return package
+        case _:
+            raise AttributeError(f"module 'otxgraph' has no attribute {name!r}")
+    return getattr(home, name)
 
 
 def __dir__():
-    return sorted(_HOMES)
+    return sorted([*__all__, "backend", "tasks", "trt"])

@@ -17,12 +17,12 @@ import onnx
 from onnx import helper
 from onnx.backend import base
 
-from otxgraph.capture import CPU, LEVELS
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
-from otxgraph.models.surgery import type_of
+from otxgraph.capture.records import CPU, LEVELS
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
+from otxgraph.model.surgery import type_of
 from otxgraph.runtime.client import brief
-from otxgraph.runtime.inputs import from_wire, pack
+from otxgraph.runtime.inputs.feed import from_wire, pack
 from otxgraph.runtime.providers import CUDA, INSTALL_CUDA
 from otxgraph.runtime.refusals import refusal
 from otxgraph.runtime.specs import SessionSpec

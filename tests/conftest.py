@@ -6,7 +6,7 @@ import pytest
 from hypothesis import settings
 
 import otxgraph
-from otxgraph.models.sources import open_source
+from otxgraph.model.sources import open_source
 from tests.support import MINILM, unavailable
 
 settings.register_profile("seeded", derandomize=True, deadline=None, database=None, max_examples=60)

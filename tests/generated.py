@@ -6,7 +6,7 @@ import numpy as np
 import onnx
 from hypothesis import strategies as st
 
-from otxgraph.models.protos import all_graphs
+from otxgraph.model.protos import all_graphs
 from tests.support import parse
 
 SHAPE = "float[1,8,8,8]"

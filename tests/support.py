@@ -13,7 +13,7 @@ import pytest
 from click.testing import CliRunner
 
 from otxgraph.cli.group import group
-from otxgraph.models.convert import name_nodes, to_graph
+from otxgraph.model.convert import name_nodes, to_graph
 
 ROOT = Path(__file__).parent.parent
 DATA = ROOT / "tests" / "data"

@@ -6,8 +6,8 @@ from dataclasses import dataclass, field
 from itertools import groupby
 from typing import NamedTuple
 
-from otxgraph.analysis import ops
-from otxgraph.graph import Graph, Node, collector_paused
+from otxgraph.model import ops
+from otxgraph.model.graph import Graph, Node, collector_paused
 
 # In the order that wins a tie, so that a producer's epilogue comes first.
 _FOLLOWING, _PREVIOUS, _SIDE = range(3)

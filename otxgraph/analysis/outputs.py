@@ -10,9 +10,9 @@ from msgspec import Struct
 from msgspec.structs import replace
 from numpy.typing import NDArray
 
-from otxgraph.capture import OutputDifference
-from otxgraph.errors import OtxgraphError
-from otxgraph.graph import Graph
+from otxgraph.capture.records import OutputDifference
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.model.graph import Graph
 
 Array = NDArray[Any]
 

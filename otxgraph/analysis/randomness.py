@@ -1,6 +1,6 @@
 """Which values of a graph are drawn at random."""
 
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 # ONNX's own that always draw. Dropout does only while training.
 RANDOM_OPS = frozenset(

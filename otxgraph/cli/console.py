@@ -5,13 +5,16 @@ import time
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Any
+from typing import TypeVar
 
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from otxgraph.cli.endings import printing
+from otxgraph.common import rows
 from otxgraph.report.screen import say
+
+Shown = TypeVar("Shown")
 
 _PIPED_SIZE = 120, 36
 _REDRAW_S = 0.2
@@ -49,19 +52,20 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
 
 
 def emit(
-    result: dict[str, Any],
+    result: Shown,
     as_json: bool,
-    show: Callable[[Console, dict[str, Any]], None],
+    show: Callable[[Console, Shown], None],
     written: Iterable[Path] = (),
 ) -> None:
     """Print a result, its warnings, and where its files are."""
     out, err = _console(), _console(stderr=True)
     with printing():
         if as_json:
-            print(json.dumps(result, allow_nan=False))
+            print(json.dumps(rows.as_json(result), allow_nan=False))
         else:
             show(out, result)
-        for warning in result.get("warnings", ()):
+        warnings = result.get("warnings", ()) if isinstance(result, dict) else None
+        for warning in result.warnings if isinstance(result, rows.Result) else warnings or ():
             say(err, f"Warning: {warning}", "yellow")
         for path in written:
             say(err if as_json else out, f"Wrote {path}")

@@ -10,7 +10,7 @@ import click
 
 from otxgraph.cli import commands
 from otxgraph.cli.endings import BAD_INPUT, CLOSED_PIPE, Ending, printing
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
 
 
 class _Commands(click.Group):

@@ -4,7 +4,6 @@ import json
 import re
 from collections.abc import Callable
 from pathlib import Path
-from typing import Any
 
 _DEVICE = re.compile(r"^(con|prn|aux|nul|com\d|lpt\d)(?=\.|$)", re.I)  # Reserved in Windows.
 
@@ -17,11 +16,12 @@ def default_directory(source: str, ending: str = "") -> Path:
     return Path("otxgraph-out", _DEVICE.sub(r"\g<0>_", name))
 
 
-def json_writer(directory: Path | None, name: str) -> Callable[[dict[str, Any]], list[Path]]:
+def json_writer(directory: Path | None, name: str) -> Callable[[object], list[Path]]:
     """Check ``-o`` before the work, and give what saves the result there afterwards."""
-    from otxgraph.files import make_directory, write_atomically
+    from otxgraph.common.files import make_directory, write_atomically
+    from otxgraph.common.rows import as_json
 
     if directory is None:
         return lambda result: []
     target = make_directory(directory) / name
-    return lambda result: [write_atomically(target, json.dumps(result))]
+    return lambda result: [write_atomically(target, json.dumps(as_json(result)))]

@@ -14,9 +14,9 @@ def report_partitions(
 
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.templating import REPORT_FILE
-    from otxgraph.report.views.partitions import show_partitions
-    from otxgraph.workflows.timing.sampling import DEFAULT_BUDGET_S
-    from otxgraph.workflows.trt.partitions import partitions
+    from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+    from otxgraph.trt.report.partitions_terminal import show_partitions
+    from otxgraph.trt.workflows.partitions import partitions
 
     given: dict[str, Any] = ({"budget": DEFAULT_BUDGET_S} if timed else {}) | options.given(flags)
     known = {

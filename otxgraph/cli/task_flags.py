@@ -10,8 +10,8 @@ from typing import Any, TypeVar
 
 import click
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 
 _F = TypeVar("_F", bound=Callable[..., Any])
 

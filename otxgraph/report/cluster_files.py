@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.files import staged, write_atomically
+from otxgraph.common.files import staged, write_atomically
 
 
 def write_cluster_files(result: Record, directory: Path) -> list[Path]:

@@ -6,6 +6,7 @@ from otxgraph.analysis.results.clusters import Clusters
 from otxgraph.analysis.results.diff import Diff
 from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count
 from otxgraph.report import sentences
 from otxgraph.report.drawing import svg
 from otxgraph.report.drawing.scene import neighbourhood
@@ -14,7 +15,6 @@ from otxgraph.report.page import html, sites
 from otxgraph.report.page.view import View
 from otxgraph.report.templating import templates
 from otxgraph.report.text import tally, times
-from otxgraph.units import count
 
 _DRAWN, _LISTED = 8, 40
 

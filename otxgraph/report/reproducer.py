@@ -8,10 +8,10 @@ import jinja2
 import onnx
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.capture import CPU
+from otxgraph.capture.records import CPU
+from otxgraph.common.units import count
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import check as check_words
-from otxgraph.units import count
 
 # Not model.onnx and inputs.npz, which may be the user's own.
 FILE_NAMES = MODEL, INPUTS, SCRIPT, REPORT = "repro.onnx", "repro.npz", "repro.py", "repro.md"

@@ -7,8 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import duration, interval
 from otxgraph.report.text import printable
-from otxgraph.units import duration, interval
 
 VERDICT_STYLES = {"faster": "green", "slower": "bold red", "within_noise": "dim"}
 

@@ -6,10 +6,10 @@ Every function takes a result's ``to_dict()``.
 from collections import Counter
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.capture import CPU
-from otxgraph.misses import NO_OPTIMIZER
+from otxgraph.capture.misses import NO_OPTIMIZER
+from otxgraph.capture.records import CPU
+from otxgraph.common.units import count, duration, interval
 from otxgraph.report.text import shape, tally, times
-from otxgraph.units import count, duration, interval
 
 _WORTH_TRYING = 0.01
 _QDQ = "QDQSelectorActionTransformer"

@@ -7,7 +7,7 @@ from importlib import resources
 
 import jinja2
 
-from otxgraph import units
+from otxgraph.common import units
 from otxgraph.report import text
 
 REPORT_FILE = "report.html"

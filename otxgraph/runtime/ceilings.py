@@ -8,8 +8,8 @@ import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
-from otxgraph.capture import CPU, Ceilings
-from otxgraph.errors import WorkerError
+from otxgraph.capture.records import CPU, Ceilings
+from otxgraph.common.errors import WorkerError
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.specs import SessionSpec

@@ -13,8 +13,8 @@ from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, Self
 
-from otxgraph.errors import KilledError, OtxgraphError, WorkerError
-from otxgraph.files import require_room, unwritable
+from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
+from otxgraph.common.files import require_room, unwritable
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker import wire
 

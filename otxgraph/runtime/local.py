@@ -5,7 +5,7 @@ import os
 from functools import cached_property
 from typing import Any
 
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.specs import SessionSpec
 

@@ -12,7 +12,7 @@ from pathlib import Path
 
 from filelock import FileLock, Timeout
 
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
 
 _VARIABLE = "OTXGRAPH_LOCK_DIR"
 _POLL_S = 0.2

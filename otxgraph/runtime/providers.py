@@ -7,12 +7,12 @@ from statistics import median
 
 import msgspec
 
-from otxgraph.capture import CPU
-from otxgraph.errors import OtxgraphError, WorkerError
+from otxgraph.capture.records import CPU
+from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.profiles.correlate import Activity
 from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.specs import RunOptions, SessionSpec
-from otxgraph.runtime.traces.correlate import Activity
 
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"

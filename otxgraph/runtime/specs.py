@@ -3,9 +3,9 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 
-from otxgraph.capture import CPU
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.capture.records import CPU
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 
 DEFAULT_TIMEOUT_S = 300.0
 

@@ -8,7 +8,7 @@ from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
-from otxgraph.capture import Replicate
+from otxgraph.capture.records import Replicate
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.specs import SessionSpec
 

@@ -6,11 +6,11 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Literal
 
-from otxgraph.capture import ALWAYS_ON, CPU, Failure
-from otxgraph.errors import WorkerError
+from otxgraph.capture.records import ALWAYS_ON, CPU, Failure
+from otxgraph.common.errors import WorkerError
+from otxgraph.model.optimizers import RULES, OptimizerLog
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.inputs import from_wire, pack
-from otxgraph.runtime.optimizers import RULES, OptimizerLog
+from otxgraph.runtime.inputs.feed import from_wire, pack
 from otxgraph.runtime.providers import CUDA, Provider
 from otxgraph.runtime.specs import SessionSpec
 

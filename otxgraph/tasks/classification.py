@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
-from otxgraph.files import StrPath
+from otxgraph.common.files import StrPath
 from otxgraph.tasks import recipes
 from otxgraph.tasks.images import ImageFolder
 from otxgraph.tasks.labels import Classes, Labels, find_classes, find_labels

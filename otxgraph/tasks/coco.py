@@ -10,8 +10,8 @@ from typing import Any
 
 import msgspec
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 from otxgraph.tasks.boxes import Detections
 from otxgraph.tasks.images import ImageFolder, visible, vision
 from otxgraph.tasks.label_files import FileIndex, read_json

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 from otxgraph.tasks import boxes, coco, detectors
 from otxgraph.tasks.boxes import Detections
 from otxgraph.tasks.detectors import Setting, Variant
@@ -16,7 +16,7 @@ from otxgraph.tasks.images import ImageFolder
 from otxgraph.tasks.labels import Classes, find_classes
 from otxgraph.tasks.recipes import Recipe, Size
 from otxgraph.tasks.vision import VisionModel, check_same_length
-from otxgraph.workflows.tasks.task import Port
+from otxgraph.tasks.workflows.task import Port
 
 
 class Detector(VisionModel):

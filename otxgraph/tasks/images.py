@@ -11,8 +11,8 @@ from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 
 if TYPE_CHECKING:
     from PIL.Image import Image

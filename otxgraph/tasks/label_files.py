@@ -8,8 +8,8 @@ from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path, PurePosixPath
 from typing import Any
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.reading import parse_settings, read_text
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.reading import parse_settings, read_text
 from otxgraph.tasks.images import SUFFIXES
 
 _LABEL_HEADERS = ("label", "class", "category", "target")

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 from otxgraph.tasks import coco
 from otxgraph.tasks.images import ImageFolder, visible
 from otxgraph.tasks.label_files import (

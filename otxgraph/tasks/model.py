@@ -9,12 +9,12 @@ import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from typing import Any, Self
 
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath
-from otxgraph.models.sources import open_source
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
+from otxgraph.model.sources import open_source
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.tasks import inference, saving
-from otxgraph.workflows.tasks.task import declared_ports
+from otxgraph.tasks.workflows import inference, saving
+from otxgraph.tasks.workflows.task import declared_ports
 
 
 class Model:

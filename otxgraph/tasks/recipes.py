@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Any, Literal
 import numpy as np
 from numpy.typing import NDArray
 
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
 from otxgraph.tasks.images import vision
 
 if TYPE_CHECKING:

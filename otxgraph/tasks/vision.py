@@ -5,12 +5,12 @@ import warnings
 from pathlib import Path
 from typing import Any
 
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
 from otxgraph.report.text import printable
 from otxgraph.tasks.images import ImageFolder, Picture
 from otxgraph.tasks.model import Model
 from otxgraph.tasks.recipes import Size
-from otxgraph.workflows.tasks.task import require_dataset
+from otxgraph.tasks.workflows.task import require_dataset
 
 
 class VisionModel(Model):

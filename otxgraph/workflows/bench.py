@@ -7,23 +7,23 @@ from typing import Any
 
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.results.bench import Bench, BenchedLevel, Load
-from otxgraph.capture import Failure
-from otxgraph.errors import WorkerError
-from otxgraph.files import StrPath, make_directory
-from otxgraph.graph import Graph
-from otxgraph.models.prepare import prepare
-from otxgraph.runtime.inputs import Feed, InputOptions
-from otxgraph.runtime.nvml import Card
+from otxgraph.capture.records import Failure
+from otxgraph.common.errors import WorkerError
+from otxgraph.common.files import StrPath, make_directory
+from otxgraph.model.graph import Graph
+from otxgraph.model.prepare import prepare
+from otxgraph.runtime import benchmark as sampling
+from otxgraph.runtime.benchmark import within
+from otxgraph.runtime.gpu.nvml import Gpu
+from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.probe import probe_feed
+from otxgraph.runtime.runner import ModelRunner, Progress, open_runner, silent
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
 from otxgraph.runtime.timing import Variant
+from otxgraph.tasks.workflows.accuracy import score_levels
+from otxgraph.tasks.workflows.task import task_inputs, task_options
 from otxgraph.workflows.outputs import does_not_run, feed_for
-from otxgraph.workflows.tasks.accuracy import score_levels
-from otxgraph.workflows.tasks.task import task_inputs, task_options
-from otxgraph.workflows.timing import sampling
-from otxgraph.workflows.timing.race import race
-from otxgraph.workflows.timing.sampling import within
-from otxgraph.workflows.workspace import Progress, Workspace, open_workspace, silent
+from otxgraph.workflows.timing.unprofiled import race
 
 _LOADS = 3
 
@@ -57,23 +57,23 @@ def bench(
     )
     sampling.check_budget(budget)
     progress("Reading the model", 0)
-    with open_workspace(model, task_options(model, options)) as workspace:
-        given = task_inputs(model, workspace, inputs)
-        feed = feed_for(workspace, InputOptions(dims or {}, shapes or {}, given, seed))
-        levels, failure = _working_levels(workspace, feed)
-        environment = workspace.environment()
+    with open_runner(model, task_options(model, options)) as runner:
+        given = task_inputs(model, runner, inputs)
+        feed = feed_for(runner, InputOptions(dims or {}, shapes or {}, given, seed))
+        levels, failure = _working_levels(runner, feed)
+        environment = runner.environment()
         variants = [
-            Variant(name, workspace.spec(name), "model")
+            Variant(name, runner.spec(name), "model")
             for name in dict.fromkeys(level.timed_as for level in levels)
         ]
-        with sampling.card_of(workspace) as card, sampling.timing_failures(workspace):
+        with sampling.gpu_of(runner) as card, sampling.timing_failures(runner):
             if card:
                 environment.gpu, environment.driver = card.name, card.driver
-            workspace.warnings += sampling.sharing(card)
-            _weigh_loading(workspace, model, levels, feed, card, within(progress, 0.05, 0.3))
-            together = sampling.fit_together(workspace.model.weight_bytes, len(variants) + 1, card)
+            runner.warnings += sampling.sharing(card)
+            _weigh_loading(runner, model, levels, feed, card, within(progress, 0.05, 0.3))
+            together = sampling.fit_together(runner.model.weight_bytes, len(variants) + 1, card)
             timed = race(
-                workspace.worker,
+                runner.worker,
                 variants,
                 {"model": feed.values},
                 budget=budget,
@@ -81,12 +81,12 @@ def bench(
                 progress=within(progress, 0.3, 0.9),
                 together=together,
             )
-        workspace.worker.kill()
-        dataset = score_levels(model, workspace, progress=within(progress, 0.9, 1))
-        warnings = [*dict.fromkeys(workspace.warnings), *timed.doubts(levels[-1].timed_as)]
+        runner.worker.kill()
+        dataset = score_levels(model, runner, progress=within(progress, 0.9, 1))
+        warnings = [*dict.fromkeys(runner.warnings), *timed.warnings(levels[-1].timed_as)]
         warnings += [] if together else [sampling.TAKING_TURNS]
         return Bench(
-            workspace.model.label,
+            runner.model.label,
             environment,
             failure,
             warnings,
@@ -98,13 +98,13 @@ def bench(
         )
 
 
-def _working_levels(workspace: Workspace, feed: Feed) -> tuple[list[BenchedLevel], Failure | None]:
+def _working_levels(runner: ModelRunner, feed: Feed) -> tuple[list[BenchedLevel], Failure | None]:
     """Each level up to the first that cannot be created or run."""
-    worker, levels = workspace.worker, list[BenchedLevel]()
+    worker, levels = runner.worker, list[BenchedLevel]()
     previous: Graph | None = None
     for name in worker.description["levels"]:
         try:
-            graph: Graph | None = workspace.optimize(name)[0]
+            graph: Graph | None = runner.optimize(name)[0]
         except WorkerError:
             graph = None  # A provider that compiles nodes cannot save them, yet may run.
         if graph and previous and match(previous, graph).identical:
@@ -113,18 +113,16 @@ def _working_levels(workspace: Workspace, feed: Feed) -> tuple[list[BenchedLevel
         created = False
         try:
             worker.call("set_feed", name="model", feed=feed.values)
-            worker.call("open", key="trial", spec=workspace.spec(name), feed="model")
+            worker.call("open", key="trial", spec=runner.spec(name), feed="model")
             created = True
             worker.call("time", key="trial", runs=1)
             worker.call("close", key="trial")
         except WorkerError as error:
             if not levels:
                 raise (
-                    does_not_run(workspace, feed, error)
-                    if created
-                    else workspace.cannot_load(error)
+                    does_not_run(runner, feed, error) if created else runner.cannot_load(error)
                 ) from error
-            message = workspace.describe(error)
+            message = runner.describe(error)
             return levels, Failure(name, "run" if created else "create", error.kind, message)
         levels.append(BenchedLevel(name, len(graph.nodes) if graph else None, name, []))
         previous = graph
@@ -132,30 +130,30 @@ def _working_levels(workspace: Workspace, feed: Feed) -> tuple[list[BenchedLevel
 
 
 def _weigh_loading(
-    workspace: Workspace,
+    runner: ModelRunner,
     model: StrPath,
     levels: list[BenchedLevel],
     feed: Feed,
-    card: Card | None,
+    card: Gpu | None,
     progress: Progress,
 ) -> None:
     """Load each level in fresh processes, in random order.
 
     Our usual copy keeps its weights apart, which loads faster and in less memory than the file.
     """
-    as_given = prepare(model, make_directory(workspace.folder / "as-given"), move_weights=False)
+    as_given = prepare(model, make_directory(runner.folder / "as-given"), move_weights=False)
     turns = [level for n in range(_LOADS) for level in random.Random(n).sample(levels, len(levels))]
     for done, level in enumerate(turns):
         progress(f"Loading at {level.name}", done / len(turns))
-        spec = workspace.spec(level.name, path=str(as_given.path))
-        level.loads.append(_load(workspace, spec, feed, card))
+        spec = runner.spec(level.name, path=str(as_given.path))
+        level.loads.append(_load(runner, spec, feed, card))
 
 
-def _load(workspace: Workspace, spec: SessionSpec, feed: Feed, card: Card | None) -> Load:
-    worker = workspace.worker
+def _load(runner: ModelRunner, spec: SessionSpec, feed: Feed, card: Gpu | None) -> Load:
+    worker = runner.worker
     worker.kill()
     # Starting ORT and its provider costs the same for every model, and is left out.
-    probe = replace(spec, path=str(workspace.probe), data_folder=None, level="disable")
+    probe = replace(spec, path=str(runner.probe), data_folder=None, level="disable")
     worker.call("set_feed", name="probe", feed=probe_feed())
     worker.call("open", key="probe", spec=probe, feed="probe")
     worker.call("set_feed", name="model", feed=feed.values)

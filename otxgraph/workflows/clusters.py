@@ -5,17 +5,17 @@ from collections.abc import Iterable, Mapping, Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
-from otxgraph.analysis import ops
 from otxgraph.analysis.clusters import find_clusters, group_order
 from otxgraph.analysis.results.clusters import Clusters
-from otxgraph.errors import OtxgraphError, WorkerError
-from otxgraph.files import StrPath
-from otxgraph.graph import Graph, collector_paused
-from otxgraph.models.prepare import load_graph
+from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.common.files import StrPath
+from otxgraph.model import ops
+from otxgraph.model.graph import Graph, collector_paused
+from otxgraph.model.prepare import load_graph
+from otxgraph.profiles.ort_profile import read_ort_profile
+from otxgraph.profiles.placement import place_events
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
-from otxgraph.runtime.traces.ort_profile import read_ort_profile
-from otxgraph.runtime.traces.placement import place_events
-from otxgraph.workflows.workspace import open_workspace
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -94,20 +94,20 @@ def _op_set(names: Iterable[str]) -> frozenset[str]:
 
 
 def _graph_at(model: StrPath, level: str, options: RunOptions, warnings: list[str]) -> Graph:
-    with open_workspace(model, options) as workspace:
-        levels = workspace.worker.description["levels"]
+    with open_runner(model, options) as runner:
+        levels = runner.worker.description["levels"]
         if level not in levels:
             raise OtxgraphError(f"--level {level}: no such level. Use {', '.join(levels)}.")
         try:
-            graph, _ = workspace.optimize(level)
+            graph, _ = runner.optimize(level)
         except WorkerError as error:
             if level == "disable":
-                raise workspace.cannot_load(error) from error
+                raise runner.cannot_load(error) from error
             raise OtxgraphError(
-                f"{workspace.model.label}: ONNX Runtime cannot load it at level {level}: "
-                f"{workspace.describe(error)}. Try a lower --level."
+                f"{runner.model.label}: ONNX Runtime cannot load it at level {level}: "
+                f"{runner.describe(error)}. Try a lower --level."
             ) from error
-        warnings += workspace.warnings
+        warnings += runner.warnings
         return graph
 
 

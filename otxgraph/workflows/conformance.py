@@ -18,20 +18,26 @@ from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.outputs import Tolerance, compare
 from otxgraph.analysis.randomness import random_nodes
 from otxgraph.analysis.results.conformance import CaseResult, Conformance, Trial, sort_case
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import StrPath, make_directory, staged, temporary_folder, write_atomically
-from otxgraph.models.convert import name_nodes, to_graph
-from otxgraph.models.suite import Case, list_cases, needs_download, open_case
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import (
+    StrPath,
+    make_directory,
+    staged,
+    temporary_folder,
+    write_atomically,
+)
+from otxgraph.model.convert import name_nodes, to_graph
+from otxgraph.model.optimizers import RULES
+from otxgraph.model.suite import Case, list_cases, needs_download, open_case
 from otxgraph.report.junit import junit_xml
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.inputs import npz_bytes
-from otxgraph.runtime.optimizers import RULES
+from otxgraph.runtime.inputs.feed import npz_bytes
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import choose_provider
 from otxgraph.runtime.refusals import refusal
+from otxgraph.runtime.runner import Progress, describe_machine, silent
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
 from otxgraph.runtime.trials import Trials, Values, exact_options, patience
-from otxgraph.workflows.workspace import Progress, describe_machine, silent
 
 DEFAULT_KINDS = ("node", "simple")
 

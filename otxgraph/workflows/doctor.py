@@ -4,21 +4,15 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from otxgraph.analysis.results.records import SCHEMA, Record
-from otxgraph.capture import CPU
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import temporary_folder
+from otxgraph.capture.records import CPU
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import temporary_folder
 from otxgraph.report.drawing.dot import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.ncu import find_ncu
-from otxgraph.runtime.nvml import open_card
+from otxgraph.runtime.gpu.ncu import find_ncu
+from otxgraph.runtime.gpu.nvml import open_gpu
 from otxgraph.runtime.probe import write_probe
-from otxgraph.runtime.providers import (
-    CUDA,
-    UnavailableError,
-    short_name,
-    start_provider,
-    try_cupti,
-)
+from otxgraph.runtime.providers import CUDA, UnavailableError, short_name, start_provider, try_cupti
 from otxgraph.runtime.specs import RunOptions
 
 _Check = tuple[str, str, str]
@@ -65,7 +59,7 @@ def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[_Chec
             started.add(name)
             yield f"Provider {short_name(name)}", "ok", "starts"
     for device in range(found["gpus"]):
-        with open_card(worker.call("bus_id", device=device)) as card:
+        with open_gpu(worker.call("bus_id", device=device)) as card:
             if card:
                 yield f"GPU {device} (NVML)", "ok", f"{card.name}, driver {card.driver}"
             else:

@@ -6,58 +6,58 @@ from dataclasses import replace
 from typing import Any
 
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.capture import Capture, Failure, distinct
-from otxgraph.errors import MachineError, OtxgraphError, WorkerError
-from otxgraph.models.prepare import Prepared
-from otxgraph.runtime.caches import prompt_for, with_cache
+from otxgraph.capture.records import Capture, Failure, distinct
+from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
+from otxgraph.model.prepare import Prepared
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.fitting import Sizes, fit
-from otxgraph.runtime.inputs import Feed, InputOptions, from_wire, make_feed
+from otxgraph.runtime.inputs.caches import prompt_for, with_cache
+from otxgraph.runtime.inputs.feed import Feed, InputOptions, from_wire, make_feed
+from otxgraph.runtime.inputs.fitting import Sizes, fit
 from otxgraph.runtime.providers import CUDA, TENSORRT
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.workflows.workspace import Workspace
 
 _LISTED = 6
 
 
-def record_outputs(workspace: Workspace, capture: Capture, feed: Feed) -> None:
+def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
     """Add the comparison to ``capture``, and drop the first level that fails and all after it."""
     try:
-        baseline, again = run_outputs(workspace, "disable", feed, 2)
+        baseline, again = run_outputs(runner, "disable", feed, 2)
     except WorkerError as error:
-        raise does_not_run(workspace, feed, error) from error
+        raise does_not_run(runner, feed, error) from error
     capture.deterministic = all(
-        found.same for found in compare_outputs("", baseline, again, workspace.model.graph)
+        found.same for found in compare_outputs("", baseline, again, runner.model.graph)
     )
     for level, _ in distinct(capture.levels)[1:]:
         try:
-            (outputs,) = run_outputs(workspace, level.name, feed, 1)
+            (outputs,) = run_outputs(runner, level.name, feed, 1)
         except WorkerError as error:
-            capture.failure = Failure(level.name, "run", error.kind, workspace.describe(error))
+            capture.failure = Failure(level.name, "run", error.kind, runner.describe(error))
             del capture.levels[[each.name for each in capture.levels].index(level.name) :]
             return
         if capture.deterministic:
-            capture.outputs += compare_outputs(level.name, baseline, outputs, workspace.model.graph)
+            capture.outputs += compare_outputs(level.name, baseline, outputs, runner.model.graph)
 
 
-def feed_for(workspace: Workspace, wanted: InputOptions) -> Feed:
+def feed_for(runner: ModelRunner, wanted: InputOptions) -> Feed:
     """Inputs for a model, at sizes that it runs at, and for a decoder with a cache of its own."""
-    model = workspace.model
+    model = runner.model
     if model.graph.has_functions:  # Only once they are inlined does it show what they index.
         with suppress(WorkerError):
-            model = replace(model, graph=workspace.optimize("disable")[0])
+            model = replace(model, graph=runner.optimize("disable")[0])
     feed = make_feed(model, wanted)
-    if workspace.provider.name == TENSORRT:  # Each session would build engines.
+    if runner.provider.name == TENSORRT:  # Each session would build engines.
         return feed
     if feed.assumed:
-        feed = _fitted(workspace, model, wanted, feed)
+        feed = _fitted(runner, model, wanted, feed)
     if prompt := prompt_for(model.graph, feed, wanted.seed):
         with suppress(WorkerError):  # Some decoders take no prompt, and keep the random cache.
-            feed = with_cache(feed, *run_outputs(workspace, "disable", make_feed(model, prompt), 1))
+            feed = with_cache(feed, *run_outputs(runner, "disable", make_feed(model, prompt), 1))
     return feed
 
 
-def _fitted(workspace: Workspace, model: Prepared, wanted: InputOptions, feed: Feed) -> Feed:
+def _fitted(runner: ModelRunner, model: Prepared, wanted: InputOptions, feed: Feed) -> Feed:
     """``feed`` if it runs, or else one at other assumed sizes that does, if any are found."""
 
     def at(sizes: Sizes) -> Feed:
@@ -67,7 +67,7 @@ def _fitted(workspace: Workspace, model: Prepared, wanted: InputOptions, feed: F
 
     def attempt(sizes: Sizes) -> str | None:
         try:
-            error = _trial(workspace, at(sizes))
+            error = _trial(runner, at(sizes))
         except MachineError:
             raise
         except OtxgraphError as refused:
@@ -75,27 +75,27 @@ def _fitted(workspace: Workspace, model: Prepared, wanted: InputOptions, feed: F
         return str(error) if error else None
 
     try:
-        error = _trial(workspace, feed)
+        error = _trial(runner, feed)
     except WorkerError:
         return feed  # It does not load, which the caller will find and explain.
     if error and error.kind != "error":
-        raise does_not_run(workspace, feed, error) from error
+        raise does_not_run(runner, feed, error) from error
     fitted = error and fit(feed.assumed, str(error), attempt, model.graph.position)
     if not fitted:
         return feed
     changed = [f"{name}={size}" for name, size in fitted.items() if size != feed.assumed[name]]
-    workspace.warnings.append(
+    runner.warnings.append(
         f"The model fails at the sizes first assumed. {_some(changed, ', ')} came from ONNX "
         "Runtime's error; check that the model is used that way."
     )
     return at(fitted)
 
 
-def _trial(workspace: Workspace, feed: Feed) -> WorkerError | None:
+def _trial(runner: ModelRunner, feed: Feed) -> WorkerError | None:
     """What goes wrong in one run of the baseline. Raises WorkerError if it does not load."""
-    worker = workspace.worker
+    worker = runner.worker
     worker.call("set_feed", name="model", feed=feed.values)
-    worker.call("open", key="trial", spec=workspace.spec("disable"), feed="model")
+    worker.call("open", key="trial", spec=runner.spec("disable"), feed="model")
     try:
         worker.call("time", key="trial", runs=1)
     except WorkerError as error:
@@ -106,7 +106,7 @@ def _trial(workspace: Workspace, feed: Feed) -> WorkerError | None:
     return None
 
 
-def does_not_run(workspace: Workspace, feed: Feed, error: WorkerError) -> OtxgraphError:
+def does_not_run(runner: ModelRunner, feed: Feed, error: WorkerError) -> OtxgraphError:
     """The error for a baseline that loads, but fails on its inputs."""
     fed = [f"{i.name} {'x'.join(map(str, i.shape))}".strip() for i in feed.inputs]
     flags = [f"--dim {shlex.quote(f'{name}={size}')}" for name, size in feed.assumed.items()]
@@ -114,8 +114,8 @@ def does_not_run(workspace: Workspace, feed: Feed, error: WorkerError) -> Otxgra
     if flags:
         sizes = f"Correct the sizes that were assumed ({_some(flags, ' ')})"
     return OtxgraphError(
-        f"{workspace.model.label}: does not run, even with optimization off: "
-        f"{workspace.describe(error)}.\nIt was fed {_some(fed, ', ') or 'nothing'}. {sizes}, "
+        f"{runner.model.label}: does not run, even with optimization off: "
+        f"{runner.describe(error)}.\nIt was fed {_some(fed, ', ') or 'nothing'}. {sizes}, "
         "or give real values with --inputs."
     )
 
@@ -124,9 +124,9 @@ def _some(items: list[str], separator: str) -> str:
     return separator.join(items[:_LISTED] + ["..."] * (len(items) > _LISTED))
 
 
-def run_outputs(workspace: Workspace, level: str, feed: Feed, runs: int) -> list[dict[str, Any]]:
+def run_outputs(runner: ModelRunner, level: str, feed: Feed, runs: int) -> list[dict[str, Any]]:
     """The outputs of each of some runs of the model at a level."""
-    return run_session(workspace.worker, workspace.spec(level), feed.values, runs)
+    return run_session(runner.worker, runner.spec(level), feed.values, runs)
 
 
 def run_session(

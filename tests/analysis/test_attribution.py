@@ -10,7 +10,7 @@ from otxgraph.analysis.attribution.timeline import critical_path
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.analysis.statistics import estimate, typical
-from otxgraph.capture import (
+from otxgraph.capture.records import (
     Capture,
     Environment,
     Execution,

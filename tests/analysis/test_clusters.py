@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 
 import otxgraph
 from otxgraph.analysis.clusters import find_clusters, group_order
-from otxgraph.models.examples import build_example
+from otxgraph.model.examples import build_example
 from tests.support import graph_of, save
 
 

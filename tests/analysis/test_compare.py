@@ -11,17 +11,17 @@ from otxgraph.analysis.compare import baseline, extracts
 from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
-from otxgraph.analysis.race import Race
-from otxgraph.capture import CONTROL, Capture, Input, Replicate
-from otxgraph.capture_file import read_capture
-from otxgraph.models.examples import build_example
+from otxgraph.analysis.latencies import Latencies
+from otxgraph.capture.file import read_capture
+from otxgraph.capture.records import CONTROL, Capture, Input, Replicate
+from otxgraph.model.examples import build_example
 from otxgraph.report.exports.comparison import comparison_markdown
 from otxgraph.report.page.compare import comparison_page
 from otxgraph.report.words.compare import failure_text
+from otxgraph.runtime.runner import describe_machine, open_runner, silent
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.advising.misses import record_misses
-from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.workspace import describe_machine, open_workspace, silent
+from otxgraph.workflows.advise.misses import record_misses
+from otxgraph.workflows.diff.run import record_levels
 from tests.support import DATA, parse, save
 from tests.workflows.exports import exposed, renamed
 
@@ -29,10 +29,10 @@ GATES = parse_gates(["lost-fusion", "slower=5%"])
 
 
 def untimed(folder, model):
-    with open_workspace(save(folder, model), RunOptions("cpu", threads=1)) as workspace:
-        levels, _ = record_levels(workspace, silent)
-        capture = Capture("model", 0, workspace.environment(), levels)
-        record_misses(workspace, capture)
+    with open_runner(save(folder, model), RunOptions("cpu", threads=1)) as runner:
+        levels, _ = record_levels(runner, silent)
+        capture = Capture("model", 0, runner.environment(), levels)
+        record_misses(runner, capture)
     capture.replicates = [Replicate({level.name: [1.0] for level in levels})] * 2
     return side_of(capture, "capture")
 
@@ -159,7 +159,7 @@ def test_time_is_split_between_a_lost_fusion_and_a_slower_kernel(tmp_path):
 
 
 def test_interleaved_sides_have_the_latencies_of_their_race():
-    race = Race([Replicate({"0": [1000.0], CONTROL: [1000.0], "1": [1200.0]})] * 8, "0")
+    race = Latencies([Replicate({"0": [1000.0], CONTROL: [1000.0], "1": [1200.0]})] * 8, "0")
     result = compare_sides(timed(0), timed(1, matmul=800), race=race).to_dict()
     assert [result["total"][key] for key in ("before_us", "after_us")] == [1000, 1200]
     assert [result[side]["latency_us"] for side in "ab"] == [1000, 1200]

@@ -3,7 +3,7 @@ import pytest
 
 from otxgraph.analysis.attribution.offline import Side, attribute_offline
 from otxgraph.analysis.diff.spans import find_span
-from otxgraph.capture import Level
+from otxgraph.capture.records import Level
 from tests.support import graph_of
 
 HEAD = "g (float[2] x) => (float[2] y) { k = Abs(x) "

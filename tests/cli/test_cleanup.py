@@ -11,7 +11,7 @@ import psutil
 import pytest
 
 import otxgraph
-from otxgraph.errors import KilledError
+from otxgraph.common.errors import KilledError
 from otxgraph.runtime.client import Worker
 from tests.support import COMMAND, DATA, cli, parse, save
 

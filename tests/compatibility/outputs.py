@@ -150,17 +150,19 @@ def lines_of(name, data):
     return text.splitlines()
 
 
+def first_difference(old, new):
+    return next((i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b), 0)
+
+
 def differences(expected, files):
     paths = filter(Path.is_file, expected.rglob("*"))
     kept = {str(path.relative_to(expected)): path.read_bytes() for path in paths}
     for name in sorted(kept.keys() | files.keys()):
         old, new = (lines_of(name, side.get(name, b"(no such file)")) for side in (kept, files))
         if old != new:
-            first = next(i for i, (a, b) in enumerate(zip_longest(old, new)) if a != b)
-            start = len(os.path.commonprefix(["".join(side[first:][:1]) for side in (old, new)]))
-            shown = [
-                "\\n".join(side[first:][:3])[max(start - 60, 0) :][:200] for side in (old, new)
-            ]
+            first = first_difference(old, new)
+            texts = ["\\n".join(side[first : first + 3]) for side in (old, new)]
+            shown = [text[max(first_difference(*texts) - 60, 0) :][:200] for text in texts]
             yield f"{expected.name}/{name}, line {first + 1}\n- {shown[0]}\n+ {shown[1]}"
 
 

@@ -10,7 +10,7 @@ import pandas as pd
 import otxgraph
 from otxgraph.analysis.results.advice import Applied
 from otxgraph.analysis.results.check import Reproducer, Workaround
-from otxgraph.capture import Capture
+from otxgraph.capture.records import Capture
 from otxgraph.cli.group import group
 
 # The package calls these across its modules. They are promised to nobody.

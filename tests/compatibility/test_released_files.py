@@ -9,7 +9,7 @@ import pytest
 
 import otxgraph
 from otxgraph.analysis.compare.baseline import read_baseline, write_baseline
-from otxgraph.capture_file import read_capture
+from otxgraph.capture.file import read_capture
 from tests.compatibility.surface import capture_records
 from tests.support import DATA, ROOT, command
 

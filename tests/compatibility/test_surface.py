@@ -7,8 +7,8 @@ import shutil
 import pytest
 
 import otxgraph
+from otxgraph.browser import backend as web_backend
 from otxgraph.workflows import bench
-from otxgraph.workflows.browser import backend as web_backend
 from tests.compatibility import listing, samples, surface
 from tests.support import command, unavailable
 from tests.workflows import faults
@@ -108,8 +108,13 @@ def test_json_keys_and_columns(name, hold, folder, monkeypatch):
         faults.require_div_mul()
     results, found = [], {}
     if kind := RESULTS.get(name):
-        real = kind.to_dict
-        monkeypatch.setattr(kind, "to_dict", lambda self: results.append(self) or real(self))
+        real = kind.__init__
+
+        def noting(self, *arguments, **keywords):
+            real(self, *arguments, **keywords)
+            results.append(self)
+
+        monkeypatch.setattr(kind, "__init__", noting)
     for run in RUNS[name]:
         words = [word.format(openvino=openvino) for word in f"{name} {run} --json".split()]
         done = command(*words)
@@ -119,8 +124,9 @@ def test_json_keys_and_columns(name, hold, folder, monkeypatch):
         printed = json.loads(done.stdout)
         assert printed["schema"] == 1
         surface.add_keys(found, printed)
-    for result in {id(each): each for each in results}.values():
+    for result in results:
         surface.add_columns(found, result)
+        assert result.to_dict().keys() <= found["."]
     hold(f"otxgraph {name} --json", found)
 
 

@@ -9,9 +9,9 @@ import sys
 import pytest
 
 import otxgraph
-from otxgraph.models.suite import list_cases
-from otxgraph.runtime.web import packages
-from otxgraph.runtime.web.browser import Browser
+from otxgraph.browser import packages
+from otxgraph.browser.chromium import Browser
+from otxgraph.model.suite import list_cases
 from tests.docs.exemptions import REASONS
 from tests.docs.pages import PAGES, Block
 from tests.docs.reader import Reader, plain_words
@@ -32,8 +32,8 @@ def reader(tmp_path, monkeypatch, capfd):
         function = getattr(otxgraph, name)
         if inspect.isfunction(function) and "budget" in inspect.signature(function).parameters:
             monkeypatch.setattr(otxgraph, name, _without_budget(function), raising=False)
-    monkeypatch.setattr("otxgraph.workflows.timing.sampling._MIN_REPLICATES", 2)
-    monkeypatch.setattr("otxgraph.workflows.browser.backend._MIN_PAGES", 2)
+    monkeypatch.setattr("otxgraph.runtime.benchmark._MIN_REPLICATES", 2)
+    monkeypatch.setattr("otxgraph.browser.backend._MIN_PAGES", 2)
     monkeypatch.setattr("otxgraph.workflows.conformance.list_cases", lambda k: list_cases(k)[::80])
     return Reader(capfd)
 

@@ -14,10 +14,10 @@ from pathlib import Path
 import msgspec
 
 import otxgraph
-from otxgraph.runtime.web.config import read_config
-from otxgraph.workflows.sweeping.plan import make_cells, make_plan
+from otxgraph.browser.config import read_config
+from otxgraph.workflows.sweep.plan import make_cells, make_plan
 from tests.fuzzing.mutations import as_json, as_word, changed, kinds_of_place
-from tests.runtime.traces import test_ncu_csv as ncu
+from tests.profiles import test_ncu_csv as ncu
 from tests.support import DATA, command, save
 from tests.trt import engines
 

@@ -8,9 +8,10 @@ import sys
 import pytest
 
 import otxgraph
-from otxgraph import OtxgraphError, limits
-from otxgraph.runtime.web.config import read_config
-from otxgraph.workflows.sweeping.plan import make_plan
+from otxgraph import OtxgraphError
+from otxgraph.browser.config import read_config
+from otxgraph.common import limits
+from otxgraph.workflows.sweep.plan import make_plan
 from tests.fuzzing import formats
 
 CAPPED = """

@@ -9,9 +9,9 @@ from hypothesis import HealthCheck, given, settings
 from hypothesis import strategies as st
 
 import otxgraph
-from otxgraph.capture_file import read_capture, save_capture
-from otxgraph.runtime.web.config import read_config
-from otxgraph.workflows.sweeping.plan import make_plan
+from otxgraph.browser.config import read_config
+from otxgraph.capture.file import read_capture, save_capture
+from otxgraph.workflows.sweep.plan import make_plan
 from tests.fuzzing import formats
 from tests.fuzzing.test_damage import TIMES
 from tests.trt import engines

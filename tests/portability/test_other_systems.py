@@ -9,9 +9,9 @@ import pytest
 
 import otxgraph
 from otxgraph import OtxgraphError
+from otxgraph.browser import chromium as browser
 from otxgraph.cli.outputs import default_directory
 from otxgraph.runtime import machine
-from otxgraph.runtime.web import browser
 from tests.support import DATA, cli, parse, save
 
 pytestmark = pytest.mark.skipif(sys.platform != "linux", reason="other systems are the real thing")

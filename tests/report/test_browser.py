@@ -3,10 +3,10 @@
 import pytest
 from playwright.sync_api import expect
 
+from otxgraph.common.units import duration
 from otxgraph.report.drawing import dot
 from otxgraph.report.page import html
 from otxgraph.report.text import printable
-from otxgraph.units import duration
 from tests.report.support import NAMES
 
 ROWS = "#fusion-table > tbody:visible summary"

@@ -10,15 +10,15 @@ import msgspec
 import pytest
 
 import otxgraph
-from otxgraph.capture_file import read_capture
-from otxgraph.misses import Blocker, Miss
+from otxgraph.capture.file import read_capture
+from otxgraph.capture.misses import Blocker, Miss
+from otxgraph.common.units import amount, duration, interval
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import brief, common_module
 from otxgraph.report.page import answer, charts, html, overview, sites
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
-from otxgraph.units import amount, duration, interval
 from tests.report.support import NAMES, Page, altered
 from tests.support import parse, save, unavailable
 

@@ -3,8 +3,8 @@ import io
 import pytest
 from rich.console import Console
 
+from otxgraph.common.units import duration
 from otxgraph.report.views import explain as terminal
-from otxgraph.units import duration
 
 
 def screen(result, width=80, height=24):

@@ -12,14 +12,14 @@ import pynvml
 import pytest
 
 import otxgraph
+from otxgraph.profiles.correlate import Activity, correlate
+from otxgraph.profiles.counters import base_name, check_same_launches
+from otxgraph.profiles.ncu_csv import read_ncu_csv
+from otxgraph.profiles.ort_profile import read_ort_profile
 from otxgraph.report.page.html import write_report
-from otxgraph.runtime.ncu import count_kernels
-from otxgraph.runtime.nvml import Card
+from otxgraph.runtime.gpu.ncu import count_kernels
+from otxgraph.runtime.gpu.nvml import Gpu
 from otxgraph.runtime.specs import RunOptions, SessionSpec
-from otxgraph.runtime.traces.correlate import Activity, correlate
-from otxgraph.runtime.traces.counters import base_name, check_same_launches
-from otxgraph.runtime.traces.ncu_csv import read_ncu_csv
-from otxgraph.runtime.traces.ort_profile import read_ort_profile
 from otxgraph.runtime.worker.activity import demangle
 from tests.support import DATA
 
@@ -87,7 +87,7 @@ def test_nvml_fields_that_a_card_lacks_are_missing_not_zero(monkeypatch):
         if name.startswith(("nvmlDeviceGet", "nvmlSystemGet")):
             monkeypatch.setattr(pynvml, name, unsupported)
     monkeypatch.setattr(pynvml, "nvmlDeviceGetCurrentClocksThrottleReasons", lambda _: 0x05)
-    known = {k: v for k, v in msgspec.structs.asdict(Card(None).sample()).items() if v is not None}
+    known = {k: v for k, v in msgspec.structs.asdict(Gpu(None).sample()).items() if v is not None}
     assert known == {"throttled": ["power cap"]}
 
 

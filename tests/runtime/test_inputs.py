@@ -3,9 +3,9 @@ import onnx
 import pytest
 
 from otxgraph import OtxgraphError
-from otxgraph.models.prepare import prepare
-from otxgraph.runtime.inputs import InputOptions, make_feed
-from otxgraph.runtime.sizes import resolve_shapes
+from otxgraph.model.prepare import prepare
+from otxgraph.runtime.inputs.feed import InputOptions, make_feed
+from otxgraph.runtime.inputs.sizes import resolve_shapes
 from tests.support import parse, save
 
 TEXT = """g (int64[batch,seq] ids, int32[batch,seq] types, int64[batch,seq] attention_mask,

@@ -6,20 +6,20 @@ import numpy as np
 import psutil
 import pytest
 
-from otxgraph.errors import KilledError, OtxgraphError, WorkerError
+from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.inputs import InputOptions, from_wire, make_feed
+from otxgraph.runtime.inputs.feed import InputOptions, from_wire, make_feed
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.workspace import open_workspace
 from tests.support import parse, save
 
 
 def run_once(folder, text):
-    with open_workspace(save(folder, parse(text, opset=21)), RunOptions("cpu")) as workspace:
-        feed = make_feed(workspace.model, InputOptions()).values
-        workspace.worker.call("set_feed", name="f", feed=feed)
-        workspace.worker.call("open", key="k", spec=workspace.spec("disable"), feed="f")
-        return feed, workspace.worker.call("outputs", key="k")
+    with open_runner(save(folder, parse(text, opset=21)), RunOptions("cpu")) as runner:
+        feed = make_feed(runner.model, InputOptions()).values
+        runner.worker.call("set_feed", name="f", feed=feed)
+        runner.worker.call("open", key="k", spec=runner.spec("disable"), feed="f")
+        return feed, runner.worker.call("outputs", key="k")
 
 
 @pytest.mark.parametrize("kind", ["float16", "bool", "string", "bfloat16", "float8e4m3fn"])

@@ -8,7 +8,7 @@ from PIL import Image
 from otxgraph import OtxgraphError
 from otxgraph.tasks import FasterRCNNModel, ResnetModel, SSDModel, YOLOModel, boxes, coco, recipes
 from otxgraph.tasks.boxes import Detections
-from otxgraph.workflows.tasks.task import Port
+from otxgraph.tasks.workflows.task import Port
 from tests.tasks import zoo
 
 MODELS = {

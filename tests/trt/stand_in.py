@@ -11,7 +11,7 @@ from pathlib import Path
 # From each version's samples/common/sampleOptions.cpp.
 COMMON = """onnx saveEngine loadEngine exportLayerInfo exportProfile exportTimes verbose shapes
 profilingVerbosity skipInference noDataTransfers useCudaGraph useSpinWait separateProfileRun"""
-KNOWN = {"8": "int8 fp16 nvtxMode buildOnly workspace", "10": "int8 fp16", "11": "noCudaGraph"}
+KNOWN = {"8": "int8 fp16 nvtxMode buildOnly runner", "10": "int8 fp16", "11": "noCudaGraph"}
 
 
 def say(severity, *lines):

@@ -7,9 +7,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otxgraph import OtxgraphError, trt
-from otxgraph.analysis.trt.align import align
-from otxgraph.analysis.trt.origins import map_layers
-from otxgraph.engine import Engine, Layer
+from otxgraph.trt.analysis.align import align
+from otxgraph.trt.analysis.origins import map_layers
+from otxgraph.trt.engine import Engine, Layer
 from tests.support import cli, shared
 from tests.trt.engines import A100, FP16, conv, cookbook, layer, write
 

@@ -5,8 +5,8 @@ import pytest
 
 import otxgraph
 from otxgraph import OtxgraphError, trt
-from otxgraph.runtime.traces.trt.join import find_files, read_engine, read_engines
-from otxgraph.runtime.traces.trt.parts import is_tensorrt
+from otxgraph.trt.readers.join import find_files, read_engine, read_engines
+from otxgraph.trt.readers.parts import is_tensorrt
 from tests.support import DATA, cli, shared
 from tests.trt.engines import A100, FP16, INT8, cookbook, layer, profile_text, write
 

@@ -4,11 +4,11 @@ import pytest
 
 from otxgraph import OtxgraphError, trt
 from otxgraph.analysis.clusters import find_clusters
-from otxgraph.analysis.trt.layers import engine_graph
-from otxgraph.analysis.trt.names import name_parts
-from otxgraph.analysis.trt.origins import map_layers
-from otxgraph.analysis.trt.records import engine_record
-from otxgraph.runtime.traces.trt.join import read_engine
+from otxgraph.trt.analysis.layers import engine_graph
+from otxgraph.trt.analysis.names import name_parts
+from otxgraph.trt.analysis.origins import map_layers
+from otxgraph.trt.analysis.records import engine_record
+from otxgraph.trt.readers.join import read_engine
 from tests.support import graph_of, parse, save, shared
 from tests.trt.engines import A100, FP16, FP32, conv, cookbook, layer, members, write
 

@@ -4,9 +4,9 @@ import os
 import pytest
 
 from otxgraph import OtxgraphError, trt
-from otxgraph.analysis.results.partitions import add_times, describe
 from otxgraph.runtime.providers import CUDA, TENSORRT
-from otxgraph.runtime.trtexec import find_trtexec
+from otxgraph.trt.analysis.partitions import add_times, describe
+from otxgraph.trt.trtexec import find_trtexec
 from tests.support import cli, graph_of, parse, save, unavailable
 
 # Neither TensorRT nor OpenVINO has Binarizer.

@@ -7,8 +7,8 @@ from pathlib import Path
 import pytest
 
 from otxgraph import OtxgraphError, trt
-from otxgraph.models.examples import build_example
-from otxgraph.runtime.trtexec import find_trtexec
+from otxgraph.model.examples import build_example
+from otxgraph.trt.trtexec import find_trtexec
 from tests.support import cli, save
 
 SUFFIXES = """.build.log .build.metadata.json .graph.json .graph.json.svg .profile.json

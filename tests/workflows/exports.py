@@ -4,7 +4,7 @@ import random
 
 from onnx import TensorProto, helper
 
-from otxgraph.models.examples import build_example
+from otxgraph.model.examples import build_example
 
 ROOT_NODE = "/layer.1/mlp/norm/Sqrt"
 

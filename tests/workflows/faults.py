@@ -8,9 +8,9 @@ import onnxruntime as ort
 import pytest
 
 import otxgraph
+from otxgraph.runtime import runner
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows import workspace
 from tests.support import parse, save
 
 # Integer (1 / a) * b becomes b / a, which skips the truncation of 1 / a.
@@ -69,4 +69,4 @@ def share_one_worker(folder, monkeypatch, request):
     """For sweeps over many models, where starting a process for each would take the time."""
     worker = Worker(RunOptions(), folder)
     request.addfinalizer(worker.kill)
-    monkeypatch.setattr(workspace, "Worker", lambda *_: nullcontext(worker))
+    monkeypatch.setattr(runner, "Worker", lambda *_: nullcontext(worker))

@@ -11,12 +11,12 @@ import otxgraph
 from otxgraph import OtxgraphError
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.runtime import machine
+from otxgraph.runtime.runner import open_runner, silent
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks import YOLOModel
-from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.tasks.accuracy import score_levels
-from otxgraph.workflows.tasks.task import task_inputs, task_options
-from otxgraph.workflows.workspace import open_workspace, silent
+from otxgraph.tasks.workflows.accuracy import score_levels
+from otxgraph.tasks.workflows.task import task_inputs, task_options
+from otxgraph.workflows.diff.run import record_levels
 from tests.support import save
 from tests.tasks import zoo
 
@@ -45,9 +45,9 @@ class Division(otxgraph.Model):
 
 
 def scored(model):
-    with open_workspace(model, OPTIONS) as workspace:
-        found = score_levels(model, workspace, record_levels(workspace, silent)[0])
-        return found, task_inputs(model, workspace, None, found)
+    with open_runner(model, OPTIONS) as runner:
+        found = score_levels(model, runner, record_levels(runner, silent)[0])
+        return found, task_inputs(model, runner, None, found)
 
 
 def shown(scores):

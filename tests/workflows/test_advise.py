@@ -7,16 +7,16 @@ import onnx
 import pytest
 
 import otxgraph
-from otxgraph.analysis.misses.site import OFFLINE
-from otxgraph.analysis.race import Race
-from otxgraph.capture import CONTROL, Replicate
-from otxgraph.models.examples import encoder
-from otxgraph.runtime.inputs import InputOptions
+from otxgraph.analysis.latencies import Latencies
+from otxgraph.capture.records import CONTROL, Replicate
+from otxgraph.fusions.site import OFFLINE
+from otxgraph.model.examples import encoder
+from otxgraph.runtime.inputs.feed import InputOptions
+from otxgraph.runtime.runner import open_runner, silent
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.advising import apply, misses, remedies
-from otxgraph.workflows.advising.lab import Lab
+from otxgraph.workflows.advise import apply, misses, remedies
+from otxgraph.workflows.advise.editor import Lab
 from otxgraph.workflows.outputs import feed_for
-from otxgraph.workflows.workspace import open_workspace, silent
 from tests.support import cli, parse, save
 
 CPU = {"provider": "cpu", "threads": 1}
@@ -43,7 +43,7 @@ def scripted(monkeypatch):
             races.append([variant.key for variant in variants])
             times = dict.fromkeys(races[-1], us) | {"default": 100, CONTROL: 100}
             samples = [{key: [t + n] for key, t in times.items()} for n in range(4)]
-            return Race([Replicate(each) for each in samples], "default")
+            return Latencies([Replicate(each) for each in samples], "default")
 
         monkeypatch.setattr(remedies, "race", race)
         return races
@@ -140,8 +140,8 @@ def test_the_offline_optimizer_is_applied_with_its_own_weights(tmp_path, scripte
         s = Add(a, b) n = LayerNormalization(s, scale, bias) t = Transpose<perm = [0, 2, 1]>(n)
         m = MatMul(n, t) y = Softmax(m) }"""
     path = save(tmp_path, parse(text, scale=(512,), bias=(512,)))
-    with open_workspace(path, RunOptions(**CPU)) as workspace:
-        bench = remedies.Bench(Lab(workspace), feed_for(workspace, InputOptions()), 0)
+    with open_runner(path, RunOptions(**CPU)) as runner:
+        bench = remedies.Bench(Lab(runner), feed_for(runner, InputOptions()), 0)
         bench.tool_s = 0.001
         late = bench.prepare((OFFLINE,)).remedy
         assert late.outcome == "untimed" and "had not finished" in late.detail

@@ -8,8 +8,8 @@ import onnx
 import pytest
 
 import otxgraph
-from otxgraph.workflows import workspace
-from otxgraph.workflows.checking import subject
+from otxgraph.runtime import runner
+from otxgraph.workflows.check import model_under_test as subject
 from tests.support import MINILM, cli, parse, save, shared
 from tests.workflows.faults import (
     A_B,
@@ -209,8 +209,8 @@ def test_a_fault_that_the_working_copy_hides_is_still_found(tmp_path, monkeypatc
     require_div_mul()
     sound = "g (int64[3] a, int64[3] b) => (int64[3] y) { y = Sub(a, a) }"
     own = save(tmp_path, parse(INTEGERS, **ONE), "own.onnx")
-    prepare = workspace.prepare
-    monkeypatch.setattr(workspace, "prepare", lambda *given: replace(prepare(*given), file=own))
+    prepare = runner.prepare
+    monkeypatch.setattr(runner, "prepare", lambda *given: replace(prepare(*given), file=own))
     result = run_check(tmp_path, sound, A_B)
     assert (result.first_level, result.culprits) == ("basic", ["DivMulFusion"])
     assert result.first_tensor is None and "place of the fault at basic" in result.warnings[1]

@@ -7,7 +7,7 @@ from click.testing import CliRunner
 
 import otxgraph
 from otxgraph.cli.group import group
-from otxgraph.models.examples import build_example
+from otxgraph.model.examples import build_example
 from tests.support import cli, parse, save, unavailable
 from tests.workflows.exports import ROOT_NODE, exposed
 

@@ -6,7 +6,7 @@ import onnx
 import pytest
 
 import otxgraph
-from otxgraph.models.examples import build_example
+from otxgraph.model.examples import build_example
 from tests.support import LIGHT, MINILM, assert_accounts_exactly, ops, parse, save, shared, sites
 
 LAYER_NORM = sorted("ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add".split())

@@ -10,8 +10,8 @@ import pytest
 from onnxruntime.quantization import quantize_dynamic
 
 import otxgraph
-from otxgraph.models import pairs
-from otxgraph.models.examples import build_example
+from otxgraph.model import pairs
+from otxgraph.model.examples import build_example
 from tests.generated import renamed
 from tests.support import assert_accounts_exactly, cli, ops, parse, save
 

@@ -6,7 +6,7 @@ import onnxruntime as ort
 import pytest
 
 import otxgraph
-from otxgraph.capture_file import read_capture
+from otxgraph.capture.file import read_capture
 from otxgraph.report import sentences
 from tests.support import parse, save, unavailable
 

@@ -11,13 +11,13 @@ from hypothesis import strategies as st
 from onnx import TensorProto, helper
 
 import otxgraph
-from otxgraph.models.prepare import prepare
-from otxgraph.runtime.caches import fixed_by_seed
-from otxgraph.runtime.inputs import InputOptions, make_feed
-from otxgraph.runtime.sizes import other_shapes, resolve_shapes
+from otxgraph.model.prepare import prepare
+from otxgraph.runtime.inputs.caches import fixed_by_seed
+from otxgraph.runtime.inputs.feed import InputOptions, make_feed
+from otxgraph.runtime.inputs.sizes import other_shapes, resolve_shapes
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.outputs import does_not_run, feed_for, run_outputs
-from otxgraph.workflows.workspace import open_workspace
 from tests.support import parse, save
 
 
@@ -27,9 +27,9 @@ def generate(tmp_path, model, **options):
 
 
 def run(tmp_path, model, **options):
-    with open_workspace(save(tmp_path, model), RunOptions("cpu")) as workspace:
-        feed = feed_for(workspace, InputOptions(**options))
-        return feed, run_outputs(workspace, "disable", feed, 1)[0]
+    with open_runner(save(tmp_path, model), RunOptions("cpu")) as runner:
+        feed = feed_for(runner, InputOptions(**options))
+        return feed, run_outputs(runner, "disable", feed, 1)[0]
 
 
 def decoder(batch, new, past, total):
@@ -205,11 +205,11 @@ def test_sizes_that_the_weights_fix_are_found(tmp_path, text, weights, sizes):
 
 def test_a_given_size_is_never_changed_and_the_error_can_be_pasted(tmp_path):
     model = parse("g (float[?,n] x) => (float[?,?] y) { y = MatMul(x, w) }", w=(5, 2))
-    with open_workspace(save(tmp_path, model), RunOptions("cpu")) as workspace:
-        feed = feed_for(workspace, InputOptions({"n": 4}))
+    with open_runner(save(tmp_path, model), RunOptions("cpu")) as runner:
+        feed = feed_for(runner, InputOptions({"n": 4}))
         with pytest.raises(otxgraph.OtxgraphError) as failure:
-            run_outputs(workspace, "disable", feed, 1)
-        message = str(does_not_run(workspace, feed, failure.value))
+            run_outputs(runner, "disable", feed, 1)
+        message = str(does_not_run(runner, feed, failure.value))
     assert feed.inputs[0].shape == (1, 4)
     assert shlex.split(message.rpartition("(")[2].partition(")")[0]) == ["--dim", "x[0]=1"]
 

@@ -8,8 +8,8 @@ import numpy as np
 import pytest
 
 import otxgraph
-from otxgraph.capture_file import read_capture
-from otxgraph.runtime.ncu import find_ncu
+from otxgraph.capture.file import read_capture
+from otxgraph.runtime.gpu.ncu import find_ncu
 from otxgraph.runtime.worker.cuda import device_count
 from otxgraph.workflows.doctor import doctor
 from tests.support import cli, parse, save

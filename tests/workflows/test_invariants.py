@@ -14,12 +14,12 @@ from hypothesis import strategies as st
 
 import otxgraph
 from otxgraph.analysis.results.diff import Diff
-from otxgraph.models.convert import name_nodes
-from otxgraph.models.prepare import prepare
+from otxgraph.model.convert import name_nodes
+from otxgraph.model.prepare import prepare
 from otxgraph.runtime.client import Worker
+from otxgraph.runtime.runner import ModelRunner, silent
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.diff import record_levels
-from otxgraph.workflows.workspace import Workspace, silent
+from otxgraph.workflows.diff.run import record_levels
 from tests.generated import BLOCKS, STEPS, build, renamed, reordered
 from tests.support import save
 
@@ -35,7 +35,7 @@ class Differ:
 
     def __call__(self, model):
         prepared = prepare(save(self.folder, model, "source.onnx"), self.folder)
-        self.workspace = space = Workspace(prepared, RunOptions("cpu"), self.folder, self.worker)
+        self.runner = space = ModelRunner(prepared, RunOptions("cpu"), self.folder, self.worker)
         levels, failure = record_levels(space, silent)
         graph, environment = prepared.graph, space.environment()
         return Diff("", 0, environment, failure, space.warnings, levels, _file_graph=graph)
@@ -43,7 +43,7 @@ class Differ:
     def values(self, level):
         """Every value of the main graph at a level, by running what ORT saved."""
         path = self.folder / "saved.onnx"
-        self.worker.call("create", spec=self.workspace.spec(level, save_to=str(path)))
+        self.worker.call("create", spec=self.runner.spec(level, save_to=str(path)))
         model = onnx.load(path)
         name_nodes(model)
         names = [name for node in model.graph.node for name in node.output]

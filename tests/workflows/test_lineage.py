@@ -9,10 +9,10 @@ import onnx
 import pytest
 
 import otxgraph
+from otxgraph.model import optimizers
 from otxgraph.report import sentences
-from otxgraph.runtime import optimizers
-from otxgraph.workflows import workspace
-from otxgraph.workflows.diffing import float16
+from otxgraph.runtime import runner
+from otxgraph.workflows.diff import float16
 from tests.support import assert_accounts_exactly, cli, ops, parse, save, sites, unavailable
 
 IMAGE = "float[1,16,8,8]"
@@ -280,14 +280,14 @@ def test_weights_too_large_to_save_inline_go_beside_the_graph(diff, monkeypatch)
     text = "g (float[1,40] x) => (float[1,40] y) { k = Exp(v) a = MatMul(x, k) y = MatMul(a, w) }"
     model = parse(text, v=(40, 40), w=(40, 40))
     expected = diff(model).to_dict()["rewrites"]
-    call = workspace.Worker.call
+    call = runner.Worker.call
 
     def refuse_inline(self, method, spec):
         if spec.level != "disable" and not spec.config:
-            raise workspace.WorkerError("Protobuf serialization failed.")
+            raise runner.WorkerError("Protobuf serialization failed.")
         return call(self, method, spec=spec)
 
-    monkeypatch.setattr(workspace.Worker, "call", refuse_inline)
+    monkeypatch.setattr(runner.Worker, "call", refuse_inline)
     assert diff(model).to_dict()["rewrites"] == expected and len(expected) == 1
 
 

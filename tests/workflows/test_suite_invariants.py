@@ -6,8 +6,8 @@ from collections import Counter
 import networkx as nx
 
 import otxgraph
-from otxgraph.models.protos import all_graphs
-from otxgraph.models.suite import list_cases, open_case
+from otxgraph.model.protos import all_graphs
+from otxgraph.model.suite import list_cases, open_case
 from otxgraph.runtime.refusals import refusal
 from tests.support import assert_accounts_exactly
 from tests.workflows.faults import share_one_worker

@@ -17,7 +17,7 @@ from otxgraph.cli.group import group
 from otxgraph.report.exports.tables import csv_text
 from otxgraph.report.page.sweep import sweep_page
 from otxgraph.runtime.locks import exclusive
-from otxgraph.workflows.sweeping.plan import make_cells, make_plan
+from otxgraph.workflows.sweep.plan import make_cells, make_plan
 from tests.support import parse, save, unavailable
 
 GEMM = "g (float[rows,32] x) => (float[rows,32] y) { h = MatMul(x, w) y = Add(h, b) }"

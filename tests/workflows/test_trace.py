@@ -11,7 +11,7 @@ import pytest
 
 import otxgraph
 from otxgraph import OtxgraphError
-from otxgraph.models.examples import build_example
+from otxgraph.model.examples import build_example
 from tests.support import DATA, cli, parse, save
 
 # As a user would record: ORT is given the file itself, unnamed nodes and all.

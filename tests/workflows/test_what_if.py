@@ -5,11 +5,11 @@ import pytest
 
 import otxgraph
 from otxgraph.analysis.results.explanation import Explanation
-from otxgraph.capture_file import read_capture
+from otxgraph.capture.file import read_capture
 from otxgraph.report import sentences
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.what_if import record_switches
-from otxgraph.workflows.workspace import open_workspace
+from otxgraph.workflows.explain.what_if import record_switches
 from tests.support import shared
 
 
@@ -55,8 +55,8 @@ def test_the_switch_is_the_optimizer_that_brings_the_kernel_in(encoder_run):
                 replicate.profiles["extended"].waited = 0
         runs = replicate.latency_us
         runs |= {key: [6e5 + run for run in runs[key]] for key in runs if "extended" in key}
-    with open_workspace("example:encoder", RunOptions("cpu")) as workspace:
-        record_switches(workspace, capture)
+    with open_runner("example:encoder", RunOptions("cpu")) as runner:
+        record_switches(runner, capture)
     row = Explanation.of(capture).to_dict()["gains"][0]
     assert (row["optimizers"][-1], row["switch"]) == (
         "BiasSkipLayerNormFusion",

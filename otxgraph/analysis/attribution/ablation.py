@@ -7,19 +7,19 @@ from networkx.utils import UnionFind
 
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import estimate
-from otxgraph.capture import Capture, rung_variant
+from otxgraph.capture.records import Capture, ablation_key
 
 
-def ablation_gains(capture: Capture, step: Step, race: Race) -> list[Gain]:
+def ablation_gains(capture: Capture, step: Step, race: Latencies) -> list[Gain]:
     """One gain per group of rewrites that the rungs can tell apart.
 
     Kinds of rewrite that share an optimizer are switched on together, so they share a row.
     So does a whole level whose rungs were not timed.
     """
     level = next(level for level in capture.levels if level.name == step.target)
-    variants = [rung_variant(level, index) for index in range(len(level.rungs))]
+    variants = [ablation_key(level, index) for index in range(len(level.rungs))]
     separable = level.verified and all(rewrite.optimizers for rewrite in step.rewrites)
     separable &= race.variants >= set(variants)
     chain = [step.source, *(variants if separable and variants else [step.target])]

@@ -7,17 +7,12 @@ import numpy as np
 
 from otxgraph.analysis.attribution.ablation import ablation_gains, rows_of
 from otxgraph.analysis.attribution.device import gpu_state
-from otxgraph.analysis.attribution.gains import (
-    Gain,
-    combined,
-    profile_gains,
-    time_involved,
-)
+from otxgraph.analysis.attribution.gains import Gain, combined, profile_gains, time_involved
 from otxgraph.analysis.attribution.refinement import refine
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Estimate, estimate
-from otxgraph.capture import Capture, distinct
+from otxgraph.capture.records import Capture, distinct
 
 _UNEXPLAINED = 0.3
 
@@ -50,9 +45,9 @@ class Account:
     checks: list[CrossCheck]
 
 
-def attribute(capture: Capture, steps: list[Step], race: Race | None = None) -> Account:
+def attribute(capture: Capture, steps: list[Step], race: Latencies | None = None) -> Account:
     """Account for the unprofiled gain from ``disable`` to the last level that works."""
-    race, last = race or Race(capture.replicates), distinct(capture.levels)[-1][0].name
+    race, last = race or Latencies(capture.replicates), distinct(capture.levels)[-1][0].name
     gains, checks = [], []
     for step in steps:
         unprofiled = ablation_gains(capture, step, race)
@@ -81,15 +76,15 @@ def attribute(capture: Capture, steps: list[Step], race: Race | None = None) -> 
     )
 
 
-def is_tight(capture: Capture, steps: list[Step]) -> bool:
+def is_converged(capture: Capture, steps: list[Step]) -> bool:
     """Whether more replicates would add little, to any variant's time or to any row."""
-    race = Race(capture.replicates)
-    return race.all_tight() and all(
-        race.is_tight(gain.per_replicate) for gain in attribute(capture, steps, race).gains
+    race = Latencies(capture.replicates)
+    return race.all_converged() and all(
+        race.is_converged(gain.per_replicate) for gain in attribute(capture, steps, race).gains
     )
 
 
-def _remainder(race: Race, before: str, after: str, gains: list[Gain]) -> Estimate:
+def _remainder(race: Latencies, before: str, after: str, gains: list[Gain]) -> Estimate:
     saved = race.latencies(before) - race.latencies(after)
     found = estimate(saved - np.sum([gain.per_replicate for gain in gains], axis=0))
     if all(gain.before_us is None for gain in gains):  # Such rows hold the same waits.
@@ -98,7 +93,7 @@ def _remainder(race: Race, before: str, after: str, gains: list[Gain]) -> Estima
 
 
 def _unexplained_per_us(
-    race: Race, steps: list[Step], gains: list[Gain], whole: Estimate
+    race: Latencies, steps: list[Step], gains: list[Gain], whole: Estimate
 ) -> dict[str, float]:
     """For each level, what is beyond noise of its remainder, per microsecond of its rows' nodes.
 
@@ -132,9 +127,9 @@ def _allowing_for(gain: Gain, unexplained_per_us: float) -> Gain:
     )
 
 
-def doubts(capture: Capture, account: Account, race: Race) -> list[str]:
+def doubts(capture: Capture, account: Account, race: Latencies) -> list[str]:
     """Reasons in the measurements themselves to trust them less."""
-    found = race.doubts(distinct(capture.levels)[-1][0].name)
+    found = race.warnings(distinct(capture.levels)[-1][0].name)
     remainder = account.remainder
     explained = sum(abs(gain.estimate.gain_us) for gain in account.gains)
     if remainder.verdict != "within_noise" and abs(remainder.gain_us) > _UNEXPLAINED * explained:

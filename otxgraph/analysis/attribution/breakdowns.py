@@ -5,7 +5,7 @@ from collections.abc import Sequence
 from otxgraph.analysis.attribution.cluster_times import ClusterTime
 from otxgraph.analysis.attribution.gains import Gain, combined
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.statistics import Estimate
 
@@ -19,7 +19,7 @@ def by_optimizer(gains: Sequence[Gain]) -> list[Record]:
     return sorted(records, key=lambda row: -abs(row["gain_us"]))
 
 
-def by_level(gains: Sequence[Gain], steps: Sequence[Step], race: Race) -> list[Record]:
+def by_level(gains: Sequence[Gain], steps: Sequence[Step], race: Latencies) -> list[Record]:
     """Each level's rewrites, beside what that level gains end to end on the one before."""
     return [
         {"level": step.target}

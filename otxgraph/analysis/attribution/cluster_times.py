@@ -2,12 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from otxgraph.analysis import ops
 from otxgraph.analysis.attribution.costs import level_costs, node_times
 from otxgraph.analysis.attribution.gains import DeviceUse, device_use, shared_total
 from otxgraph.analysis.clusters import Cluster, find_clusters
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.capture import Capture, distinct
+from otxgraph.capture.records import Capture, distinct
+from otxgraph.model import ops
 
 _Shares = dict[int, float]
 

@@ -8,8 +8,8 @@ from numpy.typing import NDArray
 from otxgraph.analysis.attribution.timeline import blended_path, critical_path
 from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.statistics import Floats, typical
-from otxgraph.capture import Capture, Profile, Replicate
-from otxgraph.graph import Graph
+from otxgraph.capture.records import Capture, Profile, Replicate
+from otxgraph.model.graph import Graph
 
 _TIME_SLICE_US = 1000
 

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 from statistics import fmean
 from typing import Literal
 
-from otxgraph.capture import Capture, GpuSample
+from otxgraph.capture.records import Capture, GpuSample
 
 _KERNEL_BOUND, _LAUNCH_BOUND = 0.8, 0.5
 

@@ -9,9 +9,9 @@ from otxgraph.analysis.attribution.costs import NodeTimes, calibrations, node_ti
 from otxgraph.analysis.attribution.drift import common_pace
 from otxgraph.analysis.attribution.readers import Readers
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Estimate, Floats, estimate
-from otxgraph.capture import Capture
+from otxgraph.capture.records import Capture
 
 # Ops differ in what the profiler adds to them, and each time is cut to a whole microsecond.
 # This is that spread, as a share of the range that the calibration allows.
@@ -89,7 +89,7 @@ def shared_total(values: Floats, shares: Mapping[int, float]) -> float:
     return float(values[:, list(shares)].mean(axis=0) @ np.array(list(shares.values())))
 
 
-def profile_gains(capture: Capture, step: Step, race: Race) -> list[Gain]:
+def profile_gains(capture: Capture, step: Step, race: Latencies) -> list[Gain]:
     """One gain per kind of rewrite in a step, each with its sites."""
     graphs = step.matching.before, step.matching.after
     times = [

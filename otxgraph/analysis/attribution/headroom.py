@@ -3,13 +3,13 @@
 from collections import defaultdict
 from dataclasses import dataclass
 
-from otxgraph.analysis import ops
 from otxgraph.analysis.attribution.costs import level_costs, node_times
 from otxgraph.analysis.attribution.mechanism import bandwidth
 from otxgraph.analysis.attribution.work import node_work
 from otxgraph.analysis.results.records import Record
-from otxgraph.capture import Capture, distinct
-from otxgraph.graph import Graph, Node
+from otxgraph.capture.records import Capture, distinct
+from otxgraph.model import ops
+from otxgraph.model.graph import Graph, Node
 
 _CONTROL_FLOW = frozenset(["If", "Loop", "Scan"])
 _PRODUCTS = (ops.ANCHORS | ops.HEAVY) - _CONTROL_FLOW

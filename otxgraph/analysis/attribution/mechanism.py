@@ -12,9 +12,9 @@ import numpy as np
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.work import Work, node_work
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.capture import Capture, Ceilings
-from otxgraph.graph import Graph, Node
-from otxgraph.units import amount, count, duration
+from otxgraph.capture.records import Capture, Ceilings
+from otxgraph.common.units import amount, count, duration
+from otxgraph.model.graph import Graph, Node
 
 Cause = Literal[
     "dispatch",

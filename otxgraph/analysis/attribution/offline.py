@@ -11,7 +11,7 @@ from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.analysis.diff.spans import Span
 from otxgraph.analysis.results.records import Record, member_record
 from otxgraph.analysis.statistics import Estimate, Floats, typical
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 UNCALIBRATED = (
     "No calibration was possible: these gains come from one profiled session each, with the "

@@ -6,9 +6,9 @@ from collections.abc import Iterable, Sequence
 
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.results.records import Record
-from otxgraph.capture import ALWAYS_ON, Capture, distinct, what_if_variant
+from otxgraph.capture.records import ALWAYS_ON, Capture, distinct, what_if_key
 
 
 def disabling(optimizers: Sequence[str]) -> str:
@@ -31,14 +31,14 @@ def sites_by_optimizer(steps: Iterable[Step]) -> dict[str, int]:
     return dict(Counter(n for step in steps for r in step.rewrites for n in r.optimizers))
 
 
-def what_if_records(capture: Capture, steps: Sequence[Step], race: Race) -> list[Record]:
+def what_if_records(capture: Capture, steps: Sequence[Step], race: Latencies) -> list[Record]:
     """Each gain is against the last level, so ``faster`` says to disable them."""
     last = distinct(capture.levels)[-1][0].name
     usual = Counter(sites_by_optimizer(steps))
     records = []
     for index, tried in enumerate(capture.what_ifs):
         sites = usual if tried.failure else Counter(tried.sites)
-        variant = what_if_variant(index) if tried.changed else last
+        variant = what_if_key(index) if tried.changed else last
         figures: Record = {**race.gain(last, variant).to_dict()}
         figures["latency_us"] = race.latency_us(variant)
         records.append(

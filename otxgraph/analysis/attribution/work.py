@@ -9,8 +9,8 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
-from otxgraph.analysis import ops
-from otxgraph.graph import Graph, Node
+from otxgraph.model import ops
+from otxgraph.model.graph import Graph, Node
 
 
 def _each(value: int, names: str) -> dict[str, int]:

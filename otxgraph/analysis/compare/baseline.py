@@ -13,15 +13,15 @@ import msgspec
 import numpy as np
 from msgspec import Meta, Struct
 
-from otxgraph import limits
 from otxgraph.analysis.compare.extracts import Extract, rounded
 from otxgraph.analysis.compare.sides import Side, Unit
-from otxgraph.bounds import Figure
-from otxgraph.capture import Environment, Failure, Input
-from otxgraph.errors import OtxgraphError
-from otxgraph.files import write_atomically
-from otxgraph.misses import NO_OPTIMIZER, Blocker, Code, Miss
-from otxgraph.reading import parse_settings, read_head, read_utf8
+from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Code, Miss
+from otxgraph.capture.records import Environment, Failure, Input
+from otxgraph.common import limits
+from otxgraph.common.bounds import Figure
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import write_atomically
+from otxgraph.common.reading import parse_settings, read_head, read_utf8
 
 FORMAT, VERSION = "otxgraph-baseline", 1
 _MARK = re.compile(rf'"format"\s*:\s*"{FORMAT}"'.encode())

@@ -11,7 +11,7 @@ from otxgraph.analysis.compare.fusions import Change, blocker_of, find_changes, 
 from otxgraph.analysis.compare.gates import Gate
 from otxgraph.analysis.compare.sides import Side, Unit
 from otxgraph.analysis.compare.times import Clock, Row, incomparable, other_rows
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.results.comparison import Comparison
 from otxgraph.analysis.results.records import ESTIMATE_COLUMNS, SCHEMA, Record, input_records
 
@@ -23,7 +23,7 @@ def compare_sides(
     a: Side,
     b: Side,
     gates: Sequence[Gate] = (),
-    race: Race | None = None,
+    race: Latencies | None = None,
     differences: Mapping[str, str] | None = None,
 ) -> Comparison:
     """Compare two sides.
@@ -67,7 +67,7 @@ def compare_sides(
         "speed_correction": clock and clock.speed,
         **account,
         "outputs": _outputs(a, b, differences),
-        "warnings": warnings + (race.doubts("1") if race and clock else []),
+        "warnings": warnings + (race.warnings("1") if race and clock else []),
     }
     return Comparison(result | {"gates": [gate.judge(result) for gate in gates]})
 

@@ -8,7 +8,7 @@ import numpy as np
 from msgspec import Meta, Struct
 
 from otxgraph.analysis.outputs import DEFAULT, Array, compare
-from otxgraph.bounds import Count, Figure
+from otxgraph.common.bounds import Count, Figure
 
 _SAMPLES, _BLOCKS = 32, 16
 _SPREAD = (5**0.5 - 1) / 2  # Multiples of it fall in step with no axis.

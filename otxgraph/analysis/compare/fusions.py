@@ -12,8 +12,8 @@ from dataclasses import dataclass, replace
 
 from otxgraph.analysis.compare.sides import BLOCKED, Side, Unit
 from otxgraph.analysis.diff.topology import match_files
-from otxgraph.graph import Graph
-from otxgraph.misses import NO_OPTIMIZER, Blocker, Miss
+from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
+from otxgraph.model.graph import Graph
 
 _LEVEL_SUFFIX = re.compile(r"L\d$")
 

@@ -5,8 +5,8 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.errors import OtxgraphError
-from otxgraph.units import count
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.units import count
 
 _SLOWER = re.compile(r"slower(?:=\s*(\d{1,6}(?:\.\d+)?)\s*%)?")
 _NAMED = 5

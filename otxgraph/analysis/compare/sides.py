@@ -11,11 +11,11 @@ from otxgraph.analysis.compare.extracts import Extract
 from otxgraph.analysis.diff.counterparts import NCHWC
 from otxgraph.analysis.diff.lineage import Lineage
 from otxgraph.analysis.diff.rewrites import find_steps
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Floats
-from otxgraph.capture import Capture, Environment, Failure, Input, distinct
-from otxgraph.graph import Graph
-from otxgraph.misses import Miss
+from otxgraph.capture.misses import Miss
+from otxgraph.capture.records import Capture, Environment, Failure, Input, distinct
+from otxgraph.model.graph import Graph
 
 Source = Literal["live", "capture", "baseline"]
 BLOCKED = "NCHWc "
@@ -95,7 +95,7 @@ class Side:
 
 
 def side_of(capture: Capture, source: Source, yardstick_us: Sequence[float] = ()) -> Side:
-    race, last = Race(capture.replicates), distinct(capture.levels)[-1][0].name
+    race, last = Latencies(capture.replicates), distinct(capture.levels)[-1][0].name
     found = {
         "matmul": list(yardstick_us),
         "dispatch": [replicate.dispatch_us or 0.0 for replicate in capture.replicates],

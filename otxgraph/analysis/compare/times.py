@@ -7,9 +7,9 @@ from dataclasses import dataclass
 import numpy as np
 
 from otxgraph.analysis.compare.sides import Side, Unit
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Estimate, Floats, estimate
-from otxgraph.capture import CPU
+from otxgraph.capture.records import CPU
 
 # Two runs' speeds are never corrected perfectly, and less so the further apart they are.
 _UNCORRECTED = 0.25
@@ -57,7 +57,7 @@ class Clock:
         speed: How much slower the machine was for B, where A's times were scaled by that.
     """
 
-    def __init__(self, a: Side, b: Side, race: Race | None) -> None:
+    def __init__(self, a: Side, b: Side, race: Latencies | None) -> None:
         self._a, self._b, self._paired = a, b, race is not None
         self._scales = np.ones(len(a.latency_us)), np.ones(len(b.latency_us))
         self.speed: float | None = None

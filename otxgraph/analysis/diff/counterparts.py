@@ -10,7 +10,7 @@ from collections import Counter
 
 from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.matching import Matching, same_operator
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 NCHWC = "com.microsoft.nchwc"
 PRECISION_CAST = "InsertedPrecisionFreeCast_"  # Starts the name of a float16 value's float32 form.

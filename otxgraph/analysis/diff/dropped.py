@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from otxgraph.analysis.diff import values
 from otxgraph.analysis.diff.counterparts import Counterparts
 from otxgraph.analysis.diff.matching import Matching, same_operator
-from otxgraph.graph import Node
+from otxgraph.model.graph import Node
 
 MERGES = "CommonSubexpressionElimination"
 FOLDS = frozenset(

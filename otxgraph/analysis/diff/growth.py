@@ -10,7 +10,7 @@ from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from otxgraph.analysis.diff import values
 from otxgraph.analysis.diff.counterparts import CARRIERS
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 _GAP_NODES = 48
 _CONVERSIONS = frozenset(

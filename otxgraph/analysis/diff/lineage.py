@@ -8,7 +8,7 @@ from functools import cached_property
 from typing import Any
 
 from otxgraph.analysis.diff.rewrites import Rewrite, Step, main_scope
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 Record = dict[str, Any]
 

@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from otxgraph.analysis.diff.values import content, equal_values, operator, passed_through
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 _ORT_OPS_IN_ONNX_DOMAIN = frozenset({"LayerNormalization", "SimplifiedLayerNormalization"})
 _FUSED_IN = frozenset({"activation", "pads"})  # Gained from a neighbour, never as a default.

@@ -13,7 +13,7 @@ from otxgraph.analysis.diff.counterparts import CARRIERS, PRECISION_CAST, Counte
 from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.dropped import Dropped
 from otxgraph.analysis.diff.matching import Matching
-from otxgraph.graph import Node
+from otxgraph.model.graph import Node
 
 _SHARED_DEPTH = 3
 _ABSORB_TRANSPOSES = frozenset({"Transpose", "Gemm", "FusedMatMul"})

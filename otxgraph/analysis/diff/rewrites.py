@@ -9,8 +9,8 @@ from itertools import pairwise
 from otxgraph.analysis.diff.fates import WIDENED, Links, link
 from otxgraph.analysis.diff.matching import Matching, match
 from otxgraph.analysis.diff.regions import Cut, Region
-from otxgraph.capture import Level, distinct
-from otxgraph.graph import Graph, Node, collector_paused
+from otxgraph.capture.records import Level, distinct
+from otxgraph.model.graph import Graph, Node, collector_paused
 
 _GLUE = frozenset(
     "Cast MemcpyFromHost MemcpyToHost ReorderInput ReorderOutput Reshape Transpose".split()

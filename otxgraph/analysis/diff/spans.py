@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.rewrites import Rewrite, find_steps
-from otxgraph.capture import Level, distinct
-from otxgraph.graph import Node
+from otxgraph.capture.records import Level, distinct
+from otxgraph.model.graph import Node
 
 
 @dataclass(frozen=True)

@@ -12,7 +12,7 @@ from otxgraph.analysis.diff import values
 from otxgraph.analysis.diff.growth import Pairs, Side
 from otxgraph.analysis.diff.matching import Matching, match
 from otxgraph.analysis.diff.regions import Cut
-from otxgraph.graph import Graph, Node, collector_paused
+from otxgraph.model.graph import Graph, Node, collector_paused
 
 _AGREEMENT = 0.9
 

@@ -4,7 +4,7 @@ import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
 from otxgraph.analysis.randomness import RANDOM_OPS
-from otxgraph.graph import Graph, Node
+from otxgraph.model.graph import Graph, Node
 
 _PASS_THROUGH = frozenset({"Identity", "Dropout"})
 

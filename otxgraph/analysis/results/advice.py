@@ -8,8 +8,8 @@ import msgspec
 from otxgraph.analysis.attribution.what_if import disabling
 from otxgraph.analysis.results.records import ESTIMATE_COLUMNS, SCHEMA, Record, frame, input_records
 from otxgraph.analysis.statistics import Estimate
-from otxgraph.capture import Environment, Input
-from otxgraph.misses import Miss
+from otxgraph.capture.misses import Miss
+from otxgraph.capture.records import Environment, Input
 
 if TYPE_CHECKING:
     import pandas as pd

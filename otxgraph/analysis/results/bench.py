@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import msgspec
 import numpy as np
 
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.results.records import (
     SCHEMA,
     Record,
@@ -16,8 +16,8 @@ from otxgraph.analysis.results.records import (
     levels_frame,
 )
 from otxgraph.analysis.statistics import estimate
-from otxgraph.capture import Environment, Failure, Input
-from otxgraph.scores import DatasetScores
+from otxgraph.capture.records import Environment, Failure, Input
+from otxgraph.capture.scores import DatasetScores
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -64,7 +64,7 @@ class Bench:
     failure: Failure | None
     warnings: list[str]
     _levels: list[BenchedLevel] = field(repr=False)
-    _race: Race = field(repr=False)
+    _race: Latencies = field(repr=False)
     _inputs: list[Input] = field(repr=False)
     _assumed: dict[str, int] = field(repr=False)
     _dataset: DatasetScores | None = field(repr=False)

@@ -8,8 +8,8 @@ from msgspec import Struct
 
 from otxgraph.analysis.outputs import Comparison
 from otxgraph.analysis.results.records import SCHEMA, Record, dataset_frame, frame
-from otxgraph.capture import Environment, Failure, Input
-from otxgraph.scores import DatasetScores
+from otxgraph.capture.records import Environment, Failure, Input
+from otxgraph.capture.scores import DatasetScores
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 from otxgraph.analysis.clusters import Cluster
 from otxgraph.analysis.results.records import SCHEMA, Record, as_html, frame
-from otxgraph.graph import Graph, collector_paused
+from otxgraph.model.graph import Graph, collector_paused
 
 if TYPE_CHECKING:
     import networkx as nx

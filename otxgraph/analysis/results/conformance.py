@@ -9,7 +9,7 @@ import msgspec
 from msgspec import Struct
 
 from otxgraph.analysis.results.records import SCHEMA, Record, frame
-from otxgraph.capture import Environment
+from otxgraph.capture.records import Environment
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -10,9 +10,9 @@ from otxgraph.analysis.diff.lineage import Lineage
 from otxgraph.analysis.diff.rewrites import Step, find_loading, find_rewrites, find_steps
 from otxgraph.analysis.diff.topology import match_files
 from otxgraph.analysis.results.records import SCHEMA, Record, as_html, frame, rewrite_record
-from otxgraph.capture import Environment, Failure, Level, distinct
-from otxgraph.errors import OtxgraphError
-from otxgraph.graph import Graph, collector_paused
+from otxgraph.capture.records import Environment, Failure, Level, distinct
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.model.graph import Graph, collector_paused
 
 if TYPE_CHECKING:
     import networkx as nx

@@ -16,7 +16,7 @@ from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.headroom import Headroom
 from otxgraph.analysis.attribution.mechanism import find_mechanism
 from otxgraph.analysis.attribution.what_if import disabling, switch_for, what_if_records
-from otxgraph.analysis.race import Race
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.results.diff import Diff
 from otxgraph.analysis.results.records import (
     ESTIMATE_COLUMNS,
@@ -29,9 +29,9 @@ from otxgraph.analysis.results.records import (
     rewrite_record,
 )
 from otxgraph.analysis.statistics import Estimate
-from otxgraph.capture import Capture, Counters
-from otxgraph.capture_file import read_capture
-from otxgraph.files import StrPath
+from otxgraph.capture.file import read_capture
+from otxgraph.capture.records import Capture, Counters
+from otxgraph.common.files import StrPath
 
 if TYPE_CHECKING:
     import pandas as pd
@@ -67,8 +67,8 @@ class Explanation(Diff):
         return made
 
     @cached_property
-    def _race(self) -> Race:
-        return Race(self._capture.replicates)
+    def _race(self) -> Latencies:
+        return Latencies(self._capture.replicates)
 
     @cached_property
     def _account(self) -> Account:

@@ -7,9 +7,9 @@ from typing import TYPE_CHECKING, Any
 import msgspec
 
 from otxgraph.analysis.diff.rewrites import Rewrite
-from otxgraph.capture import Input
-from otxgraph.graph import Node
-from otxgraph.scores import DatasetScores
+from otxgraph.capture.records import Input
+from otxgraph.capture.scores import DatasetScores
+from otxgraph.model.graph import Node
 
 if TYPE_CHECKING:
     import pandas as pd

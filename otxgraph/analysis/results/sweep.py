@@ -10,7 +10,7 @@ from msgspec import Struct
 
 from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.analysis.statistics import Verdict
-from otxgraph.bounds import Figure
+from otxgraph.common.bounds import Figure
 
 if TYPE_CHECKING:
     import pandas as pd

@@ -31,7 +31,7 @@ def advise(
     """Say why ORT's fusions miss MODEL, and time the remedies."""
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.views.advise import show_advice
-    from otxgraph.workflows.advise import FILE_NAME
+    from otxgraph.workflows.advise.run import FILE_NAME
 
     with progress_bar() as progress:
         result = otxgraph.advise(

@@ -27,7 +27,7 @@ def check(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
     """
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.views.check import show_check
-    from otxgraph.workflows.check import FILE_NAME
+    from otxgraph.workflows.check.run import FILE_NAME
 
     subject = task_flags.open_task(model, flags)
     with progress_bar() as progress:

@@ -49,7 +49,7 @@ def compare(
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.exports.comparison import comparison_markdown
     from otxgraph.report.views.compare import show_comparison
-    from otxgraph.workflows import compare as workflow
+    from otxgraph.workflows.compare import run as workflow
 
     if markdown and as_json:
         raise click.UsageError("--markdown and --json both print the result. Choose one.")

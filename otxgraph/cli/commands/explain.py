@@ -7,7 +7,7 @@ import click
 
 import otxgraph
 from otxgraph.cli import options, outputs, task_flags
-from otxgraph.errors import CompiledGraphError
+from otxgraph.common.errors import CompiledGraphError
 
 
 @click.command()

@@ -38,7 +38,7 @@ def report(
 ) -> None:
     """Show a CAPTURE again, and write its page and exports, without ORT."""
     from otxgraph.cli.console import emit
-    from otxgraph.files import staged
+    from otxgraph.common.files import staged
     from otxgraph.report import exports
     from otxgraph.report.page import html
     from otxgraph.report.page.view import View

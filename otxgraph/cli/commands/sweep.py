@@ -8,7 +8,7 @@ from click.core import ParameterSource
 
 from otxgraph.cli import options
 from otxgraph.cli.repeats import repeatable
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
 
 
 @repeatable(
@@ -31,7 +31,7 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
     """
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.views.sweep import show_sweep
-    from otxgraph.workflows import sweep as workflow
+    from otxgraph.workflows.sweep import run as workflow
 
     source = click.get_current_context().get_parameter_source
     given = {name: v for name, v in flags.items() if source(name) is not ParameterSource.DEFAULT}

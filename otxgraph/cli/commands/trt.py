@@ -44,8 +44,8 @@ def process(
     int8 shapes=input_ids:32x512.
     """
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.views.trt import show_commands
-    from otxgraph.workflows.trt import process as trt_process
+    from otxgraph.trt.report.terminal import show_commands
+    from otxgraph.trt.workflows import process as trt_process
 
     for path in (source, outdir):
         if str(path).startswith("-"):
@@ -67,7 +67,7 @@ def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) 
     """Draw an engine's layers as GRAPH.svg, with the times in PROFILE."""
     from otxgraph.analysis.results.records import SCHEMA
     from otxgraph.cli.console import emit
-    from otxgraph.workflows.trt import files as workflow
+    from otxgraph.trt.workflows import files as workflow
 
     if output and output.suffix.lower() != ".svg":
         output /= f"{graph.name}.svg"
@@ -88,8 +88,8 @@ def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) 
 def log(file: Path, output_dir: Path | None, as_json: bool) -> None:
     """Print a build or profile log as JSON: device, options and performance."""
     from otxgraph.cli.console import emit
-    from otxgraph.files import write_atomically
-    from otxgraph.workflows.trt import files as workflow
+    from otxgraph.common.files import write_atomically
+    from otxgraph.trt.workflows import files as workflow
 
     result = workflow.log(file)
     text = json.dumps(result, indent=2)
@@ -116,8 +116,8 @@ def layers(engine: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     ENGINE is its files; or its folder, its path or one of the files named after it.
     """
     from otxgraph.cli.console import emit
-    from otxgraph.report.views.trt import show_layers
-    from otxgraph.workflows.trt import files as workflow
+    from otxgraph.trt.report.terminal import show_layers
+    from otxgraph.trt.workflows import files as workflow
 
     files = engine if len(engine) > 1 else _engine(engine[0])
     result = workflow.layers(files, **options.given(flags))
@@ -139,8 +139,8 @@ def compare(a: str, b: str, as_json: bool, **flags: Any) -> None:
     commas between them.
     """
     from otxgraph.cli.console import emit
-    from otxgraph.report.views.trt import show_comparison
-    from otxgraph.workflows.trt import files as workflow
+    from otxgraph.trt.report.terminal import show_comparison
+    from otxgraph.trt.workflows import files as workflow
 
     result = workflow.compare(_engine(a), _engine(b), **options.given(flags))
     emit(result.to_dict(), as_json, show_comparison, _page(flags))
@@ -166,6 +166,6 @@ def partitions(model: str, output_dir: Path | None, as_json: bool, **flags: Any)
 
 
 def _page(flags: dict[str, Any]) -> list[Path]:
-    from otxgraph.report.trt.page import FILE_NAME
+    from otxgraph.trt.report.page import FILE_NAME
 
     return [flags["output_dir"] / FILE_NAME] if flags["output_dir"] else []

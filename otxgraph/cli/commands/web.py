@@ -40,10 +40,10 @@ from otxgraph.cli import options, outputs
 @options.as_json
 def web(model: str | None, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Time MODEL with onnxruntime-web in headless Chromium."""
+    from otxgraph.browser.run import TRACE_FILE
+    from otxgraph.browser.terminal import show_web
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.page import html
-    from otxgraph.report.views.web import show_web
-    from otxgraph.workflows.web import TRACE_FILE
 
     source = model or flags["run_config"] or "run_config"
     directory = output_dir or outputs.default_directory(source, "-web")

@@ -8,8 +8,8 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Literal
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import duration
 from otxgraph.report.text import printable, shape, shorten
-from otxgraph.units import duration
 
 if TYPE_CHECKING:
     import networkx as nx

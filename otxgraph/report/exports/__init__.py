@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterable
 from pathlib import Path
 
-from otxgraph.files import staged, write_atomically
+from otxgraph.common.files import staged, write_atomically
 from otxgraph.report.exports import drawings, markdown, tables, timeline, viewers
 from otxgraph.report.page.view import View
 

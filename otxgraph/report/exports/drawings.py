@@ -4,12 +4,12 @@ import re
 
 import networkx as nx
 
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.units import count
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.scene import Scene, neighbourhood
 from otxgraph.report.page import sites
 from otxgraph.report.page.view import View
-from otxgraph.units import count
 
 _LARGE, _LONGEST_EDGE = 500, 12
 

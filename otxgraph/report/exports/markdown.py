@@ -3,12 +3,12 @@
 from collections.abc import Sequence
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.misses import NO_OPTIMIZER
+from otxgraph.capture.misses import NO_OPTIMIZER
+from otxgraph.common.units import duration, interval
 from otxgraph.report import markup, sentences
 from otxgraph.report.page import answer
 from otxgraph.report.page.view import View
 from otxgraph.report.text import times
-from otxgraph.units import duration, interval
 
 _ROWS, _MISSES = 12, 5
 

@@ -7,7 +7,7 @@ import json
 from collections.abc import Iterable, Iterator
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.errors import OtxgraphError
+from otxgraph.common.errors import OtxgraphError
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
 

@@ -7,13 +7,13 @@ from collections.abc import Iterator
 from networkx.utils import UnionFind
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import duration
 from otxgraph.report import sentences
 from otxgraph.report.page import answer
 from otxgraph.report.page.overview import module_paths
 from otxgraph.report.page.view import Life, View
 from otxgraph.report.templating import light_colours
 from otxgraph.report.text import printable, shape, tally
-from otxgraph.units import duration
 
 
 def for_model_explorer(view: View) -> dict[str, str]:

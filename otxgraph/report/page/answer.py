@@ -1,10 +1,10 @@
 """The first screen of the page, which also opens the Markdown."""
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.misses import NO_OPTIMIZER
+from otxgraph.capture.misses import NO_OPTIMIZER
+from otxgraph.common.units import count, duration, interval
 from otxgraph.report import sentences
 from otxgraph.report.text import percent
-from otxgraph.units import count, duration, interval
 
 _LEADING, _TRIFLE = 3, 0.1
 

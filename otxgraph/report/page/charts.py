@@ -6,7 +6,7 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.units import amount
+from otxgraph.common.units import amount
 
 WATERFALL_ROWS, OP_ROWS = 30, 12
 _NAMED_OPS, _NEGLIGIBLE = 4, 0.001

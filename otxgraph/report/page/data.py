@@ -7,6 +7,7 @@ Rows are lists, and each string is stored once and named by its position, to kee
 from collections.abc import Iterable, Mapping, Sequence
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import amount, duration
 from otxgraph.report.drawing import svg
 from otxgraph.report.drawing.layout import Layout
 from otxgraph.report.drawing.scene import Pattern, Scene
@@ -14,7 +15,6 @@ from otxgraph.report.page.overview import Sheet
 from otxgraph.report.page.sites import Site
 from otxgraph.report.page.view import Life, View
 from otxgraph.report.text import percent, printable, shape
-from otxgraph.units import amount, duration
 
 _ABSENT, _INPUT, _CONSTANT = -1, -2, -3
 _SHORT_PATH = 12

@@ -7,7 +7,7 @@ from pathlib import Path
 from markupsafe import Markup
 
 from otxgraph.analysis.results.explanation import Explanation
-from otxgraph.files import write_atomically
+from otxgraph.common.files import write_atomically
 from otxgraph.report import sentences
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out

@@ -6,10 +6,10 @@ from collections import Counter
 from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
+from otxgraph.common.units import count, duration
 from otxgraph.report.drawing.scene import Box, Scene, brief, common_module, heat
 from otxgraph.report.page.view import View
 from otxgraph.report.text import percent, printable, times
-from otxgraph.units import count, duration
 
 MAX_BOXES = 16
 _BLOCK, _FEW_BOXES, _DOMINANT, _SHOWN_ENDS, _DEEPEST = 10, 6, 0.4, 4, 32

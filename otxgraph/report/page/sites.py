@@ -7,11 +7,11 @@ from dataclasses import dataclass
 from networkx.utils import UnionFind
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count, duration
 from otxgraph.report.drawing.scene import NAME_WIDTH, Scene, common_module, neighbourhood
 from otxgraph.report.drawing.svg import MAX_NODES
 from otxgraph.report.page.view import Life, View
 from otxgraph.report.text import tally
-from otxgraph.units import count, duration
 
 LISTED_SITES = 250
 _WHOLE_NAME_WIDTH = 48

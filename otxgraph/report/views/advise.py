@@ -6,11 +6,11 @@ from collections.abc import Sequence
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.misses import NO_OPTIMIZER
+from otxgraph.capture.misses import NO_OPTIMIZER
+from otxgraph.common.units import count, duration, interval
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import printable, times
-from otxgraph.units import count, duration, interval
 
 _CHANGES = 3  # Of the interface, for one remedy.
 _STYLES = {"recommended": "green", "against": "red"}

@@ -3,10 +3,10 @@
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import amount, count, duration, interval
 from otxgraph.report import sentences
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.views.dataset import show_dataset
-from otxgraph.units import amount, count, duration, interval
 
 _RUNS_FOR = {"5": 20, "50": 1, "95": 20, "99": 100}  # With fewer, it is only the extreme run.
 

@@ -3,12 +3,12 @@
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import shape, shorten
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.words import check as words
-from otxgraph.units import count
 
 _SHOWN = 8
 _STYLES = {"same": "", "nondeterministic": "yellow", "differs": "red", "fails": "red"}

@@ -5,9 +5,9 @@ from collections import Counter
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import tally, times
-from otxgraph.units import count
 
 _ROWS = 15
 

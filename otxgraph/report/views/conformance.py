@@ -6,9 +6,9 @@ from collections import Counter
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
-from otxgraph.units import count
 
 _TITLES = {
     "passes": "Passes at every level",

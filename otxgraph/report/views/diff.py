@@ -5,10 +5,10 @@ from collections import Counter
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count
 from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import tally, times
-from otxgraph.units import count
 
 _FATES = "kept fused folded merged removed moved converted changed inlined".split()
 _LISTED = 30

@@ -7,11 +7,11 @@ from rich.cells import cell_len
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import duration
 from otxgraph.report import sentences
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.text import printable, times
 from otxgraph.report.views.dataset import show_dataset
-from otxgraph.units import duration
 
 _GAIN_ROWS = 7
 _LINES_AFTER = 2  # The name of the page, and the prompt.

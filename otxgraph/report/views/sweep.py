@@ -3,9 +3,9 @@
 from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import duration, interval
 from otxgraph.report.screen import VERDICT_STYLES, say, table
 from otxgraph.report.words import sweep as words
-from otxgraph.units import duration, interval
 
 _CELLS, _CHANGES = 30, 10
 

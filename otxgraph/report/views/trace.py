@@ -8,9 +8,9 @@ from rich.console import Console
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.results.trace import known_sum
+from otxgraph.common.units import count, duration
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.text import shorten, times
-from otxgraph.units import count, duration
 
 _ROWS = 8
 _TITLES = {

@@ -3,8 +3,8 @@
 from collections.abc import Iterator
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count
 from otxgraph.report.text import tally
-from otxgraph.units import count
 
 _STEPS = 3
 _SIDES = {

@@ -1,9 +1,9 @@
 """``compare`` in words."""
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.common.units import count, duration, interval
 from otxgraph.report import sentences
 from otxgraph.report.text import printable, shape, tally, times
-from otxgraph.units import count, duration, interval
 
 _CAUSES = {
     "lost": "Lost fusions",

@@ -1,7 +1,7 @@
 """A dataset's table of levels, in words."""
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.units import count, duration
+from otxgraph.common.units import count, duration
 
 
 def dataset_title(dataset: Record) -> str:

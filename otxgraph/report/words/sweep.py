@@ -1,7 +1,7 @@
 """``sweep`` in words."""
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.units import count
+from otxgraph.common.units import count
 
 
 def setting_name(setting: Record) -> str:

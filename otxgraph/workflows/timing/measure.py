@@ -5,38 +5,38 @@ from functools import partial
 
 import msgspec
 
-from otxgraph.analysis import ops
-from otxgraph.analysis.attribution.account import is_tight
+from otxgraph.analysis.attribution.account import is_converged
 from otxgraph.analysis.attribution.work import node_work
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.statistics import typical
-from otxgraph.capture import (
+from otxgraph.capture.records import (
     CONTROL,
     Capture,
     Profile,
     Replicate,
+    ablation_key,
     distinct,
-    rung_variant,
-    what_if_variant,
+    what_if_key,
 )
-from otxgraph.errors import OtxgraphError
-from otxgraph.graph import Graph
-from otxgraph.models.prepare import read_optimized
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.model import ops
+from otxgraph.model.graph import Graph
+from otxgraph.model.prepare import read_optimized
+from otxgraph.profiles.correlate import Activity, correlate
+from otxgraph.profiles.events import Recording
+from otxgraph.profiles.ort_profile import read_ort_profile
+from otxgraph.profiles.placement import place_events
 from otxgraph.runtime import probe
+from otxgraph.runtime.benchmark import TAKING_TURNS, Sampler, fit_together, gpu_of
 from otxgraph.runtime.ceilings import measure_ceilings
-from otxgraph.runtime.inputs import Feed
-from otxgraph.runtime.nvml import Card
+from otxgraph.runtime.gpu.nvml import Gpu
+from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.runner import ModelRunner, Progress
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.timing import Timed, Variant, unprofiled
-from otxgraph.runtime.traces.correlate import Activity, correlate
-from otxgraph.runtime.traces.events import Recording
-from otxgraph.runtime.traces.ort_profile import read_ort_profile
-from otxgraph.runtime.traces.placement import place_events
 from otxgraph.workflows.timing.pilot import run_pilot
 from otxgraph.workflows.timing.profiles import add_shapes, execution_of, pause_us, summarize
-from otxgraph.workflows.timing.sampling import TAKING_TURNS, Sampler, card_of, fit_together
-from otxgraph.workflows.workspace import Progress, Workspace
 
 # Rungs are timed where a microsecond or so for each changed node comes to 2% of the latency.
 _DOUBT_US, _DOUBT_OF_LATENCY = 1.25, 0.02
@@ -45,13 +45,13 @@ _MAX_PROFILED_RUNS, _MAX_PROBE_RUNS = 180, 45
 
 
 def measure(
-    workspace: Workspace, capture: Capture, feed: Feed, budget: float, progress: Progress
+    runner: ModelRunner, capture: Capture, feed: Feed, budget: float, progress: Progress
 ) -> None:
     """Add replicates to ``capture`` until they are tight or about ``budget`` seconds are spent."""
-    with card_of(workspace) as card:
+    with gpu_of(runner) as card:
         if card:
             capture.environment.gpu, capture.environment.driver = card.name, card.driver
-        Measurement(workspace, capture, feed, card).run(budget, progress)
+        Measurement(runner, capture, feed, card).run(budget, progress)
 
 
 class Measurement:
@@ -63,17 +63,17 @@ class Measurement:
 
     def __init__(
         self,
-        workspace: Workspace,
+        runner: ModelRunner,
         capture: Capture,
         feed: Feed,
-        card: Card | None,
+        card: Gpu | None,
         last_only: bool = False,
     ) -> None:
-        self._workspace, self._capture, self._card = workspace, capture, card
+        self._runner, self._capture, self._card = runner, capture, card
         self.feeds = {"model": feed.values, "probe": probe.probe_feed()}
         self._levels = distinct(capture.levels)[-1 if last_only else 0 :]
         self._graphs = {level.name: graph for level, graph in self._levels}
-        self._pilot = run_pilot(workspace, feed)
+        self._pilot = run_pilot(runner, feed)
         if self._pilot:
             capture.kernel_source = self._pilot.kernel_source
             capture.kernel_gap_us = self._pilot.kernel_gap_us
@@ -82,23 +82,25 @@ class Measurement:
         self.variants = self._plan()
 
     def run(self, budget: float, progress: Progress) -> None:
-        workspace, capture, card = self._workspace, self._capture, self._card
+        runner, capture, card = self._runner, self._capture, self._card
         sampler = Sampler(
-            workspace.worker,
+            runner.worker,
             self.variants,
             self.feeds,
             capture.seed,
-            fit_together(workspace.model.weight_bytes, len(self.variants), card),
+            fit_together(runner.model.weight_bytes, len(self.variants), card),
             partial(card.sampling, capture.gpu_samples) if card else nullcontext,
         )
-        for timed in sampler.replicates(budget, partial(is_tight, capture, self._steps), progress):
+        for timed in sampler.replicates(
+            budget, partial(is_converged, capture, self._steps), progress
+        ):
             capture.replicates.append(self.reduce(timed))
         capture.tight = sampler.tight
         if not sampler.together:
-            workspace.warnings.append(TAKING_TURNS)
+            runner.warnings.append(TAKING_TURNS)
         if self._pilot:
             capture.ceilings = measure_ceilings(
-                workspace.worker, workspace.spec("disable"), workspace.folder, self._precisions()
+                runner.worker, runner.spec("disable"), runner.folder, self._precisions()
             )
 
     def _precisions(self) -> list[str]:
@@ -118,26 +120,26 @@ class Measurement:
         return calls * _DOUBT_US > _DOUBT_OF_LATENCY * self._pilot.run_us
 
     def _plan(self) -> list[Variant]:
-        workspace, capture = self._workspace, self._capture
-        variants = [Variant(CONTROL, workspace.spec(self._levels[0][0].name), "model")]
+        runner, capture = self._runner, self._capture
+        variants = [Variant(CONTROL, runner.spec(self._levels[0][0].name), "model")]
         for level, _ in self._levels:
-            variants.append(Variant(level.name, workspace.spec(level.name), "model"))
+            variants.append(Variant(level.name, runner.spec(level.name), "model"))
             for index, rung in enumerate(level.rungs[:-1] if self._needs_rungs(level.name) else ()):
-                spec = workspace.spec(level.name, disabled=tuple(rung.disabled))
-                variants.append(Variant(rung_variant(level, index), spec, "model"))
+                spec = runner.spec(level.name, disabled=tuple(rung.disabled))
+                variants.append(Variant(ablation_key(level, index), spec, "model"))
         for index, tried in enumerate(capture.what_ifs):
             if tried.changed:
-                spec = workspace.spec(capture.levels[-1].name, disabled=tuple(tried.disabled))
-                variants.append(Variant(what_if_variant(index), spec, "model"))
+                spec = runner.spec(capture.levels[-1].name, disabled=tuple(tried.disabled))
+                variants.append(Variant(what_if_key(index), spec, "model"))
         if self._pilot is None:
             return variants
 
         def stem(name: str) -> str:
-            return str(workspace.folder / f"profiled-{name}")
+            return str(runner.folder / f"profiled-{name}")
 
         runs = min(_PROFILE_EVENTS / max(self._pilot.events_per_run, 1), _MAX_PROFILED_RUNS)
         for name in self._graphs:
-            spec = workspace.spec(
+            spec = runner.spec(
                 name,
                 threads=self._pilot.threads,
                 profile_prefix=stem(name),
@@ -145,7 +147,7 @@ class Measurement:
             )
             traced = capture.kernel_source == "cupti"
             variants.append(Variant(f"profiled {name}", spec, "model", runs, traced))
-        plain = SessionSpec(str(workspace.probe), threads=self._pilot.threads)
+        plain = SessionSpec(str(runner.probe), threads=self._pilot.threads)
         watched = SessionSpec(plain.path, threads=plain.threads, profile_prefix=stem("probe"))
         return [
             *variants,
@@ -186,10 +188,10 @@ class Measurement:
         return recording
 
     def _profile(self, name: str, graph: Graph, timed: Timed) -> Profile:
-        capture, workspace = self._capture, self._workspace
+        capture, runner = self._capture, self._runner
         recording = self._recording(timed)
         # Generated node names differ between sessions, so go by this session's own graph.
-        own = read_optimized(workspace.folder / f"profiled-{name}.onnx", workspace.model.graph)
+        own = read_optimized(runner.folder / f"profiled-{name}.onnx", runner.model.graph)
         known = {new: graph.position[old] for new, old in match(graph, own).kept.items()}
         positions = [
             known.get(node.name) if node else None for node in place_events(recording.nodes, own)
@@ -197,7 +199,7 @@ class Measurement:
         device_runs = (timed.traced or timed.kept) if capture.kernel_source else []
         if name not in capture.executions:
             run = (device_runs or timed.kept)[-1]
-            provider = workspace.provider.name
+            provider = runner.provider.name
             capture.executions[name] = execution_of(recording, positions, graph, run, provider)
             add_shapes(graph, recording, positions)
         profile = summarize(recording, positions, len(graph.nodes), timed.kept, device_runs)

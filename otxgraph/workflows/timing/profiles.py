@@ -8,10 +8,10 @@ import numpy as np
 from onnx import TensorProto
 
 from otxgraph.analysis.statistics import Floats, typical
-from otxgraph.capture import CPU, Execution, Kernel, Profile
-from otxgraph.graph import Graph
-from otxgraph.models.convert import dtype_name
-from otxgraph.runtime.traces.events import Recording
+from otxgraph.capture.records import CPU, Execution, Kernel, Profile
+from otxgraph.model.convert import dtype_name
+from otxgraph.model.graph import Graph
+from otxgraph.profiles.events import Recording
 
 _FEWEST_PAUSES = 20
 

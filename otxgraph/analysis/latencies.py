@@ -1,0 +1,136 @@
+"""Comparing the unprofiled latencies of sessions that were timed in turn."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from otxgraph.analysis.drift_factors import NEGLIGIBLE_WAIT, drift_factors
+from otxgraph.analysis.statistics import Estimate, Floats, estimate, margin_us, typical
+from otxgraph.capture.records import CONTROL, Replicate
+
+_PERCENTILES = (0, 5, 25, 50, 75, 95, 99, 100)
+_NOISY, _CROWDED = 0.1, 0.05
+_CLEAN_RUNS = 3
+_COLD_RESTART = 0.05  # What refilling the caches after a wait may add to a run.
+_TIGHT_OF_GAIN, _TIGHT_OF_LATENCY = 0.05, 0.005
+
+
+def _settle(replicate: Replicate, key: str, paces: Floats) -> tuple[float, float]:
+    """A session's typical latency with its cores to itself, and by how much that may be too high.
+
+    Time slices are not random noise: a run just over one takes far longer than a run just under,
+    in every process. So waits are measured, and either avoided, taken off or allowed for.
+    """
+    pace = np.repeat(paces, len(replicate.latency_us[key]) // len(paces))
+    runs = np.array(replicate.latency_us[key]) / pace
+    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs)) / pace
+    clean = waits <= NEGLIGIBLE_WAIT * runs
+    if clean.sum() >= min(_CLEAN_RUNS, len(runs)):
+        return float(typical(runs[clean])), 0.0
+    if key in replicate.serial:
+        own_us = float(typical(runs - waits))
+        return own_us, _COLD_RESTART * min(own_us, float(waits.mean()))
+    least = np.argsort(waits)[: max(_CLEAN_RUNS, len(runs) // 2)]
+    return float(typical(runs[least])), float(waits[least].mean())
+
+
+@dataclass(frozen=True)
+class Latencies:
+    """Every timed run, by replicate and variant.
+
+    Attributes:
+        baseline: The variant of which ``control`` is a second, identical session.
+    """
+
+    replicates: Sequence[Replicate]
+    baseline: str = "disable"
+    _settled: list[dict[str, tuple[float, float]]] = field(
+        default_factory=list, init=False, repr=False, compare=False
+    )
+
+    @property
+    def variants(self) -> set[str]:
+        return set(self.replicates[0].latency_us)
+
+    def _settle_all(self, key: str) -> Floats:
+        """Replicates may still be arriving."""
+        for replicate in self.replicates[len(self._settled) :]:
+            paces = drift_factors(replicate)
+            self._settled.append({k: _settle(replicate, k, paces) for k in replicate.latency_us})
+        return np.array([settled[key] for settled in self._settled]).reshape(-1, 2)
+
+    def latencies(self, key: str) -> Floats:
+        """A variant's typical latency in each replicate."""
+        return self._settle_all(key)[:, 0]
+
+    def inflation_us(self, key: str) -> float:
+        """How much of that may still be waiting for a core."""
+        return float(self._settle_all(key)[:, 1].mean())
+
+    def latency_us(self, key: str) -> float:
+        return float(self.latencies(key).mean())
+
+    def runs(self, key: str) -> Floats:
+        return np.concatenate([replicate.latency_us[key] for replicate in self.replicates])
+
+    def percentiles_us(self, key: str) -> dict[str, float]:
+        found = np.percentile(self.runs(key), _PERCENTILES).tolist()
+        return dict(zip(map(str, _PERCENTILES), found, strict=True))
+
+    @property
+    def control(self) -> Estimate:
+        """What two identical sessions seemed to gain on each other."""
+        return self._difference(self.baseline, CONTROL)
+
+    def _difference(self, before: str, after: str) -> Estimate:
+        found = estimate(self.latencies(before) - self.latencies(after))
+        return found.widened(self.inflation_us(before), self.inflation_us(after))
+
+    def gain(self, before: str, after: str) -> Estimate:
+        """The time that ``after`` saves. It is known no better than the control allows."""
+        if before == after:
+            return Estimate(0.0, 0.0, 0.0)
+        found, control = self._difference(before, after), self.control
+        if control.verdict == "within_noise":
+            return found
+        return found.widened(abs(control.gain_us), abs(control.gain_us))
+
+    def is_converged(self, gains: Floats) -> bool:
+        """Whether sampling error is within 5% of a gain or 0.5% of the latency."""
+        return margin_us(gains) <= max(
+            _TIGHT_OF_GAIN * abs(float(gains.mean())),
+            _TIGHT_OF_LATENCY * self.latency_us(self.baseline),
+        )
+
+    def all_converged(self) -> bool:
+        baseline = self.latencies(self.baseline)
+        keys = self.variants - {CONTROL, self.baseline} or {CONTROL}
+        return all(self.is_converged(baseline - self.latencies(key)) for key in keys)
+
+    def warnings(self, key: str) -> list[str]:
+        """Reasons to trust a variant's gain over the baseline less."""
+        waited = sum(sum(waits) for r in self.replicates for waits in r.waited_us.values())
+        share = waited / sum(sum(runs) for r in self.replicates for runs in r.latency_us.values())
+        crowded = [
+            f"The machine was busy: the runs waited for a core {share:.0%} of their time. That is "
+            "left out where it can be, and otherwise widens the intervals."
+        ]
+        return self._noise(key) + (crowded if share > _CROWDED else [])
+
+    def _noise(self, key: str) -> list[str]:
+        baseline, control = self.latency_us(self.baseline), self.control
+        if control.verdict != "within_noise":
+            return [
+                f"Two identical sessions differed by {abs(control.gain_us) / baseline:.1%}; "
+                "the total's interval is wider by that much."
+            ]
+        total = self.gain(self.baseline, CONTROL if key == self.baseline else key)
+        margin = (total.high_us - total.low_us) / 2 / max(baseline, self.latency_us(key))
+        if margin <= _NOISY:
+            return []
+        threads = "" if self.baseline in self.replicates[0].serial else ", use --threads 1"
+        return [
+            f"Timing was noisy: the total is known only to {margin:.0%} of the latency. "
+            f"Stop other work{threads} or raise --budget."
+        ]

@@ -1,0 +1,1 @@
+"""The public functions and result classes, each a few lines over a workflow."""

@@ -1,0 +1,4 @@
+"""``bench`` and its result."""
+
+from otxgraph.analysis.results.bench import Bench as Bench
+from otxgraph.workflows.bench import bench as bench

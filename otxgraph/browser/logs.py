@@ -1,0 +1,84 @@
+"""What onnxruntime-web's profilers print: ORT's JSON, WebGL's log lines and WebGPU's."""
+
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+from otxgraph.profiles.events import Recording
+from otxgraph.profiles.ort_profile import read_ort_profile
+
+_COLOUR = re.compile(r"\x1b\[[\d;]*m")
+_WEBGL = re.compile(r"Profiler\.(\w+) [^|]*\|([\d.]+)ms on event '(.*)' at ([\d.]+)\s*$")
+_WEBGL_PROGRAM = re.compile(r"ProgramManager\.run (.*?)(?: for (.*))?")
+_WEBGPU = re.compile(
+    r'\[profiling\] kernel "\d+\|(.*)" (?:(?:in|out)put\[.*?)?'
+    r"(?:start time: (\d+) ns, )?execution time: (\d+) ns"
+)
+
+
+@dataclass(frozen=True)
+class Span:
+    """One event, in microseconds.
+
+    Attributes:
+        category: ``session``, ``node``, ``op`` or ``backend`` on the host, or ``gpu``.
+        start_us: None where the GPU's timer gives only a duration.
+        node: For a GPU program, the node that ran it, if the line tells.
+    """
+
+    category: str
+    name: str
+    start_us: float | None
+    duration_us: float
+    node: str | None = None
+    op: str | None = None
+
+
+def read_profile(printed: str, scratch: Path) -> Recording | None:
+    """The profile that ``endProfiling()`` printed, among whatever else was."""
+    events = [line for line in printed.split("\n") if line.startswith('{"cat"')]
+    if not events:
+        return None
+    scratch.write_text("\n".join(["[", *events, "]"]), "utf-8")
+    return read_ort_profile(scratch)
+
+
+def profile_spans(recording: Recording, first_run: int = 0) -> list[Span]:
+    """The runs and nodes of ORT's own profile, from one run on."""
+    runs = [Span("session", "model_run", a, b - a) for a, b in recording.runs[first_run:]]
+    return runs + [
+        Span("node", node.name, node.start_us, node.duration_us, op=node.op)
+        for node in recording.nodes
+        if node.run is not None and node.run >= first_run
+    ]
+
+
+def read_log(printed: str) -> list[Span]:
+    """The profiler lines of WebGL and WebGPU. Any other line is skipped."""
+    spans = []
+    for line in _COLOUR.sub("", printed).split("\n"):
+        if found := _WEBGL.search(line):
+            spans.append(_webgl_span(*found.groups()))
+        elif found := _WEBGPU.search(line):
+            spans.append(_webgpu_span(*found.groups()))
+    return spans
+
+
+def _webgl_span(category: str, duration_ms: str, name: str, end_ms: str) -> Span:
+    duration_us, end_us = round(float(duration_ms) * 1000, 3), round(float(end_ms) * 1000, 3)
+    node = None
+    if program := _WEBGL_PROGRAM.fullmatch(name):
+        name, node = program.groups()
+    if category == "op" and end_us == duration_us:  # A GPU query, which counts from 0.
+        return Span("gpu", name, None, duration_us, node)
+    return Span(category, name, round(end_us - duration_us, 3), duration_us, node)
+
+
+def _webgpu_span(label: str, start_ns: str | None, duration_ns: str) -> Span:
+    op, node, program = None, label, label
+    if older := re.fullmatch(r"\[(\w+)\] (.*)", label):
+        op, node, program = older[1], older[2], older[1]
+    elif current := re.fullmatch(r"(\w+)\|(.*)\|(.*)", label):
+        op, node, program = current.groups()
+    start_us = None if start_ns is None else int(start_ns) / 1000
+    return Span("gpu", program, start_us, int(duration_ns) / 1000, node or None, op)

@@ -1,0 +1,154 @@
+"""Writing a capture, and reading one back only if its parts fit together."""
+
+import gzip
+import statistics
+from itertools import pairwise
+from pathlib import Path
+
+import msgspec
+from msgspec import Struct
+
+from otxgraph.capture.records import (
+    CONTROL,
+    FORMAT,
+    LEVELS,
+    VERSION,
+    Capture,
+    ablation_key,
+    distinct,
+    what_if_key,
+)
+from otxgraph.common import limits
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath, write_atomically
+from otxgraph.common.reading import read_utf8
+from otxgraph.model.graph import Graph
+from otxgraph.model.graph_checks import check_graph
+
+FILE_NAME = "capture.json.gz"
+_TICK_US = 1e-3
+
+
+def save_capture(capture: Capture, path: StrPath) -> Path:
+    """Write a capture atomically."""
+    return write_atomically(path, gzip.compress(msgspec.json.encode(capture), 6, mtime=0))
+
+
+class _Header(Struct):
+    format: str = ""
+    version: int = 0
+
+
+class _Verdicts(Struct):
+    """Always written. Their defaults would say that all is well."""
+
+    failure: msgspec.Raw
+    deterministic: msgspec.Raw
+    outputs: msgspec.Raw
+
+
+def read_capture(path: StrPath) -> Capture:
+    """Read a capture from its file, or from the directory that ``explain`` wrote."""
+    file = Path(path) / FILE_NAME if Path(path).is_dir() else Path(path)
+    data = read_utf8(file, limits.CAPTURE_BYTES)
+    remedy = "Make one with `otxgraph explain MODEL -o DIR`."
+    try:
+        header = msgspec.json.decode(data, type=_Header)
+        if header.format != FORMAT or header.version < 1:
+            raise OtxgraphError(f"{file}: is not an otxgraph capture. {remedy}")
+        if header.version > VERSION:
+            raise OtxgraphError(
+                f"{file}: has capture format {header.version}, and this otxgraph reads up to "
+                f"{VERSION}. Upgrade otxgraph."
+            )
+        capture = msgspec.json.decode(data, type=Capture)
+        msgspec.json.decode(data, type=_Verdicts)
+        _check(capture)
+    except (ValueError, RecursionError, msgspec.MsgspecError) as error:
+        raise OtxgraphError(f"{file}: is damaged or not a capture ({error}). {remedy}") from error
+    # A tool that sorts keys would otherwise reorder the kernels.
+    capture.executions = {n: capture.executions[n] for n in LEVELS if n in capture.executions}
+    return capture
+
+
+def _check(capture: Capture) -> None:
+    """Raise ValueError where the parts of a well-typed capture do not fit together."""
+    if not capture.levels or capture.levels[0].graph is None or len(capture.replicates) < 2:
+        raise ValueError("it holds no measurements")
+    _check_levels(capture)
+    _check_graphs(capture)
+    _check_timings(capture)
+    profiled = distinct(capture.levels) if capture.executions else []
+    for level, graph in profiled:
+        if not _fits(capture, level.name, graph):
+            raise ValueError(f"a profile of level {level.name} does not fit its graph")
+    ceilings = capture.ceilings
+    if ceilings and not ("float32" in ceilings.flops_per_s and ceilings.bytes_per_s):
+        raise ValueError("its ceilings are incomplete")
+    listed = {*capture.executions, *(name for r in capture.replicates for name in r.profiles)}
+    if listed - {level.name for level, _ in profiled}:
+        raise ValueError("a profile is of no level that was measured")
+
+
+def _check_levels(capture: Capture) -> None:
+    """Their names become parts of file names."""
+    names = [level.name for level in capture.levels]
+    if names[0] != LEVELS[0] or names != [name for name in LEVELS if name in names]:
+        raise ValueError(f"its levels are not {', '.join(LEVELS)}, in that order")
+    named = {output.level for output in capture.outputs}
+    named |= {capture.failure.level} if capture.failure else set()
+    for score in capture.dataset.levels if capture.dataset else ():
+        named |= {score.level, score.same_as or score.level}
+    if unknown := named - {*LEVELS}:
+        raise ValueError(f"there is no level {min(unknown)!r:.80}")
+
+
+def _check_graphs(capture: Capture) -> None:
+    graphs = {f"level {level.name}": graph for level, graph in distinct(capture.levels)}
+    for name, graph in (graphs | {"the file": capture.file_graph}).items():
+        try:
+            if graph:
+                check_graph(graph)
+        except ValueError as error:
+            raise ValueError(f"in the graph of {name}, {error}") from error
+    if capture.file_graph and len(capture.file_graph.nodes) != capture.file_nodes:
+        raise ValueError("the file's graph does not have the file's number of nodes")
+    for (_, before), (level, after) in pairwise(distinct(capture.levels)):
+        if level.changed_by.keys() - before.by_name or level.added_by.keys() - after.by_name:
+            raise ValueError(f"level {level.name} credits a node that is not there")
+
+
+def _check_timings(capture: Capture) -> None:
+    variants = [CONTROL]
+    for level, _ in distinct(capture.levels):
+        rungs = len(level.rungs) if capture.ablated or not capture.executions else 0
+        variants += [level.name, *(ablation_key(level, index) for index in range(rungs))]
+    variants += [what_if_key(i) for i, tried in enumerate(capture.what_ifs) if tried.changed]
+    variants += capture.replicates[0].latency_us
+    for replicate in capture.replicates:
+        for variant in dict.fromkeys(variants):
+            if statistics.median(replicate.latency_us.get(variant) or [0]) < _TICK_US:
+                raise ValueError(f"{variant:.80} lacks timings")
+        for variant, times in (*replicate.waited_us.items(), *replicate.launch_us.items()):
+            if len(times) != len(replicate.latency_us.get(variant, ())):
+                raise ValueError(f"the waits or launches of {variant:.80} do not fit its timings")
+        for variant, times in replicate.latency_us.items():
+            if not times or len(times) % (replicate.rounds or 1):
+                raise ValueError(f"the timings of {variant:.80} do not fit their rounds")
+
+
+def _fits(capture: Capture, level: str, graph: Graph) -> bool:
+    execution = capture.executions.get(level)
+    if execution is None:
+        return False
+    columns: list[list[float] | None] = []
+    for replicate in capture.replicates:
+        profile = replicate.profiles.get(level)
+        if profile is None:
+            return False
+        columns += [profile.host_us, profile.calls]
+        columns += [profile.device_us, profile.launches] if capture.kernel_source else []
+    named = {*execution.order, *execution.on_cpu}
+    named |= {kernel.node for kernel in execution.kernels if kernel.node is not None}
+    sizes = {None if column is None else len(column) for column in columns}
+    return named <= graph.by_name.keys() and sizes == {len(graph.nodes)}

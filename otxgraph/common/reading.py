@@ -1,0 +1,127 @@
+"""Reading a file that the user gave as UTF-8, however it was compressed or saved again.
+
+Its size, unpacked, is held against a limit before any of it is kept.
+"""
+
+import codecs
+import gzip
+import io
+import json
+import stat
+import zlib
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from otxgraph.common import limits
+from otxgraph.common.bounds import check_plain
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import unreadable
+
+GZIP = b"\x1f\x8b"
+
+_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE  # What PowerShell's > writes.
+_HEAD_BYTES, _CHUNK_BYTES = 1 << 16, 1 << 20
+_BEST_RATIO = 1032  # Deflate packs no tighter.
+
+
+def read_head(path: Path) -> bytes:
+    """Enough of a file's start to tell its format."""
+    with _open_unpacked(path) as stream:
+        return _as_utf8(stream.read(_HEAD_BYTES))
+
+
+def read_utf8(path: Path, limit: int) -> bytes:
+    """The whole of a file of at most ``limit`` bytes, without its byte order mark."""
+    _check_size(path, limit)
+    with _open_unpacked(path) as stream:
+        return _as_utf8(stream.read())
+
+
+def read_text(path: Path) -> str:
+    """A table or a log. On Windows, tools and spreadsheets write these in its code page."""
+    data = read_utf8(path, limits.WHOLE_TRACE_BYTES)
+    try:
+        return data.decode()
+    except UnicodeDecodeError:
+        return data.decode("cp1252", errors="replace")
+
+
+@contextmanager
+def open_trace(path: Path) -> Iterator[io.BufferedIOBase]:
+    """A stream of a recording, to be read a piece at a time."""
+    _check_size(path, limits.TRACE_BYTES)
+    with _open_unpacked(path) as stream:
+        start = stream.read(len(codecs.BOM_UTF8))
+        if start != codecs.BOM_UTF8:
+            stream.seek(0)
+        wide = start.startswith(_UTF16)
+        yield io.BytesIO(read_utf8(path, limits.WHOLE_TRACE_BYTES)) if wide else stream
+
+
+def read_pieces(path: Path) -> Iterator[bytes]:
+    """A recording, unpacked. An error in whatever takes the pieces is not blamed on the file."""
+    with open_trace(path) as stream:
+        while piece := stream.read(_CHUNK_BYTES):
+            yield piece
+
+
+def parse_settings(data: bytes) -> Any:
+    """JSON that people edit and merge, without what ``json`` would let through in silence.
+
+    Raises:
+        ValueError: It is not JSON, repeats a key, or holds NaN, infinity or half a character.
+    """
+    try:
+        content = json.loads(data, object_pairs_hook=_distinct)
+    except RecursionError as error:
+        raise ValueError("it is nested too deeply") from error
+    check_plain(content)
+    return content
+
+
+def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
+    if len(found := dict(pairs)) < len(pairs):
+        repeated = Counter(key for key, _ in pairs).most_common(1)[0][0]
+        raise ValueError(f"the key {repeated!r} is there twice")
+    return found
+
+
+def _as_utf8(data: bytes) -> bytes:
+    if data.startswith(_UTF16):
+        return data.decode("utf-16", errors="replace").encode()
+    return data.removeprefix(codecs.BOM_UTF8)
+
+
+def _check_size(path: Path, limit: int) -> None:
+    """gzip records a size only modulo 4 GiB, so the file is unpacked once and thrown away."""
+    with _open_unpacked(path) as stream:
+        size, packed = path.stat().st_size, isinstance(stream, gzip.GzipFile)
+        if packed and size <= limit < size * _BEST_RATIO:
+            size = 0
+            while size <= limit and (chunk := stream.read(_CHUNK_BYTES)):
+                size += len(chunk)
+    if size > limit:
+        amount = f"{limit / 2**30:g} GiB" if limit >= 2**30 else f"{limit / 2**20:g} MiB"
+        raise OtxgraphError(
+            f"{path}: is over the limit of {amount}{' when unpacked' * packed}. Check that it is "
+            "the right file, or record less."
+        )
+
+
+@contextmanager
+def _open_unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
+    try:
+        # Opening a pipe would wait for its writer, and a device may never end.
+        if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+            raise OtxgraphError(f"{path}: is a pipe or a device. Save it as a file first.")
+        with path.open("rb") as file:
+            packed = file.read(len(GZIP)) == GZIP
+            file.seek(0)
+            yield gzip.GzipFile(fileobj=file) if packed else file
+    except (gzip.BadGzipFile, EOFError, zlib.error) as error:
+        raise OtxgraphError(f"{path}: is a damaged gzip file ({error}). Copy it again.") from error
+    except OSError as error:
+        raise unreadable(path, error) from error

@@ -1,0 +1,234 @@
+"""Gelu, its tanh approximation, and x·sigmoid(ax), which ORT calls QuickGelu."""
+
+import itertools
+import math
+from collections.abc import Iterator
+from dataclasses import dataclass
+from functools import partial
+
+import numpy as np
+from onnx import NodeProto, helper
+
+from otxgraph.fusions import formulas
+from otxgraph.fusions.edits import Draft, Writer, repoint, respell
+from otxgraph.fusions.formulas import Use
+from otxgraph.fusions.scope import Array, Scope, attribute, show
+from otxgraph.fusions.site import Fix, Known, Site, Suspect, makes, respelling
+
+GELUS = ("GeluFusion", "FastGeluFusion")
+ACTIVATIONS = (*GELUS, "QuickGeluFusion")
+
+_ROOT_2, _SLOPE, _CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
+_X = np.linspace(-3, 3, 12)
+_ONE = np.ones(1)
+_UNARY = ("Erf", "Tanh", "Sigmoid", "Exp", "Neg", "Reciprocal", "Cast")
+_NEAR = 0.01
+
+
+@dataclass(frozen=True)
+class _Form:
+    name: str
+    ops: str
+    constants: tuple[float, ...]
+    values: Array | None
+
+
+_GELU = _Form(
+    "Gelu",
+    "Div Erf Add Mul Mul",
+    (_ROOT_2, 1 / _ROOT_2, 1, 0.5, 2),
+    _X / 2 * (1 + formulas.erf(_X / _ROOT_2)),
+)
+_FAST = _Form(
+    "tanh Gelu",
+    "Pow Mul Add Mul Tanh Add Mul Mul",
+    (_SLOPE, _CUBIC, 1, 0.5, 3, 2, 1 / _SLOPE, _SLOPE * _CUBIC),
+    _X / 2 * (1 + np.tanh(_SLOPE * (_X + _CUBIC * _X**3))),
+)
+_QUICK = _Form("x·sigmoid(ax)", "Mul Sigmoid Mul", (1.702, 1), None)
+_FORMS = {"Erf": _GELU, "Tanh": _FAST, "Sigmoid": _QUICK, "Exp": _QUICK}
+
+
+@dataclass(frozen=True)
+class _Match:
+    """The nodes compute ``factor`` times the form, once their constants are ``values``."""
+
+    source: str
+    nodes: list[NodeProto]
+    values: dict[Use, float]
+    changes: int = 0
+    factor: float = 1.0
+
+
+def find(scope: Scope, known: Known) -> Iterator[Site]:
+    for node in scope.of_type("Gelu", "FastGelu", "QuickGelu"):
+        tanh = node.op_type == "FastGelu" or attribute(node, "approximate") == b"tanh"
+        name = "FastGeluFusion" if tanh else f"{node.op_type}Fusion"
+        yield Site(name, [node], "", makes(), source=node.input[0])
+    for anchor in scope.of_type(*_FORMS):
+        form = _FORMS[anchor.op_type]
+        for attempt in (_as_written, _with_one_changed):
+            matches = (attempt(scope, form, *each) for each in _candidates(scope, anchor))
+            ranked = sorted(filter(None, matches), key=lambda m: (m.factor != 1, m.changes))
+            if ranked and (ranked[0].factor == 1 or attempt is _with_one_changed):
+                yield _site(scope, anchor, form, ranked[0])
+                break
+        else:
+            yield from _other_gate(scope, anchor)
+
+
+def _other_gate(scope: Scope, anchor: NodeProto) -> Iterator[Site]:
+    """x·sigmoid(f(x)), where f is not a scaling."""
+    for source, nodes in _candidates(scope, anchor) if anchor.op_type == "Sigmoid" else ():
+        last = nodes[-1]
+        if last.op_type == "Mul" and set(last.input) == {source, anchor.output[0]}:
+            lift = respell(anchor, partial(_sigmoid, source))
+            message = "The Sigmoid's input is not a constant multiple of what it gates."
+            suspects = [respelling(nodes[0], message, None, lift)]
+            yield Site(
+                ACTIVATIONS[2], nodes, anchor.output[0], makes("QuickGelu"), suspects, source
+            )
+            return
+
+
+def _sigmoid(source: str, writer: Writer) -> str:
+    return writer.op("Sigmoid", source)
+
+
+def _candidates(scope: Scope, anchor: NodeProto) -> Iterator[tuple[str, list[NodeProto]]]:
+    """Stretches around the anchor that read one value twice, and otherwise only scalars."""
+
+    def is_leaf(name: str) -> bool:
+        return name in scope.stored or scope.size(name) == 1 or _is_parameter(scope, name)
+
+    sources = [anchor.input[0]]
+    for source in sources:
+        nodes = formulas.grow(scope, source, _UNARY, is_leaf)
+        for last in nodes:
+            part = formulas.leading_to(nodes, last)
+            twice = sum(source in node.input for node in part) > 1
+            if twice and len(part) <= 12 and any(node.name == anchor.name for node in part[:-1]):
+                yield source, part
+        node = scope.made_by(source, "Add", "Mul", "Div", "Pow", "Neg", "Cast")
+        if node is not None and len(sources) < 8:
+            sources += [n for n in node.input if n not in sources and n not in scope.stored]
+
+
+def _is_parameter(scope: Scope, name: str) -> bool:
+    return scope.is_given(name) and scope.rank(name) == 1
+
+
+def _as_written(scope: Scope, form: _Form, source: str, nodes: list[NodeProto]) -> _Match | None:
+    """With rounded constants made exact, and fed ones given each value that might fit."""
+    options: dict[Use, tuple[float, ...]] = {}
+    for use, name in formulas.leaves(nodes, source).items():
+        value = scope.scalar(name)
+        near = [c for c in form.constants if value and abs(value / c - 1) < _NEAR]
+        exact = near if near and form is not _QUICK else [value or 0.0]
+        options[use] = form.constants if value is None else (exact[0],)
+    if math.prod(map(len, options.values())) > 64:
+        return None
+    scaled = None
+    for choice in itertools.product(*options.values()):
+        values = dict(zip(options, choice, strict=True))
+        got, want = (
+            formulas.evaluate(nodes, source, _X, values),
+            _wanted(form, nodes, source, values),
+        )
+        if formulas.close(got, want, 1e-5):
+            return _Match(source, nodes, values)
+        factor = float(got[-1] / want[-1]) if form is not _QUICK else 0
+        if factor and formulas.close(got, factor * want, 1e-5):
+            scaled = _Match(source, nodes, values, 0, factor)
+    return scaled
+
+
+def _with_one_changed(
+    scope: Scope, form: _Form, source: str, nodes: list[NodeProto]
+) -> _Match | None:
+    written = {use: scope.scalar(name) for use, name in formulas.leaves(nodes, source).items()}
+    if form.values is not None and None not in written.values():
+        rounded = {
+            use: next(
+                (c for c in form.constants if value and abs(value / c - 1) < _NEAR), value or 0
+            )
+            for use, value in written.items()
+        }
+        for use, constant in itertools.product(rounded, form.constants):
+            values = rounded | {use: constant}
+            if formulas.close(formulas.evaluate(nodes, source, _X, values), form.values, 1e-5):
+                return _Match(source, nodes, values, values != rounded)
+    return _as_written(scope, form, source, nodes)
+
+
+def _alpha(nodes: list[NodeProto], source: str, values: dict[Use, float]) -> float:
+    at_one = float(formulas.evaluate(nodes, source, _ONE, values)[0])
+    return math.log(at_one / (1 - at_one)) if 0 < at_one < 1 else math.nan
+
+
+def _wanted(form: _Form, nodes: list[NodeProto], source: str, values: dict[Use, float]) -> Array:
+    if form.values is not None:
+        return form.values
+    return np.asarray(_X / (1 + np.exp(-_alpha(nodes, source, values) * _X)))
+
+
+def _site(scope: Scope, anchor: NodeProto, form: _Form, match: _Match) -> Site:
+    nodes, last = match.nodes, match.nodes[-1]
+    names = formulas.leaves(nodes, match.source)
+    suspects = [s for use in names for s in _constant(scope, use, names[use], match.values[use])]
+    exact = not match.changes and all(scope.scalar(name) is not None for name in names.values())
+    edit = respell(last, partial(_write, scope, form, match))
+    usual = "Sigmoid Mul" if form is _QUICK and len(nodes) == 2 else form.ops
+    suspects.append(formulas.other_spelling(nodes, usual, form.name, edit, exact))
+    if form is _FAST and last.output[0] in scope.outputs:
+        message = "ORT does not fuse a tanh Gelu whose own result is an output of the graph."
+        lift = partial(Draft.drop_outputs, names=last.output)
+        suspects.append(Suspect("graph_output", last.name, message, lift))
+    optimizer, ops = {
+        _GELU.name: (f"GeluFusionL{1 if scope.opset >= 20 else 2}", ("Gelu", "BiasGelu")),
+        _FAST.name: ("FastGeluFusion", ("FastGelu", "Gelu")),
+        _QUICK.name: ("QuickGeluFusion", ("QuickGelu",)),
+    }[form.name]
+    constants = {name: match.values[use] for use, name in names.items()}
+    return Site(optimizer, nodes, anchor.output[0], makes(*ops), suspects, match.source, constants)
+
+
+def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Suspect]:
+    node, value, dtype = scope.nodes[scope.position[use[0]]], scope.scalar(name), scope.dtype(name)
+    if scope.shape(name) not in ((), (1,)):
+        shape = show(scope.shape(name))
+        message = f"The {node.op_type}'s constant is {shape}, and ORT needs a scalar."
+        edit = repoint(
+            node, use[1], lambda w: w.constant(wanted if value is None else value, dtype)
+        )
+        fix = Fix("respell", "Store the constant as a scalar", node.name, edit)
+        lift = edit if name in scope.stored else lambda draft: draft.suppose_shape(name, [])
+        yield Suspect("shape", node.name, message, lift, None if value is None else fix)
+    if value is not None:
+        stored = float(np.asarray(wanted).astype(helper.tensor_dtype_to_np_dtype(dtype)))
+        if abs(value - stored) > 1e-6 * abs(stored):
+            edit = repoint(node, use[1], lambda writer: writer.constant(wanted, dtype))
+            fix = Fix("respell", "Write the constant in full", node.name, edit)
+            message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {wanted:.7g}."
+            rounded = abs(value / wanted - 1) < _NEAR
+            yield Suspect("constant_value", node.name, message, edit, fix if rounded else None)
+
+
+def _write(scope: Scope, form: _Form, match: _Match, w: Writer) -> str:
+    x, dtype = match.source, scope.dtype(match.source)
+
+    def by(op: str, tensor: str, value: float) -> str:
+        return w.op(op, tensor, w.constant(value, dtype))
+
+    if form is _QUICK:
+        alpha = round(_alpha(match.nodes, x, match.values), 7)
+        result = w.op("Mul", x, w.op("Sigmoid", x if alpha == 1 else by("Mul", x, alpha)))
+    elif form is _GELU:
+        step = by("Add", w.op("Erf", by("Div", x, _ROOT_2)), 1)
+        result = by("Mul", w.op("Mul", x, step), 0.5)
+    else:
+        inner = by("Mul", w.op("Add", x, by("Mul", by("Pow", x, 3), _CUBIC)), _SLOPE)
+        result = w.op("Mul", by("Mul", x, 0.5), by("Add", w.op("Tanh", inner), 1))
+    result = result if match.factor == 1 else by("Mul", result, match.factor)
+    wanted = scope.dtype(match.nodes[-1].output[0])
+    return result if wanted == dtype else w.op("Cast", result, to=wanted)

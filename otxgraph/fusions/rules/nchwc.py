@@ -1,0 +1,57 @@
+"""A Conv that could run in the CPU's blocked layout."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from onnx import NodeProto
+
+from otxgraph.fusions.edits import Draft
+from otxgraph.fusions.scope import Scope, attribute, show
+from otxgraph.fusions.site import Known, Site, Suspect
+
+LAYOUT = "NchwcTransformer"
+_DOMAIN = "com.microsoft.nchwc"
+_BLOCK = 16  # With AVX-512. It is 8 with AVX2.
+
+
+def find(scope: Scope, known: Known) -> Iterator[Site]:
+    for conv in scope.of_type("Conv"):
+        shape, groups = scope.shape(conv.input[1]), attribute(conv, "group", 1)
+        sizes = [size for size in shape or () if isinstance(size, int)]
+        if len(sizes) != 4:
+            message = f"The weights are {show(shape)}, and only 2-D convolutions are converted."
+        elif groups > 1:
+            message = (
+                f"The weights are {show(shape)} in {groups} groups, whose channels do not fill "
+                "the CPU's vector blocks."
+            )
+        else:
+            message = f"The Conv has {sizes[1]} input channels, and ORT needs a multiple of 4."
+        likely = len(sizes) != 4 or groups > 1 or bool(sizes[1] % 4)
+        suspect = Suspect(
+            "shape", conv.name, message, partial(_suppose_aligned, conv), None, likely
+        )
+        yield Site(
+            LAYOUT,
+            [conv],
+            conv.output[0],
+            lambda result: any(node.domain == _DOMAIN for node in result.nodes),
+            [suspect],
+            constants=dict.fromkeys(conv.input[1:]),
+            missed=partial(_missed, conv),
+        )
+
+
+def _missed(conv: NodeProto, result: Scope) -> bool:
+    index = result.position.get(conv.name)
+    kept = [] if index is None else [result.nodes[index]]
+    # Fused with a residual it has a new name, but the same weights unless they were folded too.
+    kept += result.readers(conv.input[1])
+    return any(node.op_type in ("Conv", "FusedConv") and node.domain != _DOMAIN for node in kept)
+
+
+def _suppose_aligned(conv: NodeProto, draft: Draft) -> None:
+    del draft.nodes[conv.name].attribute[:]
+    shapes = [1, _BLOCK, 8, 8], [_BLOCK, _BLOCK, 1, 1], [_BLOCK]
+    for name, shape in zip(conv.input, shapes, strict=False):
+        draft.suppose_shape(name, shape)

@@ -1,0 +1,86 @@
+"""A Reshape whose target could be a constant, and two Reshapes that could be one."""
+
+from collections.abc import Iterator
+from functools import partial
+
+from onnx import NodeProto
+
+from otxgraph.fusions.edits import Draft, repoint
+from otxgraph.fusions.scope import Scope, attribute, is_static
+from otxgraph.fusions.site import FIX_SHAPES, Fix, Known, Site, Suspect, in_the_way
+
+_NAME = "ReshapeFusion"
+_SHAPE_WORK = ("Unsqueeze", "Squeeze", "Gather", "Slice", "Shape", "Cast", "Mul", "Div", "Reshape")
+
+
+def find(scope: Scope, known: Known) -> Iterator[Site]:
+    for node in scope.of_type("Reshape"):
+        if len(node.input) < 2:
+            continue
+        between = scope.made_by(node.input[1], "Cast", "Reshape")
+        concat = scope.made_by(between.input[0] if between else node.input[1], "Concat")
+        first = scope.made_by(node.input[0], "Reshape")
+        if concat is not None:
+            yield _computed(scope, node, between, concat)
+        elif first is not None:
+            yield _chain(scope, first, node)
+
+
+def _computed(scope: Scope, node: NodeProto, between: NodeProto | None, concat: NodeProto) -> Site:
+    work = [concat]
+    for step in work:
+        if step.op_type != "Shape" and len(work) < 24:
+            work += filter(None, (scope.made_by(name, *_SHAPE_WORK) for name in step.input))
+    suspects = _allowzero(node)
+    open_slots = [
+        slot
+        for slot, name in enumerate(concat.input)
+        if name not in scope.stored or scope.scalar(name) == -1
+    ]
+
+    def lift(draft: Draft) -> None:
+        draft.forget_shapes()
+        for slot in range(len(concat.input)):
+            # One size stays computed, or ConstantFolding would take the credit.
+            write = (lambda w: w.fed(scope.dtype(concat.output[0]), [1])) if slot == 0 else None
+            repoint(concat, slot, write or (lambda w: w.constant([1])))(draft)
+
+    message = "ORT cannot tell more than one of the target's sizes from the input's own."
+    suspects.append(Suspect("shape", concat.name, message, lift, FIX_SHAPES, len(open_slots) > 1))
+    if between:
+        suspects.append(in_the_way(between, "between the Concat and the Reshape"))
+    nodes = scope.in_order([*work, *filter(None, [between]), node])
+    shared = {name for step in work[1:] for name in step.output}
+    return Site(_NAME, nodes, concat.output[0], partial(_stored, node), suspects, shared=shared)
+
+
+def _stored(node: NodeProto, result: Scope) -> bool:
+    return all(found.input[1] in result.stored for found in result.of_type(node.op_type)[-1:])
+
+
+def _allowzero(node: NodeProto) -> list[Suspect]:
+    if not attribute(node, "allowzero"):
+        return []
+    edit = partial(Draft.set_attribute, node=node.name, name="allowzero", value=None)
+    fix = Fix("respell", "Remove allowzero, which only empty tensors need", node.name, edit)
+    message = "With allowzero=1, ORT cannot write 0 for a size that is copied."
+    return [Suspect("attribute", node.name, message, edit, fix)]
+
+
+def _chain(scope: Scope, first: NodeProto, second: NodeProto) -> Site:
+    def lift(draft: Draft) -> None:
+        draft.suppose_shape(first.input[0], [2, 4, 4])
+        repoint(first, 1, lambda writer: writer.constant([8, 4]))(draft)
+        repoint(second, 1, lambda writer: writer.constant([32]))(draft)
+
+    suspects = _allowzero(first) + _allowzero(second)
+    if not is_static(scope.shape(second.output[0])):
+        message = "ORT merges two Reshapes only when all sizes of the result are fixed."
+        suspects.append(Suspect("shape", second.name, message, lift, FIX_SHAPES))
+    return Site(
+        _NAME,
+        [first, second],
+        first.output[0],
+        lambda result: len(result.of_type("Reshape")) < 2,
+        suspects,
+    )

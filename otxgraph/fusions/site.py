@@ -1,0 +1,189 @@
+"""What a rule reports: a place that a fusion might take, and what might be stopping it."""
+
+from collections.abc import Callable, Iterable, Iterator
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from onnx import NodeProto
+
+from otxgraph.capture.misses import Code
+from otxgraph.fusions.edits import Edit, bypass, repoint, swap
+from otxgraph.fusions.scope import Scope, show
+
+Kind = Literal[
+    "reorder",
+    "respell",
+    "unlist",
+    "infer_shapes",
+    "fix_shapes",
+    "opset",
+    "drop_output",
+    "disable",
+    "offline",
+]
+Test = Callable[[Scope], bool]
+
+
+@dataclass(frozen=True)
+class Fix:
+    """A change to the whole model, or to its session, that is meant to keep the results.
+
+    Attributes:
+        sentence: In the imperative. It is the same at every place of one miss.
+        node: Where ``edit`` acts. With the sentence, it tells one fix from another.
+    """
+
+    kind: Kind
+    sentence: str
+    node: str = ""
+    edit: Edit | None = field(default=None, compare=False)
+    disabled: tuple[str, ...] = ()
+    opset: int | None = None
+    config: tuple[tuple[str, str], ...] = ()
+
+
+INFER_SHAPES = Fix("infer_shapes", "Store the shapes that ORT's symbolic inference finds")
+FIX_SHAPES = Fix("fix_shapes", "Fix the sizes of the inputs")
+UNLIST = Fix("unlist", "Take the initializers out of the graph's inputs", "", lambda d: d.unlist())
+OFFLINE = Fix("offline", "Run ORT's offline transformer optimizer")
+
+
+def disable(optimizer: str) -> Fix:
+    return Fix("disable", f"Disable {optimizer}", disabled=(optimizer,))
+
+
+@dataclass(frozen=True)
+class Suspect:
+    """Something that may block a fusion.
+
+    Attributes:
+        message: Names in it are quoted, so that repeated layers read alike without them.
+        lift: Removes it from an excerpt, whatever that does to the results.
+        likely: Whether to name it when no trial can tell.
+    """
+
+    code: Code
+    node: str
+    message: str
+    lift: Edit | None = field(default=None, compare=False)
+    fix: Fix | None = None
+    likely: bool = True
+
+
+@dataclass
+class Site:
+    """Nodes that compute what an optimizer fuses.
+
+    Attributes:
+        nodes: In order; the last gives the result.
+        joint: A value between them that the fusion does away with. Empty if they are one op.
+        fired: Whether an optimized excerpt shows the fusion.
+        source: The input, for the rules that build on this site.
+        constants: Values that ORT may need as constants, each with one that it would accept.
+        shared: Inner values that other nodes may read as well.
+        missed: Decides on the fully optimized graph, in place of ``joint``.
+        taken: Whether the same optimizer has fused its last or first node with another neighbour.
+        only_on: The provider that has the fusion, if the CPU does not.
+        opsets: Others at which to try.
+        scope: The key of the subgraph that holds it.
+    """
+
+    optimizer: str
+    nodes: list[NodeProto]
+    joint: str
+    fired: Test
+    suspects: list[Suspect] = field(default_factory=list)
+    source: str = ""
+    constants: dict[str, Any] = field(default_factory=dict)
+    shared: set[str] = field(default_factory=set)
+    missed: Test | None = None
+    taken: Test | None = None
+    only_on: str = ""
+    opsets: tuple[int, ...] = (17, 21, 12)
+    scope: str = ""
+
+    @property
+    def output(self) -> str:
+        return self.nodes[-1].output[0]
+
+    def building_on(self, scope: Scope, *parts: "Site | None") -> "Site":
+        """Take in the sites that have to be fused first, and with them their suspects."""
+        for part in filter(None, parts):
+            self.nodes = scope.in_order(self.nodes + part.nodes)
+            self.suspects = self.suspects + part.suspects
+            self.constants = part.constants | self.constants
+            self.shared = self.shared | part.shared
+        return self
+
+
+class Known:
+    """The sites that earlier rules found in a scope, fused or not."""
+
+    def __init__(self) -> None:
+        self.sites: list[Site] = []
+        self._holding: dict[str, list[Site]] = {}
+
+    def add(self, site: Site) -> None:
+        self.sites.append(site)
+        for node in site.nodes:
+            self._holding.setdefault(node.name, []).append(site)
+
+    def of(self, *prefixes: str) -> list[Site]:
+        return [site for site in self.sites if site.optimizer.startswith(prefixes)]
+
+    def holding(self, node: NodeProto, *prefixes: str) -> Site | None:
+        found = self._holding.get(node.name, ())
+        return next((site for site in found if site.optimizer.startswith(prefixes)), None)
+
+
+Rule = Callable[[Scope, Known], Iterator[Site]]
+
+
+def makes(*ops: str) -> Test:
+    return lambda result: bool(result.of_type(*ops))
+
+
+def respelling(node: NodeProto, message: str, sentence: str | None, edit: Edit) -> Suspect:
+    """Other ops than ORT looks for. With a ``sentence``, the edit keeps the results."""
+    fix = Fix("respell", sentence, node.name, edit) if sentence else None
+    return Suspect("pattern", node.name, message, edit, fix)
+
+
+def in_the_way(node: NodeProto, where: str, fix: Fix | None = None) -> Suspect:
+    """A step that ORT does not look past."""
+    return Suspect("pattern", node.name, f"This {node.op_type} stands {where}.", bypass(node), fix)
+
+
+def reordering(nodes: Iterable[NodeProto], message: str, likely: bool = True) -> Suspect:
+    names = [node.name for node in nodes]
+    edit = swap(*names)
+    fix = Fix("reorder", "Swap the operands", names[0], edit)
+    return Suspect("operand_order", names[0], message, edit, fix, likely)
+
+
+def not_a_vector(
+    scope: Scope, node: NodeProto, tensor: str, width: int | None, role: str
+) -> list[Suspect]:
+    """A bias or scale that is not 1-D and as long as the last axis."""
+    shape = scope.shape(tensor)
+    if shape is not None and len(shape) == 1 and shape[0] == (width or shape[0]):
+        return []
+    size, fix = width or scope.width(tensor) or 8, None
+    spread = scope.size(tensor) in (1, width) and all(n == 1 for n in (shape or ())[:-1])
+    if spread and width and tensor in scope.stored:
+        edit = repoint(
+            node,
+            list(node.input).index(tensor),
+            lambda w: w.op("Expand", w.op("Reshape", tensor, w.constant([-1])), w.constant([size])),
+        )
+        fix = Fix("respell", f"Store the {role} as a vector", node.name, edit)
+    message = f"The {role} is {show(shape)}, and ORT needs a vector as long as the last axis."
+    return [Suspect("shape", node.name, message, lambda d: d.suppose_shape(tensor, [size]), fix)]
+
+
+def shape_fix(scope: Scope, *tensors: str) -> Fix | None:
+    """For dimensions that are not provably equal: inference, if any are computed."""
+    sizes = [size for tensor in tensors for size in scope.shape(tensor) or (None,)]
+    if all(isinstance(size, int) for size in sizes):
+        return None
+    return FIX_SHAPES if all(map(scope.is_given, tensors)) else INFER_SHAPES

@@ -1,0 +1,61 @@
+"""Reading two files so that equal weights have equal digests, however each file stores them."""
+
+from pathlib import Path
+
+from otxgraph.common.files import StrPath
+from otxgraph.model import protos
+from otxgraph.model.convert import CONTENT_HASH, name_nodes, short_hash
+from otxgraph.model.graph import Graph
+from otxgraph.model.optimized import fill_defaults
+from otxgraph.model.prepare import inferred_graph, take_weights
+from otxgraph.model.sources import Source, open_source
+from otxgraph.model.spans import Span, span_of
+
+_HASHED_BYTES = 2**31
+
+
+def load_pair(first: StrPath, second: StrPath, warnings: list[str]) -> tuple[Graph, Graph]:
+    """Both graphs, without ORT and without writing anything."""
+    one, two = (open_source(model, weights=False, missing_ok=True) for model in (first, second))
+    sampled = any(_size(source) > _HASHED_BYTES for source in (one, two))
+    if sampled:
+        warnings.append(
+            "The weights are over 2 GiB, so each was compared by samples. A change to a few "
+            "elements may be missed."
+        )
+    hashes: dict[Span, str] = {}
+    # A graph that ORT saved elsewhere still points at the data of the model that it came from.
+    return (
+        _graph(one, two.external | one.files, sampled, hashes, warnings),
+        _graph(two, one.external | two.files, sampled, hashes, warnings),
+    )
+
+
+def _size(source: Source) -> int:
+    return sum(file.stat().st_size for file in set(source.files.values()))
+
+
+def _graph(
+    source: Source,
+    files: dict[str, Path],
+    sampled: bool,
+    hashes: dict[Span, str],
+    warnings: list[str],
+) -> Graph:
+    proto = source.proto
+    absent: dict[str, None] = {}
+    for tensor in protos.external_tensors(proto):
+        location = protos.external_entries(tensor)["location"]
+        if location not in source.files:
+            absent[location] = None
+        if location in files:
+            span = span_of(tensor, files)
+            hashes[span] = hashes.get(span) or span.hash(sampled)
+            protos.set_external(tensor, {CONTENT_HASH: hashes[span]})
+    for location in absent:
+        instead = f"{files[location]} was read" if location in files else "only names are compared"
+        warnings.append(f"{source.label}: its weights in {location} are missing, so {instead}.")
+    for tensor, data in take_weights(proto):
+        protos.set_external(tensor, {CONTENT_HASH: short_hash(data)})
+    fill_defaults(proto)
+    return inferred_graph(proto, name_nodes(proto))

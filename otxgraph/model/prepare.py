@@ -1,0 +1,207 @@
+"""Turning a model into the copy that ORT is given: named nodes, weights out of the way."""
+
+import math
+import os
+from collections.abc import Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import onnx
+from onnx import TensorProto, numpy_helper
+
+from otxgraph.common.files import StrPath, unwritable
+from otxgraph.model import protos
+from otxgraph.model.convert import CONTENT_HASH, name_nodes, place_digest, short_hash, to_graph
+from otxgraph.model.graph import Graph, Tensor
+from otxgraph.model.optimized import OptimizedReader
+from otxgraph.model.sources import Source, open_source
+from otxgraph.model.spans import OWN_FILE, Span, in_own_file, span_of
+
+_WEIGHTS_FILE = "weights.bin"
+_ALIGNMENT = 64
+# ORT and shape inference read shapes, axes and indices, and cannot when they are external.
+_INLINE_ELEMENTS = 256
+_INLINE_INDICES = 8192
+_PLAIN_FIELDS: dict[int, str] = {
+    TensorProto.FLOAT: "float_data",
+    TensorProto.DOUBLE: "double_data",
+    TensorProto.INT64: "int64_data",
+    TensorProto.INT32: "int32_data",
+    TensorProto.INT8: "int32_data",
+    TensorProto.UINT8: "int32_data",
+    TensorProto.FLOAT16: "int32_data",
+}
+
+
+@dataclass(frozen=True)
+class Prepared:
+    """A model ready for the worker.
+
+    Attributes:
+        path: The copy that ORT loads.
+        data_folder: Where its external data is, if not beside it.
+        graph: The file's graph, with inferred shapes.
+        signature: The inputs that must be fed.
+        overridable: Initializers that are inputs too, and so may be fed.
+        places: Where each external tensor of the copy is, by its digest.
+        file: The user's own file, if there is one.
+    """
+
+    label: str
+    path: Path
+    data_folder: Path | None
+    graph: Graph
+    signature: list[onnx.ValueInfoProto]
+    overridable: frozenset[str]
+    opset: int
+    ir_version: int
+    weight_bytes: int
+    places: dict[str, Span] = field(default_factory=dict, repr=False)
+    file: Path | None = None
+
+
+def load_graph(model: StrPath) -> Graph:
+    """The graph of a file as it is, without ORT and without writing anything."""
+    proto = open_source(model, weights=False).proto
+    for tensor, data in take_weights(proto):
+        protos.set_external(tensor, {CONTENT_HASH: short_hash(data)})
+    return inferred_graph(proto, name_nodes(proto))
+
+
+def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared:
+    """Write ORT's copy of a model into ``folder``. The user's files are only read."""
+    source = open_source(model, weights=not move_weights)
+    proto = source.proto
+    renamed = name_nodes(proto)
+    path = folder / "model.onnx"
+    try:
+        data_folder = _point_at_real_files(source) if source.external else None
+        data_files = set(source.external.values())
+        if move_weights and not data_files:
+            _move_weights(source, folder / _WEIGHTS_FILE)
+            data_files.add(folder / _WEIGHTS_FILE)
+        places = _places(proto, data_folder or folder)
+        data_files.update(span.file for span in places.values())
+        path.write_bytes(proto.SerializeToString())
+    except OSError as error:
+        raise unwritable(path, error) from error
+    graph = inferred_graph(proto, renamed)
+    needed = set(graph.inputs)
+    fed = [value for value in proto.graph.input if value.name in needed]
+    return Prepared(
+        label=source.label,
+        path=path,
+        data_folder=data_folder,
+        graph=graph,
+        # Copies, because any part of a message keeps the memory of all of it alive.
+        signature=[onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in fed],
+        overridable=frozenset(value.name for value in proto.graph.input) - set(graph.inputs),
+        opset=max(
+            (o.version for o in proto.opset_import if o.domain in ("", "ai.onnx")), default=0
+        ),
+        ir_version=proto.ir_version,
+        weight_bytes=sum(file.stat().st_size for file in (path, *data_files)),
+        places=places,
+        file=source.file and source.file.absolute(),
+    )
+
+
+def read_optimized(path: Path, original: Graph) -> Graph:
+    """Read and delete a graph that ORT saved, filling in what it drops from ``original``."""
+    return OptimizedReader(original, {}).read(path)
+
+
+def write_with_own_names(model: Prepared, path: Path) -> None:
+    """Write, beside ORT's copy, another in which the nodes have the names that the file gave."""
+    proto = onnx.ModelProto.FromString(model.path.read_bytes())
+    for graph in protos.all_graphs(proto):
+        for node in graph.node:
+            if (name := model.graph.by_name[node.name].original_name) is not None:
+                node.name = name
+    path.write_bytes(proto.SerializeToString())
+
+
+def take_weights(proto: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, bytes]]:
+    """Empty each large inline tensor, and yield it with its bytes."""
+    for tensor in protos.stored_tensors(proto):
+        indices = tensor.data_type in (TensorProto.INT64, TensorProto.INT32)
+        limit = _INLINE_INDICES if indices else _INLINE_ELEMENTS
+        if protos.is_external(tensor) or math.prod(tensor.dims) <= limit:
+            continue
+        if tensor.HasField("raw_data"):
+            data = tensor.raw_data
+            tensor.ClearField("raw_data")
+        elif len(getattr(tensor, _PLAIN_FIELDS.get(tensor.data_type, ""), ())) == math.prod(
+            tensor.dims
+        ):
+            data = numpy_helper.to_array(tensor).tobytes()
+            del getattr(tensor, _PLAIN_FIELDS[tensor.data_type])[:]
+        else:
+            continue
+        yield tensor, data
+
+
+def _move_weights(source: Source, path: Path) -> None:
+    """With weights external, ORT maps them, and saves optimized graphs without copying them."""
+    files = source.files
+    unread = filter(in_own_file, protos.stored_tensors(source.proto))
+    with path.open("wb") as file:
+
+        def append(tensor: onnx.TensorProto, chunks: Iterable[bytes]) -> None:
+            file.write(bytes(-file.tell() % _ALIGNMENT))
+            offset = file.tell()
+            file.writelines(chunks)
+            place = {"offset": str(offset), "length": str(file.tell() - offset)}
+            protos.set_external(tensor, {"location": path.name} | place)
+
+        for tensor in unread:
+            append(tensor, span_of(tensor, files).chunks())
+        for tensor, data in take_weights(source.proto):
+            append(tensor, [data])
+
+
+def _point_at_real_files(source: Source) -> Path:
+    """ORT takes one folder and refuses links that leave it, as the Hub cache's do.
+
+    Large inline weights are pointed at where they lie in the model's own file.
+    """
+    tensors = protos.external_tensors(source.proto)
+    files = source.files
+    if not any(map(in_own_file, tensors)):
+        files.pop(OWN_FILE, None)
+    folder = Path(os.path.commonpath([file.parent for file in files.values()]))
+    locations = {name: file.relative_to(folder).as_posix() for name, file in files.items()}
+    for tensor in tensors:
+        entries = protos.external_entries(tensor)
+        protos.set_external(tensor, entries | {"location": locations[entries["location"]]})
+    return folder
+
+
+def _places(proto: onnx.ModelProto, folder: Path) -> dict[str, Span]:
+    files: dict[str, Path] = {}
+    places = {}
+    for tensor in filter(protos.is_external, protos.stored_tensors(proto)):
+        entries = protos.external_entries(tensor)
+        if entries["location"] not in files:
+            files[entries["location"]] = folder / entries["location"]
+        places[place_digest(entries)] = span_of(tensor, files)
+    return places
+
+
+def inferred_graph(proto: onnx.ModelProto, renamed: dict[str, str]) -> Graph:
+    """The graph with the shapes that ONNX can infer. Take the weights out first."""
+    # Shapes are a convenience here; whether the model is valid is for ORT to say.
+    with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
+        proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
+    graph = to_graph(proto, renamed)
+    declared = {size for name in graph.inputs for size in graph.tensors[name].shape or ()}
+
+    def invented(size: int | str | None) -> bool:
+        return isinstance(size, str) and size.startswith("unk__") and size not in declared
+
+    for key, tensor in graph.tensors.items():
+        if tensor.shape and any(map(invented, tensor.shape)):
+            shape = tuple(None if invented(size) else size for size in tensor.shape)
+            graph.tensors[key] = Tensor(tensor.name, tensor.dtype, shape)
+    return graph

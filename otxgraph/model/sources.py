@@ -1,0 +1,130 @@
+"""From ``MODEL`` (a path, ``hf://...`` or ``example:NAME``) to a parsed, checked model."""
+
+import os
+import posixpath
+from dataclasses import dataclass
+from itertools import islice
+from pathlib import Path
+
+import onnx
+from google.protobuf.message import DecodeError
+
+from otxgraph.common import limits
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath, unreadable
+from otxgraph.model import extent, external, hub, names, protos
+from otxgraph.model.spans import OWN_FILE, TooManyNodesError, without_weights
+
+_BLOCK = 2**20
+_OTHER_FORMATS = (
+    (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull`"),
+    (4, b"ORTM", "in ORT's own format, already optimized. Give the .onnx file it was made from"),
+    (0, b"PK\x03\x04", "a zip archive or PyTorch checkpoint, not an ONNX model. Export to ONNX"),
+    (0, b"\x1f\x8b", "gzip-compressed, not an ONNX model. Unpack it first"),
+    (0, b"<", "a web page or XML, not an ONNX model. Download the raw file"),
+)
+
+
+@dataclass
+class Source:
+    """A model as the user named it.
+
+    Attributes:
+        external: The real file of each data location.
+        file: Its own file. An example has none, nor has a pipe.
+    """
+
+    label: str
+    proto: onnx.ModelProto
+    external: dict[str, Path]
+    file: Path | None = None
+
+    @property
+    def files(self) -> dict[str, Path]:
+        """``external``, and the model's own file for the weights that were left in it."""
+        return self.external | ({OWN_FILE: self.file.resolve()} if self.file else {})
+
+
+def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) -> Source:
+    """Fetch or generate the model, parse it and find its external data, without reading that.
+
+    Args:
+        weights: If false, large inline weights stay unread too, as external data in ``OWN_FILE``.
+        missing_ok: Leave out of ``external`` a local data file that is not there.
+    """
+    label = os.fspath(model)
+    if label.startswith("example:"):
+        from otxgraph.model.examples import build_example
+
+        return Source(label, build_example(label.removeprefix("example:")), {})
+    remote = hub.parse_address(label) if label.startswith("hf://") else None
+    path = hub.download(remote, remote.file) if remote else Path(label)
+    proto = parse_model(path, label, weights)
+    dense, sparse = protos.all_tensors(proto)
+    extent.check_tensors(dense, sparse, label)
+    files = {}
+    for location, size in external.least_sizes(filter(protos.is_external, dense), label).items():
+        if location == OWN_FILE and not weights:
+            external.checked(path, size, label)
+        elif remote:
+            name = posixpath.normpath(posixpath.join(posixpath.dirname(remote.file), location))
+            files[location] = external.checked(hub.download(remote, name), size, label)
+        elif not missing_ok or os.path.exists(path.parent / location):
+            files[location] = external.checked(external.beside(path, location, label), size, label)
+    return Source(label, proto, files, path if path.is_file() else None)
+
+
+def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto:
+    """Parse one file. Say what it is if it is not a whole ONNX model within the limits."""
+    try:
+        slim = _read(path, label)
+        data = path.read_bytes() if weights and path.is_file() else slim
+    except OSError as error:
+        raise unreadable(label, error) from error
+    except TooManyNodesError:
+        raise extent.too_many_nodes(label) from None
+    if not data:
+        raise OtxgraphError(f"{label}: is empty. Export or download it again.")
+    for offset, magic, description in _OTHER_FORMATS:
+        if data.startswith(magic, offset):
+            raise OtxgraphError(f"{label}: is {description}.")
+    proto = onnx.ModelProto()
+    try:
+        proto.ParseFromString(data)
+        # The opsets follow the graph, so a file cut between fields parses but lacks them.
+        whole = proto.HasField("graph") and bool(proto.opset_import)
+    except DecodeError as error:
+        if "depth" in str(error).lower():
+            raise extent.too_deep(label) from error
+        whole = False
+    if whole:
+        if not names.is_utf8(slim):
+            names.escape_strings(proto)
+        extent.check_extent(proto, label)
+        names.check_values(proto, label)
+        return proto
+    if data.startswith(b"\x08"):  # Every writer starts with ir_version.
+        raise OtxgraphError(f"{label}: is truncated or corrupt. Export or download it again.")
+    raise OtxgraphError(f"{label}: is not an ONNX model. Give a binary .onnx file.")
+
+
+def _read(path: Path, label: str) -> bytes:
+    """A file without its large weights, or all that a pipe gives."""
+    if path.is_dir():
+        raise OtxgraphError(f"{label}: is a directory. Name the .onnx file in it.")
+    if path.is_fifo():  # As from `<(git show HEAD:model.onnx)`.
+        with path.open("rb") as pipe:
+            parts = iter(lambda: pipe.read(_BLOCK), b"")
+            data = b"".join(islice(parts, limits.MODEL_FILE_BYTES // _BLOCK))
+        size = len(data)
+    elif path.exists() and not path.is_file():
+        raise OtxgraphError(f"{label}: is a device or a socket. Name an .onnx file.")
+    else:
+        data, size = None, path.stat().st_size
+    if size >= limits.MODEL_FILE_BYTES:
+        raise OtxgraphError(
+            f"{label}: is over 2 GB, which an ONNX file cannot be. Name the .onnx file, "
+            "and keep the weights as external data."
+        )
+    # Parsed, a node takes a hundred times the bytes that it may have in the file.
+    return without_weights(path, limits.NODES) if data is None else data

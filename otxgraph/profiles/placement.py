@@ -1,0 +1,87 @@
+"""Finding the graph node behind each event of a profile."""
+
+from collections.abc import Sequence
+
+from otxgraph.model.graph import Graph, Node
+from otxgraph.profiles.events import NodeEvent
+
+COPIES = frozenset(["MemcpyFromHost", "MemcpyToHost"])
+_Identity = tuple[str, str, int | None]  # Name, op and slot: one node of one graph.
+
+
+def place_events(events: Sequence[NodeEvent], graph: Graph) -> list[Node | None]:
+    """The node of each event, or None where that cannot be told.
+
+    Names repeat between subgraphs, so an event is looked up among its parent's nodes.
+    """
+    bodies: dict[str | None, dict[str | None, list[Node]]] = {}
+    for node in graph.nodes:
+        if node.op != "Constant":  # ORT makes initializers of them.
+            bodies.setdefault(node.parent, {}).setdefault(node.branch, []).append(node)
+    children: dict[int | None, list[int]] = {}
+    for index, event in enumerate(events):
+        children.setdefault(event.parent, []).append(index)
+
+    placed: list[Node | None] = [None] * len(events)
+    known: dict[tuple[str | None, tuple[_Identity, ...]], dict[_Identity, Node]] = {}
+    groups: list[tuple[str | None, list[int]]] = [(None, children.get(None, []))]
+    for parent, members in groups:
+        identities = [(events[i].name, events[i].op, events[i].slot) for i in members]
+        ran = tuple(dict.fromkeys(identities))
+        if (parent, ran) not in known:
+            fits = [_place(ran, nodes) for nodes in bodies.get(parent, {}).values()]
+            known[parent, ran] = _best(fits, list(bodies.get(parent, {}).values()))
+        for index, identity in zip(members, identities, strict=True):
+            placed[index] = found = known[parent, ran].get(identity)
+            if found and index in children:
+                groups.append((found.name, children[index]))
+    return placed
+
+
+def _file_name(node: Node) -> str:
+    return node.name if node.original_name is None else node.original_name
+
+
+def _best(fits: list[dict[_Identity, Node]], bodies: list[list[Node]]) -> dict[_Identity, Node]:
+    """The branch that was taken: the one that fits best, if one does."""
+    scores = [
+        (sum(_file_name(node) == ran[0] for ran, node in fit.items()), len(fit), -len(body))
+        for fit, body in zip(fits, bodies, strict=True)
+    ]
+    return fits[scores.index(max(scores))] if scores and scores.count(max(scores)) == 1 else {}
+
+
+def _place(ran: Sequence[_Identity], nodes: list[Node]) -> dict[_Identity, Node]:
+    """Match one graph's nodes to those that ran, given in the order of their first run."""
+
+    def is_at_slot(name: str, op: str, slot: int | None) -> bool:
+        if slot is None or not 0 <= slot < len(nodes) or nodes[slot].op != op:
+            return False
+        return name in (_file_name(nodes[slot]), f"{op}_{slot}")
+
+    # A graph that ORT left alone is in the order of its slots.
+    # It may still have added copies between devices, which take later slots.
+    own = [each for each in ran if each[1] not in COPIES or is_at_slot(*each)]
+    if len(own) == len(nodes) and all(is_at_slot(*identity) for identity in own):
+        return {identity: nodes[identity[2] or 0] for identity in own}
+
+    named = {(_file_name(node), node.op): node for node in nodes}
+    found: dict[_Identity, Node] = {}
+    # ORT calls an unnamed node OP_SLOT, which a named one may be called too; that one goes first.
+    for identity in sorted(ran, key=lambda each: each[0] == f"{each[1]}_{each[2]}"):
+        if identity[0] and (node := named.pop(identity[:2], None)):
+            found[identity] = node
+
+    # The rest have no name or a generated one. ORT saves a graph in the order that it runs.
+    taken = {node.name for node in found.values()}
+    rest: dict[str, tuple[list[_Identity], list[Node]]] = {}
+    for identity in ran:
+        if identity not in found:
+            rest.setdefault(identity[1], ([], []))[0].append(identity)
+    for node in nodes:
+        if node.name not in taken and node.op in rest:
+            rest[node.op][1].append(node)
+    for identities, candidates in rest.values():
+        if len(identities) == len(candidates):
+            found.update(zip(identities, candidates, strict=True))
+    return found

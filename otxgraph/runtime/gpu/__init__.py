@@ -1,0 +1,1 @@
+"""NVIDIA's tools: NVML and Nsight Compute."""

@@ -1,0 +1,173 @@
+"""Grouping the layers of two engines that do the same work."""
+
+from collections import Counter
+from collections.abc import Hashable, Iterable
+from dataclasses import dataclass, field
+
+from networkx.utils import UnionFind
+
+from otxgraph.trt.analysis.names import is_counted
+from otxgraph.trt.analysis.origins import MAIN_OPS, Mapped, Origin
+
+# A node in more layers than this, such as a mask that each attention recomputes, would tie
+# them all into one group.
+_MAX_SPREAD = 3
+Keys = list[set[Hashable]]
+
+
+@dataclass
+class Group:
+    """Layers of both engines, or of one only.
+
+    Attributes:
+        evidence: What aligned them: ``nodes``, ``weights``, ``structure`` or ``output``. Empty
+            for a group of one engine.
+    """
+
+    sides: tuple[list[Origin], list[Origin]] = field(default_factory=lambda: ([], []))
+    evidence: list[str] = field(default_factory=list)
+
+
+def align(a: Mapped, b: Mapped) -> tuple[list[Group], bool]:
+    """Put each layer in exactly one group. Also returns whether the ONNX names are the same.
+
+    A weaker kind of evidence joins only what the stronger kinds left without a counterpart.
+    """
+    both = a, b
+    structure = _structure_keys(a, b)
+    same = _same_names(both, structure)
+    sets: UnionFind[tuple[int, int]] = UnionFind()
+    links: list[tuple[tuple[int, int], str]] = []
+    places = [(side, i) for side in (0, 1) for i in range(len(both[side].origins))]
+
+    def aligned() -> set[tuple[int, int]]:
+        return {sets[place] for place, _ in links}
+
+    def link(evidence: str, keys: Iterable[Keys]) -> None:
+        done = aligned()
+        found: dict[Hashable, list[tuple[int, int]]] = {}
+        for side, layers in enumerate(keys):
+            for i, own in enumerate(layers):
+                for key in own:
+                    found.setdefault(key, []).append((side, i))
+        sharing = [group for group in found.values() if group[0][0] != group[-1][0]]
+        for group in [g for g in sharing if any(sets[place] not in done for place in g)]:
+            sets.union(*group)
+            links.append((group[0], evidence))
+
+    link("nodes", [_node_keys(mapped, same) for mapped in both])
+    link("weights", [_weight_keys(mapped, same) for mapped in both])
+    link("structure", structure)
+    # What is left joins the layer that it shares a node with, or assists.
+    done = aligned()
+    left = [place for place in places if sets[place] not in done]
+    for side, i in left:
+        if (host := both[side].origins[i].host) is not None:
+            sets.union((side, i), (side, host))
+    _join_parts(both, sets, aligned(), left)
+    if same:
+        link("output", [_output_keys(mapped) for mapped in both])
+
+    groups: dict[tuple[int, int], Group] = {}
+    for side, i in places:
+        groups.setdefault(sets[side, i], Group()).sides[side].append(both[side].origins[i])
+    for place, evidence in links:
+        if evidence not in groups[sets[place]].evidence:
+            groups[sets[place]].evidence.append(evidence)
+    return list(groups.values()), same
+
+
+def _join_parts(
+    both: tuple[Mapped, Mapped],
+    sets: "UnionFind[tuple[int, int]]",
+    done: set[tuple[int, int]],
+    left: list[tuple[int, int]],
+) -> None:
+    holders: dict[tuple[int, str], list[int]] = {}
+    for side, mapped in enumerate(both):
+        for i, origin in enumerate(mapped.origins):
+            for name in origin.members:
+                holders.setdefault((side, name), []).append(i)
+    for side, i in [place for place in left if sets[place] not in done]:
+        others = (j for name in both[side].origins[i].members for j in holders[side, name])
+        sets.union((side, i), (side, next((j for j in others if j != i), i)))
+
+
+def _node_keys(mapped: Mapped, same: bool) -> Keys:
+    spread = Counter(name for origin in mapped.origins for name in origin.members)
+    keys: Keys = []
+    for origin in mapped.origins:
+        usable = [name for name in origin.members if same or not is_counted(name)]
+        keys.append({name for name in usable if spread[name] <= _MAX_SPREAD} or set(usable))
+    return keys
+
+
+def _weight_keys(mapped: Mapped, same: bool) -> Keys:
+    """A parameter keeps its name from one export to the next; a numbered constant does not."""
+    spread = Counter(name for origin in mapped.origins for name in origin.weights)
+    usable = {n for n in spread if spread[n] == 1 and (same or n.endswith((".weight", ".bias")))}
+    return [{name for name in origin.weights if name in usable} for origin in mapped.origins]
+
+
+def _output_keys(mapped: Mapped) -> Keys:
+    outputs = set(mapped.graph.outputs)
+    return [
+        {mapped.graph.tensors[key].name for key in origin.node.outputs if key in outputs}
+        for origin in mapped.origins
+    ]
+
+
+def _signatures(origin: Origin) -> list[Hashable]:
+    """What a convolution or pooling computes, whatever its precision, layout and batch."""
+    layer = origin.layer
+    found: list[Hashable] = []
+    # A fused Pad changes the input's size, and a fused pooling the output's.
+    for side, ports in enumerate((layer.inputs, layer.outputs)):
+        if layer.weights and ports and ports[0].shape:
+            found.append((layer.weights, side, ports[0].shape[1:]))
+    if "Pool" in layer.type and layer.outputs and layer.outputs[0].shape:
+        found.append(layer.outputs[0].shape[1:])
+    return found
+
+
+def _structure_keys(a: Mapped, b: Mapped) -> tuple[Keys, Keys]:
+    """Each signature with the number of equal ones on the longest path that leads to it.
+
+    That depends on the edges alone, so parallel equal layers get one key and form one group.
+    A signature counts only if both engines have the same number at each such depth.
+    """
+    found: tuple[Keys, Keys] = ([], [])
+    tallies: list[dict[Hashable, Counter[int]]] = [{}, {}]
+    ranked: list[list[dict[Hashable, int]]] = [[], []]
+    for side, mapped in enumerate((a, b)):
+        seen: dict[str, dict[Hashable, int]] = {}
+        for origin in mapped.origins:
+            depths: dict[Hashable, int] = {}
+            for source in mapped.graph.predecessors(origin.node):
+                for signature, depth in seen.get(source.name, {}).items():
+                    depths[signature] = max(depth, depths.get(signature, 0))
+            own = {signature: depths.get(signature, 0) + 1 for signature in _signatures(origin)}
+            seen[origin.node.name] = depths | own
+            ranked[side].append(own)
+            for signature, depth in own.items():
+                tallies[side].setdefault(signature, Counter())[depth] += 1
+    for keys, layers in zip(found, ranked, strict=True):
+        for own in layers:
+            keys.append({k for k in own.items() if tallies[0].get(k[0]) == tallies[1].get(k[0])})
+    return found
+
+
+def _same_names(both: tuple[Mapped, Mapped], structure: tuple[Keys, Keys]) -> bool:
+    """Whether ``Conv_12`` is the same node in both: most names agree, and none contradicts."""
+    keyed: list[dict[str, set[Hashable]]] = [{}, {}]
+    for mapped, keys, found in zip(both, structure, keyed, strict=True):
+        for origin, own in zip(mapped.origins, keys, strict=True):
+            for name in origin.members:
+                found.setdefault(name, set()).update(own)
+    first, second = keyed
+    shared = first.keys() & second.keys()
+    return 2 * len(shared) >= min(len(first), len(second)) and not any(
+        first[name] and second[name] and first[name].isdisjoint(second[name])
+        for name in shared
+        if both[0].sources[name].op in MAIN_OPS
+    )

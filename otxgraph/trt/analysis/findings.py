@@ -1,0 +1,100 @@
+"""Time that an engine need not spend: reformats, lone Q/DQ layers, layers in higher precision."""
+
+import re
+
+from otxgraph.analysis.results.records import Record
+from otxgraph.trt.analysis.origins import Mapped, Origin
+from otxgraph.trt.engine import BITS, Layer, Port
+
+COSTLY_SHARE = 0.01
+_ASKED = {"FP16": "float16", "BF16": "bfloat16", "INT8": "int8", "FP8": "float8"}
+
+
+def describe_format(port: Port) -> str:
+    return f"{port.dtype or 'unknown'} {port.layout}".strip()
+
+
+def lowest_precision(mapped: Mapped) -> str | None:
+    """The narrowest type that the engine computes in, or was allowed to."""
+    working = (o.layer.precision for o in mapped.origins if mapped.role(o) == "compute")
+    # An image that enters as uint8 does not make an 8-bit engine.
+    used = [precision for precision in working if precision in BITS and precision != "uint8"]
+    asked = re.findall(r"\w+", mapped.engine.setting("build_options", "Precision") or "")
+    allowed = [_ASKED[word] for word in asked if word in _ASKED]
+    return min(filter(None, used + allowed), key=BITS.__getitem__, default=None)
+
+
+def find_faults(mapped: Mapped) -> list[Record]:
+    """The costliest first. Without layer times, every reformat is listed."""
+    total, lowest = mapped.engine.layer_us, lowest_precision(mapped)
+    found = []
+    for origin in mapped.origins:
+        layer, role = origin.layer, mapped.role(origin)
+        share = layer.time_us / total if total and layer.time_us is not None else None
+        if role == "reformat" and (not total or (share or 0) >= COSTLY_SHARE):
+            code, (message, remedy) = "reformat", _reformat(mapped, origin)
+        elif role == "qdq":
+            code, (message, remedy) = "unfused_qdq", _qdq(mapped, origin)
+        elif role == "compute" and lowest and _is_wider(layer, lowest):
+            code, message = "higher_precision", f"runs in {layer.precision}, not {lowest}"
+            remedy = (
+                "Put Q/DQ pairs on its inputs, or calibrate it, if accuracy allows."
+                if BITS[lowest] <= 8
+                else "Look for a Cast or precision constraint on it; else it was faster so."
+            )
+        else:
+            continue
+        found.append(
+            {
+                "code": code,
+                "layer": origin.node.name,
+                "time_us": layer.time_us,
+                "share": share,
+                "message": message,
+                "remedy": remedy,
+            }
+        )
+    return sorted(found, key=lambda row: -(row["time_us"] or 0))
+
+
+def _is_wider(layer: Layer, lowest: str) -> bool:
+    """A pointwise kernel that writes the lowest type is the conversion to it, and has to be."""
+    converts = not layer.weights and any(port.dtype == lowest for port in layer.outputs)
+    return BITS.get(layer.precision or "", 0) > BITS[lowest] and not converts
+
+
+def _conversion(origin: Origin) -> str:
+    layer = origin.layer
+    if not (layer.inputs and layer.outputs):
+        return "converts a tensor"
+    source, target = describe_format(layer.inputs[0]), describe_format(layer.outputs[0])
+    return f"copies {source}" if source == target else f"converts {source} to {target}"
+
+
+def _binding(mapped: Mapped, origin: Origin) -> str | None:
+    if any(key in mapped.graph.inputs for key in origin.node.inputs):
+        return "Feed the input in that type and layout (inputIOFormats)."
+    if any(key in mapped.graph.outputs for key in origin.node.outputs):
+        return "Take the output as it is computed (outputIOFormats)."
+    return None
+
+
+def _reformat(mapped: Mapped, origin: Origin) -> tuple[str, str]:
+    layer = origin.layer
+    remedy = "The layers on either side use different layouts; a higher builderOptimizationLevel"
+    remedy += " may find ones that agree."
+    if len({port.dtype for port in (*layer.inputs, *layer.outputs)}) > 1:
+        remedy = "Give the layers on either side one precision."
+    elif layer.serves is None:
+        remedy = "It stands for a copy in the model, such as a Concat or Slice."
+    return _conversion(origin), _binding(mapped, origin) or remedy
+
+
+def _qdq(mapped: Mapped, origin: Origin) -> tuple[str, str]:
+    graph = mapped.graph
+    remedy = "Put a Q/DQ pair before the layer next to it, so that the two can fuse."
+    if any(BITS.get(port.dtype or "", 0) > 8 for port in origin.layer.outputs):
+        remedy = "Its reader works unquantized: put a Q/DQ pair on that layer's output."
+    elif any(len(graph.consumers.get(key, ())) > 1 for key in origin.node.inputs):
+        remedy = "Its input is also read unquantized, as by a residual Add: quantize that too."
+    return f"{_conversion(origin)} on its own", _binding(mapped, origin) or remedy

@@ -1,0 +1,183 @@
+"""``trt process``: build, profile and draw an engine, into files named after it."""
+
+import json
+import os
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+
+from otxgraph.analysis.results.records import SCHEMA, Record
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath, make_directory, unreadable, write_atomically
+from otxgraph.model.sources import open_source
+from otxgraph.runtime.runner import Progress, silent
+from otxgraph.trt import trtexec as tool
+from otxgraph.trt.workflows import files as trt
+
+STEPS = ("build", "profile", "draw")
+# What each step leaves beside the engine. trtexec writes all but the last.
+_FILES = {
+    "build": ("", ".graph.json", ".build.metadata.json"),
+    "profile": (".profile.json", ".timing.json", ".graph.json", ".profile.metadata.json"),
+    "draw": (".graph.json.svg",),
+}
+
+
+@dataclass(frozen=True)
+class Processed:
+    """What ``process`` did.
+
+    Attributes:
+        commands: trtexec's arguments for each step that needs it.
+        files: What was written.
+        warnings: What to know before relying on the files.
+    """
+
+    commands: dict[str, list[str]]
+    files: list[Path]
+    warnings: list[str]
+
+    def to_dict(self) -> Record:
+        """What ``--json`` prints."""
+        return {
+            "schema": SCHEMA,
+            "commands": self.commands,
+            "files": list(map(str, self.files)),
+            "warnings": self.warnings,
+        }
+
+
+def process(
+    source: StrPath,
+    output_dir: StrPath,
+    options: Sequence[str] = (),
+    *,
+    steps: Sequence[str] = (),
+    print_only: bool = False,
+    trtexec: str | None = None,
+    progress: Progress = silent,
+) -> Processed:
+    """Build an engine with trtexec, profile it and draw it.
+
+    Args:
+        source: An ONNX file, or an engine.
+        options: trtexec's options without their dashes. Both runs get them.
+        steps: Any of ``build``, ``profile`` and ``draw``. By default, all that apply.
+        print_only: Only return the commands.
+        trtexec: The program, if it is not on PATH.
+
+    Raises:
+        OtxgraphError: An argument is unusable, or trtexec is missing or fails.
+    """
+    path, flags = Path(source), tool.user_flags(options)
+    is_model = _is_model(path, print_only)
+    if unknown := set(steps) - set(STEPS):
+        raise OtxgraphError(f"step {unknown.pop()}: no such step. Use {', '.join(STEPS)}.")
+    if "build" in steps and not is_model:
+        raise OtxgraphError(f"{path}: is not an ONNX file, so it cannot be built. Leave out -b.")
+    chosen = [step for step in STEPS[not is_model :] if step in steps or not steps]
+    prefix = Path(output_dir, path.name + ".engine" * is_model)
+    engine = prefix if is_model else path
+    program = tool.find_trtexec(trtexec) or trtexec or "trtexec"
+    commands = {
+        "build": tool.build_command(program, path, engine, flags),
+        "profile": tool.profile_command(program, engine, prefix, flags),
+    }
+    result = Processed({step: commands[step] for step in chosen if step in commands}, [], [])
+    if print_only:
+        return result
+    if chosen[0] == "profile" and not engine.is_file():
+        raise OtxgraphError(f"{engine}: no such file. Build it first, with -b.")
+    if chosen[0] == "draw" and not Path(f"{prefix}.graph.json").is_file():
+        raise OtxgraphError(
+            f"{prefix}.graph.json: no such file. Profile the engine first, with -p."
+        )
+    if chosen[0] == "build":
+        # trtexec would copy external data from outside the model's folder into the engine.
+        open_source(path, weights=False)
+    make_directory(output_dir)
+    try:
+        for done, step in enumerate(chosen):
+            progress(f"Step {done + 1} of {len(chosen)}: {step}", done / len(chosen))
+            if step == "draw":
+                if "profile" not in chosen:
+                    _retire_stale(prefix, result)
+                _draw(prefix, result)
+            else:
+                _run(step, path, prefix, result)
+    finally:
+        _retire_stale(prefix, result)
+    return result
+
+
+def _run(step: str, source: Path, prefix: Path, result: Processed) -> None:
+    files = [Path(f"{prefix}{suffix}") for suffix in _FILES[step]]
+    log = Path(f"{prefix}.{step}.log")
+    result.files.append(log)
+    with _replacing(files):
+        tool.run_trtexec(result.commands[step], log, f"{step} {source}", files[:-1])
+        try:
+            write_atomically(files[-1], json.dumps(trt.log(log), indent=2))
+        except OtxgraphError as error:  # A build of minutes is not thrown away for that.
+            result.warnings.append(f"{files[-1].name} was not written. {error}")
+    result.files.extend([file for file in files if file.exists() and file not in result.files])
+
+
+def _is_model(path: Path, print_only: bool) -> bool:
+    try:
+        with path.open("rb") as file:
+            # Every writer of ONNX starts with ir_version.
+            return path.suffix.lower() == ".onnx" or file.read(1) == b"\x08"
+    except OSError as error:
+        if print_only:
+            return path.suffix.lower() == ".onnx"
+        raise unreadable(path, error) from error
+
+
+@contextmanager
+def _replacing(files: Sequence[Path]) -> Iterator[None]:
+    """trtexec writes in place. Hold the earlier files aside, and put them back if it fails."""
+    aside = {file: file.with_name(f".{file.name}.{os.getpid()}") for file in files}
+    moved: list[Path] = []
+    started = False
+    try:
+        for file in filter(Path.is_file, files):
+            file.replace(aside[file])
+            moved.append(file)
+        started = True
+        yield
+    except BaseException as error:
+        for file in files if started else ():
+            with suppress(OSError):
+                file.unlink()
+        for file in moved:
+            aside[file].replace(file)
+        if isinstance(error, OSError):
+            raise OtxgraphError(
+                f"{error.filename}: cannot be replaced ({error.strerror}). Choose another OUTDIR."
+            ) from error
+        raise
+    for file in moved:
+        aside[file].unlink()
+
+
+def _retire_stale(prefix: Path, result: Processed) -> None:
+    """A new engine's layers may have the old one's names, and would be given its times."""
+    if prefix not in result.files:
+        return
+    files = (
+        Path(f"{prefix}{suffix}")
+        for suffix in (*_FILES["profile"], *_FILES["draw"], ".profile.log")
+    )
+    stale = [file for file in files if file.is_file() and file not in result.files]
+    for file in stale:
+        file.replace(f"{file}.previous")
+    if stale:
+        names = ", ".join(file.name for file in stale)
+        result.warnings.append(f"Files of the engine before now end in .previous: {names}.")
+
+
+def _draw(prefix: Path, result: Processed) -> None:
+    files = [f"{prefix}.graph.json", *filter(os.path.isfile, [f"{prefix}.profile.json"])]
+    result.files.append(trt.draw(*files, warnings=result.warnings))

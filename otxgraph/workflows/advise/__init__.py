@@ -1,0 +1,1 @@
+"""The steps of ``advise``, which ``run`` puts in order."""

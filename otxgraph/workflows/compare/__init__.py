@@ -1,0 +1,1 @@
+"""The steps of ``compare``, which ``run`` puts in order."""

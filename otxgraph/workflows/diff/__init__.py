@@ -1,0 +1,1 @@
+"""The steps of ``diff``, which ``run`` puts in order."""

@@ -1,0 +1,1 @@
+"""The steps of ``explain``, which ``run`` puts in order."""

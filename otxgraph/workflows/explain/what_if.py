@@ -1,0 +1,97 @@
+"""Switching optimizers off: those that ``--disable`` names, and those behind a harmful rewrite."""
+
+import difflib
+import re
+from collections import Counter
+from collections.abc import Iterable
+from contextlib import suppress
+
+from otxgraph.analysis.attribution.account import attribute
+from otxgraph.analysis.attribution.what_if import row_key, sites_by_optimizer, switch_for
+from otxgraph.analysis.diff.matching import match
+from otxgraph.analysis.diff.rewrites import find_steps
+from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.capture.records import ALWAYS_ON, Capture, WhatIf, distinct
+from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.model.graph import Node
+from otxgraph.model.optimizers import RULES
+from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.runner import ModelRunner, silent
+from otxgraph.workflows.diff.run import record_levels
+from otxgraph.workflows.outputs import run_outputs
+
+
+def parse_what_ifs(runner: ModelRunner, capture: Capture, asked: Iterable[str]) -> list[list[str]]:
+    """Each item names optimizers to disable together. ORT would ignore a wrong name."""
+    groups = [
+        re.findall(r"[^\s,;]+", item) for item in ([asked] if isinstance(asked, str) else asked)
+    ]
+    if not groups:
+        return []
+    known = set(runner.optimize(capture.levels[-1].name)[1].ran)
+    known |= {rule for transformer in known for rule in RULES.get(transformer, ())}
+    for name in (name for group in groups for name in group or [""]):
+        if name in ALWAYS_ON:
+            raise OtxgraphError(f"--disable {name}: ORT runs it whatever is disabled.")
+        if name not in known:
+            close = [
+                each for each in sorted(known) if name and each.lower().startswith(name.lower())
+            ]
+            close = close or difflib.get_close_matches(name, known)
+            remedy = (
+                f"Did you mean {' or '.join(close[:3])}?"
+                if close
+                else "Use a name that `otxgraph diff` prints."
+            )
+            raise OtxgraphError(
+                f"--disable {name}: this ONNX Runtime runs no optimizer of that name up to level "
+                f"{capture.levels[-1].name}. {remedy}"
+            )
+    return groups
+
+
+def try_without(runner: ModelRunner, capture: Capture, feed: Feed, names: list[str]) -> WhatIf:
+    """See what fires without them, and that the result runs. It is timed later, with the levels."""
+    level, without = capture.levels[-1].name, runner.without(names)
+    levels, failure = record_levels(without, silent)
+    if len(levels) < len(capture.levels):
+        return WhatIf(names, failure=failure.message if failure else None)
+    levels = levels[: len(capture.levels)]
+    graph = distinct(levels)[-1][1]
+    tried = WhatIf(names, len(graph.nodes), sites_by_optimizer(find_steps(levels)))
+    if match(distinct(capture.levels)[-1][1], graph).identical:
+        return tried
+    try:
+        (baseline,) = run_outputs(runner, "disable", feed, 1)
+        (outputs,) = run_outputs(without, level, feed, 1)
+    except WorkerError as error:
+        return WhatIf(names, failure=runner.describe(error))
+    tried.changed = True
+    if capture.deterministic:
+        tried.same_outputs = all(
+            found.same for found in compare_outputs(level, baseline, outputs, graph)
+        )
+    return tried
+
+
+def record_switches(runner: ModelRunner, capture: Capture) -> None:
+    """For each harmful row of several optimizers, find the one that brings in its new kernels.
+
+    The last is often not it: BiasSkipLayerNormFusion only adds a bias to another's fused node.
+    """
+    for gain in attribute(capture, find_steps(capture.levels)).gains:
+        suspects = switch_for(capture, gain)
+        if gain.estimate.verdict != "slower" or len(suspects) < 2:
+            continue
+        made = _ops(node for rewrite in gain.rewrites for node in rewrite.after)
+        made -= _ops(node for rewrite in gain.rewrites for node in rewrite.before)
+        with suppress(WorkerError):
+            usual = _ops(runner.optimize(gain.level)[0].nodes)
+            for name in reversed(suspects if made else []):
+                if made <= usual - _ops(runner.optimize(gain.level, (name,))[0].nodes):
+                    capture.switches[row_key(gain)] = [name]
+                    break
+
+
+def _ops(nodes: Iterable[Node]) -> Counter[tuple[str, str]]:
+    return Counter((node.domain, node.op) for node in nodes)

@@ -1,0 +1,1 @@
+"""The steps of ``sweep``, which ``run`` puts in order."""

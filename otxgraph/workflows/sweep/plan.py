@@ -1,0 +1,209 @@
+"""What a sweep is asked for, from arguments or a TOML file, and the cells that this makes."""
+
+import hashlib
+import itertools
+import os
+import tomllib
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from pathlib import Path
+from typing import Any
+
+import msgspec
+from msgspec import Struct
+
+from otxgraph.common import limits
+from otxgraph.common.bounds import FileName
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath, unreadable
+from otxgraph.common.reading import read_utf8
+from otxgraph.model.convert import describe_type
+from otxgraph.model.sources import open_source
+from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S, check_budget
+from otxgraph.runtime.inputs.sizes import resolve_shapes
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+
+_REMOTE = ("hf://", "example:")
+
+
+class Plan(Struct, forbid_unknown_fields=True):
+    """The keys of the TOML file. The first four are swept."""
+
+    models: list[FileName] = []
+    dims: dict[str, list[int]] = {}
+    threads: list[int] = []
+    providers: list[str] = []
+    shapes: dict[str, list[int]] = {}
+    inputs: FileName | None = None
+    seed: int = 0
+    budget: float = DEFAULT_BUDGET_S
+    device_id: int = 0
+    provider_options: dict[str, str] = {}
+    python: FileName | None = None
+    custom_ops: list[FileName] = []
+    timeout: float = DEFAULT_TIMEOUT_S
+
+
+@dataclass(frozen=True)
+class Cell:
+    """One run of ``explain``.
+
+    Attributes:
+        key: Changes with everything that decides the result, the model's bytes included.
+        files: What it reads, by the names that they need in one folder.
+        error: Why it cannot even be sent.
+    """
+
+    key: str
+    model: str
+    dims: dict[str, int]
+    threads: int | None
+    provider: str
+    files: dict[str, Path] = field(default_factory=dict)
+    error: str | None = None
+
+
+def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
+    """The file's settings, with the given ones in their place."""
+    plan = Plan() if file is None else _read(Path(file))
+    changes = {name: value for name, value in given.items() if value is not None}
+    merged = msgspec.structs.asdict(plan) | changes
+    if isinstance(changes.get("dims"), Mapping):
+        merged["dims"] = plan.dims | dict(changes["dims"])
+    plan = _convert(merged, "sweep")
+    if not plan.models:
+        raise OtxgraphError(f"{file or 'sweep'}: names no model. Give MODEL, or `models` in TOML.")
+    _check(plan)
+    return plan
+
+
+def _check(plan: Plan) -> None:
+    check_budget(plan.budget)
+    if plan.seed < 0:
+        raise OtxgraphError(f"--seed {plan.seed}: must be 0 or more.")
+    for name, shape in plan.shapes.items():
+        if min(shape, default=0) < 0:
+            raise OtxgraphError(f"--shape {name}: has a negative size.")
+    for threads in plan.threads or (None,):
+        RunOptions(device_id=plan.device_id, threads=threads, timeout=plan.timeout)
+    for name, sizes in plan.dims.items():
+        if not sizes or min(sizes) < 0:
+            raise OtxgraphError(f"--dim {name}: needs one or more sizes, none negative.")
+
+
+def _convert(values: dict[str, Any], source: str) -> Plan:
+    def plain(value: Any) -> Any:
+        if isinstance(value, os.PathLike):
+            return os.fspath(value)
+        if isinstance(value, Mapping):
+            return {key: plain(item) for key, item in value.items()}
+        if hasattr(value, "tolist"):
+            return value.tolist()
+        return [plain(item) for item in value] if isinstance(value, list | tuple | range) else value
+
+    def listed(value: Any) -> Any:
+        return value if isinstance(value, list) else [value]
+
+    values = plain(values)
+    for name in values.keys() & {"models", "threads", "providers", "custom_ops"}:
+        values[name] = listed(values[name])
+    if isinstance(values.get("dims"), dict):
+        values["dims"] = {name: listed(sizes) for name, sizes in values["dims"].items()}
+    if isinstance(settings := values.get("provider_options"), dict):
+        values["provider_options"] = {
+            key: str(int(v) if isinstance(v, bool) else v) if isinstance(v, int | float) else v
+            for key, v in settings.items()
+        }
+    try:
+        return msgspec.convert(values, Plan)
+    except msgspec.ValidationError as error:
+        keys = ", ".join(Plan.__struct_fields__)
+        problem = f"{str(error).replace('$.', ''):.200}"
+        if "matching regex" in problem:
+            problem = f"A path{problem.rpartition(' -')[2]} has a control character. Write \\ as /"
+        raise OtxgraphError(f"{source}: {problem}. The keys are {keys}.") from error
+
+
+def _read(path: Path) -> Plan:
+    """Paths in the file start from its folder."""
+    try:
+        values = tomllib.loads(read_utf8(path, limits.SETTINGS_BYTES).decode())
+        plan = _convert(values, str(path))
+    except (ValueError, RecursionError) as error:
+        raise OtxgraphError(f"{path}: is not valid TOML in UTF-8 ({error}). Correct it.") from error
+    try:
+        _check(plan)
+    except OtxgraphError as error:
+        raise OtxgraphError(f"{path}: {error}") from error
+
+    def beside(name: str) -> str:
+        return name if name.startswith(_REMOTE) else str(path.parent / os.path.expanduser(name))
+
+    plan.models, plan.custom_ops = [*map(beside, plan.models)], [*map(beside, plan.custom_ops)]
+    plan.inputs = plan.inputs and beside(plan.inputs)
+    if plan.python and os.path.dirname(plan.python):
+        plan.python = os.path.abspath(beside(plan.python))
+    return plan
+
+
+def make_cells(plan: Plan) -> list[Cell]:
+    """Every combination. A model is swept only over the dimensions that it has."""
+    shared = {"inputs.npz": Path(plan.inputs)} if plan.inputs else {}
+    shared |= {f"ops/{i}/{Path(name).name}": Path(name) for i, name in enumerate(plan.custom_ops)}
+    common = (
+        [_hash(file) for file in shared.values()],
+        [plan.shapes, plan.seed, plan.budget, plan.device_id, plan.provider_options, plan.python],
+    )
+    cells: dict[str, Cell] = {}
+    unused = set(plan.dims)
+    for model in dict.fromkeys(plan.models):
+        try:
+            files, names = _inspect(model, plan)
+            hashes, error = [_hash(file) for file in files.values()], None
+        except OtxgraphError as problem:
+            files, names, hashes, error = {}, list(plan.dims), [], str(problem)
+        unused -= set(names)
+        threads: list[int | None] = [*plan.threads] or [None]
+        axes: list[list[Any]] = [
+            plan.providers or ["auto"],
+            threads,
+            *(list(dict.fromkeys(plan.dims[n])) for n in names),
+        ]
+        for provider, count, *sizes in itertools.product(*axes):
+            dims = dict(zip(names, sizes, strict=True))
+            facts = [model, hashes, dims, count, provider, common]
+            key = hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:16]
+            cells[key] = Cell(key, model, dims, count, provider, files | shared, error)
+            if len(cells) > limits.SWEEP_CELLS:
+                raise OtxgraphError(f"The sweep has over {limits.SWEEP_CELLS:,} cells. Split it.")
+    if unused:
+        raise OtxgraphError(
+            f"--dim {min(unused)}: no model has that dimension. `otxgraph explain` shows theirs."
+        )
+    return list(cells.values())
+
+
+def _inspect(model: str, plan: Plan) -> tuple[dict[str, Path], list[str]]:
+    """A model's files, its own first, and the swept dimensions that it has."""
+    source = open_source(model, weights=False)
+    shapes = {value.name: describe_type(value.type)[1] for value in source.proto.graph.input}
+    declared = {name: shape for name, shape in shapes.items() if shape is not None}
+
+    def has(name: str) -> bool:
+        try:
+            resolve_shapes(declared, {}, {name: 1})
+        except OtxgraphError:
+            return False
+        return True
+
+    files = {f"model/{source.file.name}": source.file} if source.file else {}
+    files |= {f"model/{location}": file for location, file in source.external.items()}
+    return files, [name for name in plan.dims if has(name)]
+
+
+def _hash(path: Path) -> str:
+    try:
+        with path.open("rb") as file:
+            return hashlib.file_digest(file, "sha256").hexdigest()
+    except OSError as error:
+        raise unreadable(path, error) from error

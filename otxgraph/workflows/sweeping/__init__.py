@@ -1,1 +1,0 @@
-"""The parts of ``sweep``: its plan, its cells, and where they run."""

@@ -1,0 +1,1 @@
+"""The steps of ``trace``, which ``run`` puts in order."""
