@@ -11,7 +11,6 @@ import msgspec
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
-from tests.web.models import config, dense_layers
 
 import otxgraph
 from otxgraph.browser import packages
@@ -21,6 +20,7 @@ from otxgraph.browser.logs import Span, read_log
 from otxgraph.browser.server import Server
 from otxgraph.browser.specs import _tfjs_files, tfjs_entrant
 from otxgraph.common.errors import OtxgraphError
+from tests.browser.models import config, dense_layers
 from tests.support import cli
 
 

@@ -6,7 +6,6 @@ import shutil
 
 import pytest
 from rich.console import Console
-from tests.web.models import ROWS, WIDTH, config, dense_graph, dense_layers, dense_onnx
 
 import otxgraph
 from otxgraph.browser import backend as web_backend
@@ -18,6 +17,7 @@ from otxgraph.capture.records import CPU
 from otxgraph.profiles.events import NodeEvent, Recording
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
+from tests.browser.models import ROWS, WIDTH, config, dense_graph, dense_layers, dense_onnx
 from tests.support import parse, save, shared
 
 BOTH = ["tensorflow.js", "ort-web"]

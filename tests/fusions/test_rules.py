@@ -1,12 +1,12 @@
 import json
 
 import pytest
-from tests.analysis.misses.variants import VARIANTS
 
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.workflows.advise.misses import Diagnosis
 from otxgraph.workflows.advise.remedies import Bench
 from otxgraph.workflows.outputs import feed_for
+from tests.fusions.variants import VARIANTS
 from tests.support import shared
 
 

@@ -9,13 +9,13 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
-from tests.models.damage import damaged, valid
 
 import otxgraph
 from otxgraph import OtxgraphError
 from otxgraph.model.arrays import read_npz
 from otxgraph.model.prepare import prepare
 from otxgraph.model.saved import load_as_run
+from tests.model.damage import damaged, valid
 from tests.support import parse, save
 
 
