@@ -3,15 +3,16 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from typing import Any
 
 from rich.console import Console
 from rich.markup import escape
 from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemainingColumn
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.capture.scores import DatasetScores
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import printable
-from otxgraph.report.words.dataset import dataset_notes, dataset_table, dataset_title
+from otxgraph.report.words.dataset import dataset_notes, dataset_table, dataset_title, typed
 
 _REDRAW_S = 0.2
 
@@ -43,14 +44,15 @@ def sample_bar(total: int | None) -> Iterator[Callable[[], None]]:
         yield advance
 
 
-def show_dataset(console: Console, dataset: Record | None) -> None:
+def show_dataset(console: Console, dataset: DatasetScores | dict[str, Any] | None) -> None:
     """Print the ``dataset`` of a command's result, if it has one."""
     if not dataset:
         return
+    dataset = typed(dataset)  # TRANSITIONAL
     console.print()
     say(console, dataset_title(dataset), "bold")
     (first, *headers), rows = dataset_table(dataset)
-    styles = ["red" if row["failure"] else "" for row in dataset["levels"]]
+    styles = ["red" if row.failure else "" for row in dataset.levels]
     # Headers are the subclass's own keys, which rich would read as markup.
     right = [">" + escape(printable(header)) for header in headers]
     console.print(table([first, *right], zip(rows, styles, strict=True)))
