@@ -1,35 +1,4 @@
-"""Which values of a graph are drawn at random."""
-
-from otxgraph.model.graph import Graph, Node
-
-# ONNX's own that always draw. Dropout does only while training.
-RANDOM_OPS = frozenset(
-    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli".split()
-)
-_SEEDED = RANDOM_OPS | {
-    "Dropout",
-    "BiasDropout",
-    "BitmaskDropout",
-    "BitmaskBiasDropout",
-    "Sampling",
-}
-
-
-def random_nodes(graph: Graph) -> list[Node]:
-    """Nodes whose operator takes a seed. Dropout draws only if it is told whether to train."""
-    return [
-        node
-        for node in graph.nodes
-        if node.op in _SEEDED and (node.op != "Dropout" or any(node.inputs[2:]))
-    ]
-
-
-def random_tensors(graph: Graph) -> set[str]:
-    """Everything that depends on a random node."""
-    found = [tensor for node in random_nodes(graph) for tensor in node.writes]
-    seen = set(found)
-    for tensor in found:
-        for reader in graph.consumers.get(tensor, ()):
-            found += [name for name in reader.writes if name not in seen]
-            seen.update(reader.writes)
-    return seen
+# TRANSITIONAL
+from otxgraph.model.ops import RANDOM_OPS as RANDOM_OPS
+from otxgraph.model.randomness import random_nodes as random_nodes
+from otxgraph.model.randomness import random_tensors as random_tensors

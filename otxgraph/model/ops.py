@@ -1,4 +1,7 @@
-"""The default op sets of clusters."""
+"""Sets of op types, and the names that ORT gives to what it adds to a graph."""
+
+NCHWC = "com.microsoft.nchwc"  # The domain of the ops that work in ORT's blocked channel layout.
+PRECISION_CAST = "InsertedPrecisionFreeCast_"  # Starts the name of a float16 value's float32 form.
 
 
 def _ops(names: str) -> frozenset[str]:
@@ -34,3 +37,10 @@ ELEMENTWISE = _ops(
     Sin Cos Tan Asin Acos Atan Sinh Cosh Asinh Acosh Atanh
     QLinearAdd QLinearMul QLinearSigmoid QLinearLeakyRelu QLinearSoftmax"""
 )
+
+# ONNX's own that always draw. Dropout does only while training.
+RANDOM_OPS = _ops(
+    "RandomNormal RandomNormalLike RandomUniform RandomUniformLike Multinomial Bernoulli"
+)
+
+MEMCPY = _ops("MemcpyFromHost MemcpyToHost")

@@ -11,9 +11,9 @@ from collections import Counter
 from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.matching import Matching, same_operator
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import NCHWC as NCHWC  # TRANSITIONAL
+from otxgraph.model.ops import PRECISION_CAST as PRECISION_CAST  # TRANSITIONAL
 
-NCHWC = "com.microsoft.nchwc"
-PRECISION_CAST = "InsertedPrecisionFreeCast_"  # Starts the name of a float16 value's float32 form.
 _LAYOUTS = {NCHWC: "NCHWc", "com.ms.internal.nhwc": "NHWC"}
 
 # They hand a value on in another layout, type or place.

@@ -2,11 +2,12 @@
 
 from dataclasses import dataclass, field
 
-from otxgraph.analysis.diff.counterparts import PRECISION_CAST, layout_of
+from otxgraph.analysis.diff.counterparts import layout_of
 from otxgraph.analysis.diff.dropped import UNUSED, Fate
 from otxgraph.analysis.diff.matching import same_input
 from otxgraph.analysis.diff.regions import Cut, Piece, Region
 from otxgraph.model.graph import Node
+from otxgraph.model.ops import PRECISION_CAST
 
 # No fusion makes this many nodes out of this many, so such a piece says nothing of each.
 _MANY = 8

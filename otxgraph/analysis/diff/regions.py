@@ -9,11 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from otxgraph.analysis.diff import values
-from otxgraph.analysis.diff.counterparts import CARRIERS, PRECISION_CAST, Counterparts
+from otxgraph.analysis.diff.counterparts import CARRIERS, Counterparts
 from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.dropped import Dropped
 from otxgraph.analysis.diff.matching import Matching
 from otxgraph.model.graph import Node
+from otxgraph.model.ops import PRECISION_CAST
 
 _SHARED_DEPTH = 3
 _ABSORB_TRANSPOSES = frozenset({"Transpose", "Gemm", "FusedMatMul"})

@@ -3,8 +3,8 @@
 import zlib
 from collections.abc import Callable, Hashable, Iterable, Mapping
 
-from otxgraph.analysis.randomness import RANDOM_OPS
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import RANDOM_OPS
 
 _PASS_THROUGH = frozenset({"Identity", "Dropout"})
 

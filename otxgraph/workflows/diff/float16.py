@@ -10,8 +10,8 @@ import math
 import onnx
 from msgspec.structs import replace
 
-from otxgraph.analysis.diff.counterparts import PRECISION_CAST
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import PRECISION_CAST
 from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.runtime.runner import ModelRunner
 
