@@ -7,6 +7,8 @@ from rich.table import Table
 from rich.text import Text
 
 from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.rows import EstimateRow
+from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.units import duration, interval
 from otxgraph.report.text import printable
 
@@ -32,7 +34,9 @@ def table(headers: Sequence[str], rows: Iterable[tuple[Sequence[object], str]]) 
     return made
 
 
-def gain_cells(gain: Record) -> list[str]:
+def gain_cells(gain: EstimateRow | Estimate | Record) -> list[str]:
     """A gain and its interval. The last two places are for the mark of one within noise."""
-    mark = " ~" if gain["verdict"] == "within_noise" else "  "
-    return [duration(gain["gain_us"], "+") + mark, interval(gain["low_us"], gain["high_us"])]
+    if isinstance(gain, dict):  # TRANSITIONAL
+        gain = EstimateRow(gain["gain_us"], gain["low_us"], gain["high_us"], gain["verdict"])
+    mark = " ~" if gain.verdict == "within_noise" else "  "
+    return [duration(gain.gain_us, "+") + mark, interval(gain.low_us, gain.high_us)]

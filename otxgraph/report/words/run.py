@@ -1,0 +1,50 @@
+"""The sentences that every command has: where it ran, on what, and which level failed."""
+
+from collections.abc import Iterable, Mapping
+
+from otxgraph.analysis.rows import InputRow
+from otxgraph.capture.records import CPU, Environment, Failure, Input
+from otxgraph.common.units import count
+from otxgraph.report.text import shape, tally
+
+_LISTED_SIZES = 6
+
+
+def setting(environment: Environment, timed: bool = False) -> str:
+    """Where it ran. The CPU's threads are named only if the run was ``timed``."""
+    parts = [f"ONNX Runtime {environment.ort_version}"]
+    if environment.provider == CPU:
+        parts.append(f"CPU ({environment.cpu})")
+        if timed:
+            threads = environment.threads
+            parts.append(count(threads, "thread") if threads else "default threads")
+    else:
+        provider = environment.provider.removesuffix("ExecutionProvider")
+        parts.append(f"{provider} ({environment.gpu})" if environment.gpu else provider)
+    options = environment.provider_options
+    if "use_tf32" in options:
+        parts.append("TF32 " + ("on" if options["use_tf32"] == "1" else "off"))
+    if options.get("enable_cuda_graph") == "1":
+        parts.append("CUDA graph")
+    return ", ".join(parts)
+
+
+def sizes(inputs: Iterable[InputRow | Input], assumed: Mapping[str, int] | None = None) -> str:
+    """The sizes that were assumed, or if none was, the shapes of the inputs."""
+    if not assumed:
+        return "Inputs: " + tally((f"{fed.name} {shape(fed.shape)}" for fed in inputs), 3)
+    pairs = [f"{name}={size}" for name, size in assumed.items()]
+    more = f" and {len(pairs) - _LISTED_SIZES} more" if len(pairs) > _LISTED_SIZES else ""
+    return f"Assumed {', '.join(pairs[:_LISTED_SIZES])}{more} (set with --dim)"
+
+
+def node_counts(nodes: Mapping[str, int]) -> str:
+    """``nodes`` has their number at each level."""
+    return "Nodes: " + ", ".join(f"{level} {number:,}" for level, number in nodes.items())
+
+
+def failure(failed: Failure | None) -> str | None:
+    if not failed:
+        return None
+    stage = "creating the session" if failed.stage == "create" else "running"
+    return f"Level {failed.level} fails while {stage}: {failed.message}."
