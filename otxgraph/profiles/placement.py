@@ -28,14 +28,25 @@ def place_events(events: Sequence[NodeEvent], graph: Graph) -> list[Node | None]
     for parent, members in groups:
         identities = [(events[i].name, events[i].op, events[i].slot) for i in members]
         ran = tuple(dict.fromkeys(identities))
-        if (parent, ran) not in known:
-            fits = [_place(ran, nodes) for nodes in bodies.get(parent, {}).values()]
-            known[parent, ran] = _best(fits, list(bodies.get(parent, {}).values()))
+        if (fit := known.get((parent, ran))) is None:
+            branches = list(bodies.get(parent, {}).values())
+            fit = known[parent, ran] = _best([_place(ran, nodes) for nodes in branches], branches)
         for index, identity in zip(members, identities, strict=True):
-            placed[index] = found = known[parent, ran].get(identity)
+            placed[index] = found = fit.get(identity)
             if found and index in children:
                 groups.append((found.name, children[index]))
     return placed
+
+
+def could_run(graph: Graph, placed: Sequence[Node | None]) -> bool:
+    """Whether each node of the main graph first ran after the nodes that it reads from."""
+    order = dict.fromkeys(node.name for node in placed if node and not node.parent)
+    turn = {name: index for index, name in enumerate(order)}
+    return all(
+        turn.get(source.name, -1) < turn[name]
+        for name in order
+        for source in graph.predecessors(graph.by_name[name])
+    )
 
 
 def _file_name(node: Node) -> str:
