@@ -1,17 +1,18 @@
-"""Whether a level gives the baseline's outputs."""
+"""The one comparison of a value with the baseline's."""
 
 import math
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from enum import Enum, auto
 from typing import Any
 
 import numpy as np
-from msgspec import Struct
-from msgspec.structs import replace
+from msgspec.structs import astuple, replace
 from numpy.typing import NDArray
 
 from otxgraph.capture.records import OutputDifference
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.rows import Row
 from otxgraph.model.graph import Graph
 
 Array = NDArray[Any]
@@ -68,7 +69,16 @@ class Tolerance:
 DEFAULT = Tolerance()
 
 
-class Comparison(Struct, frozen=True):
+class Mismatch(Enum):
+    """In what way a value differs from the baseline's, the gravest first."""
+
+    STRUCTURE = auto()  # Its type, shape, length or keys.
+    TEXT = auto()
+    NOT_FINITE = auto()  # It has NaN or infinity in other places.
+    MAGNITUDE = auto()  # Only in that finite numbers are out of tolerance, by up to ``max_abs``.
+
+
+class ComparisonRow(Row, frozen=True):
     """One value against the baseline's. Figures are None where they have no meaning.
 
     Attributes:
@@ -88,8 +98,8 @@ class Comparison(Struct, frozen=True):
     detail: str = ""
     dtype: str | None = None
     baseline_dtype: str | None = None
-    shape: tuple[int, ...] | None = None
-    baseline_shape: tuple[int, ...] | None = None
+    shape: list[int] | None = None
+    baseline_shape: list[int] | None = None
     elements: int = 0
     mismatched: int | None = None
     max_abs: float | None = None
@@ -105,18 +115,31 @@ class Comparison(Struct, frozen=True):
     atol: float | None = None
 
 
-def compare_outputs(
-    level: str,
-    baseline: Mapping[str, Any],
-    outputs: Mapping[str, Any],
-    graph: Graph | None = None,
-) -> list[OutputDifference]:
+class Comparison(ComparisonRow, frozen=True):
+    """The same with the ``kind`` of mismatch, which JSON does not have. It is None if ``same``."""
+
+    kind: Mismatch | None = None
+
+    def row(self) -> ComparisonRow:
+        return ComparisonRow(*astuple(self)[:-1])
+
+
+def compare_all(
+    baseline: Mapping[str, Any], outputs: Mapping[str, Any], graph: Graph | None = None
+) -> dict[str, Comparison]:
     """Compare every output at the default tolerance, which ``graph`` helps to choose."""
     precision = precisions(graph) if graph else {}
-    found = {
+    return {
         name: compare(want, outputs[name], DEFAULT, precision.get(name))
         for name, want in baseline.items()
     }
+
+
+def compare_outputs(
+    level: str, baseline: Mapping[str, Any], outputs: Mapping[str, Any], graph: Graph | None = None
+) -> list[OutputDifference]:
+    """:func:`compare_all`, as the records that a capture holds."""
+    found = compare_all(baseline, outputs, graph)
     return [OutputDifference(level, name, c.same, c.max_abs, c.detail) for name, c in found.items()]
 
 
@@ -127,27 +150,33 @@ def precisions(graph: Graph) -> dict[str, str]:
     """
     found: dict[str, str] = {}
     for node in graph.topological_order():
-        kinds = {found.get(name) for name in node.reads}
+        dtypes = {found.get(name) for name in node.reads}
         if node.op not in ("Cast", "CastLike", "Constant"):
-            kinds |= {graph.tensors[name].dtype for name in node.writes}
-        if coarsest := next((kind for kind in _COARSEST_FIRST if kind in kinds), None):
-            found.update(dict.fromkeys(node.writes, coarsest))
+            dtypes |= {graph.tensors[name].dtype for name in node.writes}
+        if precision := coarsest(*dtypes):
+            found.update(dict.fromkeys(node.writes, precision))
     return found
+
+
+def coarsest(*dtypes: str | None) -> str | None:
+    """The least precise of bfloat16, float16 and float32 that is among these, if any is."""
+    return next((dtype for dtype in _COARSEST_FIRST if dtype in dtypes), None)
 
 
 def compare(
     want: Any, got: Any, tolerance: Tolerance = DEFAULT, computed_in: str | None = None
 ) -> Comparison:
     """Compare two tensors, sequences, maps or absent optionals."""
-    kind, other = _kind(want), _kind(got)
-    if kind != other:
-        return Comparison(False, detail=f"{other} instead of {kind}")
+    if _noun(want) != _noun(got):
+        detail = f"{_noun(got)} instead of {_noun(want)}"
+        return Comparison(False, detail=detail, kind=Mismatch.STRUCTURE)
     if want is None:
         return Comparison(True, True)
     if isinstance(want, dict):
         if want.keys() != got.keys():
-            return Comparison(False, detail="other keys", dtype="map", baseline_dtype="map")
-        found = compare(_map_values(want, want), _map_values(got, want), tolerance, computed_in)
+            found = Comparison(False, detail="other keys", kind=Mismatch.STRUCTURE)
+        else:
+            found = compare(_map_values(want, want), _map_values(got, want), tolerance, computed_in)
         return replace(found, dtype="map", baseline_dtype="map")
     if isinstance(want, list):
         parts = [compare(a, b, tolerance, computed_in) for a, b in zip(want, got, strict=False)]
@@ -155,9 +184,9 @@ def compare(
     return _compare_tensors(np.asarray(want), np.asarray(got), tolerance, computed_in)
 
 
-def _kind(value: Any) -> str:
-    kinds = {dict: "a map", list: "a sequence", type(None): "no value"}
-    return kinds.get(type(value), "a tensor")
+def _noun(value: Any) -> str:
+    nouns = {dict: "a map", list: "a sequence", type(None): "no value"}
+    return nouns.get(type(value), "a tensor")
 
 
 def _map_values(values: Mapping[Any, Any], order: Mapping[Any, Any]) -> Array:
@@ -168,9 +197,10 @@ def _map_values(values: Mapping[Any, Any], order: Mapping[Any, Any]) -> Array:
 
 def _join(parts: Sequence[Comparison], wanted: int, length: int) -> Comparison:
     """A sequence is as bad as its worst element."""
-    whole = Comparison(False, False, "", "sequence", "sequence", (length,), (wanted,))
+    whole = Comparison(False, False, "", "sequence", "sequence", [length], [wanted])
     if wanted != length:
-        return replace(whole, detail=f"{length} elements instead of {wanted}")
+        detail = f"{length} elements instead of {wanted}"
+        return replace(whole, detail=detail, kind=Mismatch.STRUCTURE)
 
     def known(name: str) -> list[Any]:
         return [value for part in parts if (value := getattr(part, name)) is not None]
@@ -183,6 +213,7 @@ def _join(parts: Sequence[Comparison], wanted: int, length: int) -> Comparison:
         same=all(part.same for part in parts),
         identical=all(part.identical for part in parts),
         detail=next(wrong, ""),
+        kind=next((kind for kind in Mismatch if kind in known("kind")), None),
         cosine=min(known("cosine"), default=None),
         top1=float(np.mean(known("top1"))) if known("top1") else None,
         **{name: sum(known(name)) for name in counts},
@@ -206,25 +237,31 @@ def _dtype(array: Array) -> str:
 def _compare_tensors(
     want: Array, got: Array, tolerance: Tolerance, computed_in: str | None
 ) -> Comparison:
-    head = Comparison(False, False, "", _dtype(got), _dtype(want), got.shape, want.shape, want.size)
+    shapes = list(got.shape), list(want.shape)
+    head = Comparison(
+        False, False, "", _dtype(got), _dtype(want), *shapes, want.size, kind=Mismatch.STRUCTURE
+    )
     if want.shape != got.shape:
-        return replace(head, detail=f"shape {list(got.shape)} instead of {list(want.shape)}")
+        return replace(head, detail=f"shape {head.shape} instead of {head.baseline_shape}")
     if head.dtype != head.baseline_dtype:
         return replace(head, detail=f"{head.dtype} instead of {head.baseline_dtype}")
     if head.dtype == "string":
-        wrong = int(np.count_nonzero(want != got))
-        detail = f"other text in {wrong} of {want.size} elements" if wrong else ""
-        return replace(head, same=not wrong, identical=not wrong, mismatched=wrong, detail=detail)
+        if wrong := int(np.count_nonzero(want != got)):
+            detail = f"other text in {wrong} of {want.size} elements"
+            return replace(head, mismatched=wrong, detail=detail, kind=Mismatch.TEXT)
+        return replace(head, same=True, identical=True, mismatched=0, kind=None)
     rtol, atol = tolerance.limits(want, computed_in)
     with np.errstate(all="ignore"):
         found, misplaced = _measure(head, want, got, rtol, atol)
+    kind, detail = None, ""
     if misplaced:
+        kind = Mismatch.NOT_FINITE
         detail = f"NaN or infinity in other places ({misplaced} of {want.size} elements)"
     elif found.mismatched:
-        detail = f"off by up to {found.max_abs:.3g}"
-    else:
-        detail = "NaN or infinity at both levels" if found.nan or found.inf else ""
-    return replace(found, detail=detail, top1=_top1(want, got))
+        kind, detail = Mismatch.MAGNITUDE, f"off by up to {found.max_abs:.3g}"
+    elif found.nan or found.inf:
+        detail = "NaN or infinity at both levels"
+    return replace(found, kind=kind, detail=detail, top1=_top1(want, got))
 
 
 def _measure(

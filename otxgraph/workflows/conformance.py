@@ -16,7 +16,6 @@ from onnx.backend.test.case.test_case import TestCase
 
 from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.outputs import Tolerance, compare
-from otxgraph.analysis.randomness import random_nodes
 from otxgraph.analysis.results.conformance import CaseResult, Conformance, Trial, sort_case
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import (
@@ -28,6 +27,7 @@ from otxgraph.common.files import (
 )
 from otxgraph.model.convert import name_nodes, to_graph
 from otxgraph.model.optimizers import RULES
+from otxgraph.model.randomness import random_nodes
 from otxgraph.model.suite import Case, list_cases, needs_download, open_case
 from otxgraph.report.junit import junit_xml
 from otxgraph.runtime.client import Worker

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from otxgraph.analysis import outputs
-from otxgraph.analysis.outputs import Tolerance, compare, precisions
+from otxgraph.analysis.outputs import Mismatch, Tolerance, compare, precisions
 from tests.support import graph_of
 
 
@@ -80,6 +80,24 @@ def test_the_distance_between_extreme_integers():
 def test_what_differs_is_said(want, got, detail):
     found = compare(want, got)
     assert (found.same, found.detail) == (False, detail)
+
+
+@pytest.mark.parametrize(
+    ("want", "got", "kind"),
+    [
+        (np.float32([np.inf, 1]), np.float32([np.inf, 1]), None),
+        (np.array(["a"]), np.array(["a"]), None),
+        (np.float32([np.inf, 1]), np.float32([np.inf, 2]), Mismatch.MAGNITUDE),
+        (np.float32([np.inf, 1, 1]), np.float32([1, np.inf, 2]), Mismatch.NOT_FINITE),
+        (np.ones(1), np.ones(2), Mismatch.STRUCTURE),
+        ({1: 0.5}, {2: 0.5}, Mismatch.STRUCTURE),
+        ({1: "x"}, {1: "y"}, Mismatch.TEXT),
+        ([np.ones(1), np.ones(1)], [np.ones(1), np.zeros(1)], Mismatch.MAGNITUDE),
+        ([np.ones(1), np.ones(1)], [np.zeros(1), np.ones(2)], Mismatch.STRUCTURE),
+    ],
+)
+def test_the_kind_of_mismatch(want, got, kind):
+    assert compare(want, got).kind is kind
 
 
 @given(st.data(), st.sampled_from(["float16", "float32", "float64"]), st.sampled_from([0, 1e-3, 2]))

@@ -6,7 +6,7 @@ from typing import TYPE_CHECKING, Literal
 import msgspec
 from msgspec import Struct
 
-from otxgraph.analysis.outputs import Comparison
+from otxgraph.analysis.outputs import ComparisonRow
 from otxgraph.analysis.results.records import SCHEMA, Record, dataset_frame, frame
 from otxgraph.capture.records import Environment, Failure, Input
 from otxgraph.capture.scores import DatasetScores
@@ -22,7 +22,7 @@ class LevelResult(Struct):
 
     level: str
     verdict: Verdict
-    outputs: dict[str, Comparison] = {}
+    outputs: dict[str, ComparisonRow] = {}
     failure: Failure | None = None
 
     @property
@@ -71,8 +71,8 @@ class Place(Struct):
     before: list[Record]
     after: list[Record]
     rewrites: list[Record]
-    total: Comparison
-    own: Comparison | None
+    total: ComparisonRow
+    own: ComparisonRow | None
     reference: Reference | None = None
 
     @property
@@ -147,7 +147,7 @@ class Check:
             for level in self._levels
             for name, found in level.outputs.items()
         )
-        return frame(rows, " ".join(["level", "output", *Comparison.__struct_fields__]))
+        return frame(rows, " ".join(["level", "output", *ComparisonRow.__struct_fields__]))
 
     @property
     def places(self) -> "pd.DataFrame":

@@ -9,12 +9,12 @@ from typing import Any
 import msgspec
 import onnx
 
-from otxgraph.analysis.outputs import Comparison, Tolerance, compare, precisions
-from otxgraph.analysis.randomness import random_tensors
+from otxgraph.analysis.outputs import ComparisonRow, Tolerance, compare, precisions
 from otxgraph.analysis.results.check import LevelResult, Verdict
 from otxgraph.capture.records import Failure
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import write_atomically
+from otxgraph.model.randomness import random_tensors
 from otxgraph.model.surgery import Body
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.runner import ModelRunner
@@ -104,7 +104,7 @@ class Subject:
     def judge(self, level: str, baseline: Values, attempt: Attempt) -> LevelResult:
         if attempt.failure:
             return LevelResult(level, "fails", failure=self._worded(attempt.failure))
-        found: dict[str, Comparison] = {}
+        found: dict[str, ComparisonRow] = {}
         for outputs in attempt.runs:
             for name, want in baseline.items():
                 if name not in self.unstable and (name not in found or found[name].same):
@@ -114,8 +114,8 @@ class Subject:
             level, verdict if all(c.same for c in found.values()) else "differs", found
         )
 
-    def compare(self, name: str, want: Any, got: Any) -> Comparison:
-        return compare(want, got, self.tolerance, self.precision(name))
+    def compare(self, name: str, want: Any, got: Any) -> ComparisonRow:
+        return compare(want, got, self.tolerance, self.precision(name)).row()
 
     def precision(self, name: str) -> str | None:
         return self._precision.get(self.file_name(name))
@@ -189,7 +189,7 @@ class Subject:
             self.compare(n, v, second[n]).identical for n, v in self.baseline.items()
         ):
             draws = max(2, min(_DRAWS, int(_DRAWS_S / max(self.seconds, 1e-3))))
-        found: dict[str, Comparison] = {}
+        found: dict[str, ComparisonRow] = {}
         for outputs in (second, *self._baseline(draws).runs):
             for name in self.baseline.keys() - self.unstable:
                 found[name] = now = self.compare(name, self.baseline[name], outputs[name])

@@ -7,7 +7,7 @@ from typing import Any, Literal
 import onnx
 
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.outputs import Comparison
+from otxgraph.analysis.outputs import ComparisonRow
 from otxgraph.analysis.results.check import Place, Reference
 from otxgraph.analysis.results.records import Record, rewrite_record
 from otxgraph.model.surgery import Body, can_feed, nested, type_of
@@ -72,7 +72,7 @@ def _to_referee(places: dict[str, Place]) -> list[str]:
     return list(kinds.values())[:_REFEREED] or sorted(rounding, key=rounding.__getitem__)[-1:]
 
 
-def _relative(found: Comparison) -> float:
+def _relative(found: ComparisonRow) -> float:
     return (found.max_abs or 0) / (found.largest or 1)
 
 
@@ -85,8 +85,8 @@ class _Scan:
 
     def __init__(self, subject: Subject, pair: Pair) -> None:
         self._subject, self._pair = subject, pair
-        self.total: dict[str, Comparison] = {}
-        self.own: dict[str, Comparison] = {}
+        self.total: dict[str, ComparisonRow] = {}
+        self.own: dict[str, ComparisonRow] = {}
         # A tensor with another shape or type, which the optimized graph could not be fed.
         self._unfit: set[str] = set()
 

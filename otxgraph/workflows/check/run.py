@@ -9,12 +9,12 @@ from typing import Any
 from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.outputs import Tolerance
-from otxgraph.analysis.randomness import random_nodes
 from otxgraph.analysis.results.check import Check, LevelResult, Place, Workaround
 from otxgraph.analysis.results.records import member_record
 from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.files import StrPath, earlier_files, staged, write_atomically
 from otxgraph.model.optimizers import RULES
+from otxgraph.model.randomness import random_nodes
 from otxgraph.report.reproducer import FILE_NAMES as REPRODUCER_FILES
 from otxgraph.report.reproducer import workaround_lines
 from otxgraph.runtime.inputs.feed import InputOptions
