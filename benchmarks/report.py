@@ -17,7 +17,7 @@ from playwright.sync_api import sync_playwright
 
 import otxgraph
 from otxgraph.report.drawing import dot
-from otxgraph.report.drawing.scene import neighbourhood
+from otxgraph.report.drawing.scene import Member, neighbourhood
 from otxgraph.report.page import html
 
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
@@ -48,7 +48,7 @@ def load_s(page: Path) -> float:
 def plain_s(capture: Path) -> float:
     """One Graphviz drawing of the unoptimized graph, stopped at ``PLAIN_LIMIT_S``."""
     graph = otxgraph.open_capture(capture).graph("disable")
-    members = [{"name": name, "op": op} for name, op in graph.nodes(data="op")]
+    members = [Member(name, op) for name, op in graph.nodes(data="op")]
     source = dot.source("", [("", neighbourhood(graph, members))]).encode()
     start = time.perf_counter()
     try:
@@ -71,7 +71,7 @@ def main(captures: list[str]) -> bool:
             plain = plain_s(capture)
             written, page = write_s(capture, folder), folder / html.FILE_NAME
             megabytes, loaded = page.stat().st_size / 1e6, load_s(page)
-        stopped = ", stopped unfinished" * (plain == PLAIN_LIMIT_S)
+        stopped = ", stopped unfinished" if plain == PLAIN_LIMIT_S else ""
         print(
             f"{name}: {megabytes:.2f} MB, written in {written:.2f} s, loaded in {loaded:.2f} s. "
             f"Writing takes {written / plain:.2f} times plain Graphviz's {plain:.1f} s{stopped}."

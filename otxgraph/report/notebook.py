@@ -9,7 +9,7 @@ from otxgraph.analysis.results.records import Record
 from otxgraph.common.units import count
 from otxgraph.report import sentences
 from otxgraph.report.drawing import svg
-from otxgraph.report.drawing.scene import neighbourhood
+from otxgraph.report.drawing.scene import Member, neighbourhood
 from otxgraph.report.exports.drawings import of_site
 from otxgraph.report.page import html, sites
 from otxgraph.report.page.view import View
@@ -63,7 +63,7 @@ def _clusters(clusters: Clusters) -> tuple[str, list[Record]]:
         anchor, drawing = found[0]["anchor"], None
         if len(rows) < _DRAWN:
             members = [
-                {"name": name, "op": graph.nodes[name]["op"], "marked": name == anchor}
+                Member(name, graph.nodes[name]["op"], marked=name == anchor)
                 for name in found[0]["nodes"][: svg.MAX_NODES]
             ]
             drawing = svg.standalone(anchor, [("", neighbourhood(graph, members))])

@@ -37,7 +37,9 @@ def times(label: str, repeats: int) -> str:
 def tally(ops: Iterable[str], limit: int = 8) -> str:
     """``Add x2, Div, Erf``, in order of first appearance."""
     parts = [times(op, repeats) for op, repeats in Counter(list(ops)).items()]
-    return ", ".join(parts[:limit] + ["…"] * (len(parts) > limit)) or "nothing"
+    if len(parts) > limit:
+        parts[limit:] = ["…"]
+    return ", ".join(parts) or "nothing"
 
 
 def shape(sizes: Iterable[int | str | None] | None) -> str:

@@ -15,7 +15,7 @@ from otxgraph.capture.misses import Blocker, Miss
 from otxgraph.common.units import amount, duration, interval
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
-from otxgraph.report.drawing.scene import brief, common_module
+from otxgraph.report.drawing.scene import Member, brief, common_module
 from otxgraph.report.page import answer, charts, html, overview, sites
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
@@ -215,7 +215,7 @@ def test_names_stay_text(odd_run):
     assert "img" not in page.tags and page.tags.count("script") == 2
     assert all(printable(name) in page.text for name in NAMES)
     assert not {"\x1b", "\x07", "\u202e"} & set(markup)
-    drawing = svg.draw(odd_run[0].graph("disable"), [{"name": n, "op": "Op"} for n in NAMES])
+    drawing = svg.draw(odd_run[0].graph("disable"), [Member(n, "Op") for n in NAMES])
     labels = [element.text for element in ElementTree.fromstring(drawing).iter()]
     assert all(printable(name) in labels and brief(name, width=34) in labels for name in NAMES)
 

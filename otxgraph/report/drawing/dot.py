@@ -89,7 +89,7 @@ def source(title: str, panes: Sequence[tuple[str, Scene]]) -> str:
                 else:
                     words = label(f"{box.title}  {box.figure}".strip(), box.tip)
                     fill = colours[f"heat{box.heat}"]
-                    pane.node(name, words, fillcolor=fill, penwidth=str(1 + box.marked))
+                    pane.node(name, words, fillcolor=fill, penwidth="2" if box.marked else "1")
             for (tail, head), words in scene.arrows.items():
                 pane.edge(ids[tail], ids[head], label(f" {words}"))
     return str(graph.source)

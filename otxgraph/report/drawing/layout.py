@@ -74,7 +74,7 @@ def _source(scenes: Sequence[Scene]) -> str:
         lines.append(f"{place} [width={width:.3f} height={height:.3f}]")
     for tail, head, labelled in first.pattern[1]:
         room = max(columns(scene.arrows[tail, head]) for scene in scenes) + 2
-        lines.append(f"{tail} -> {head}" + f" [label={'x' * room}]" * labelled)
+        lines.append(f"{tail} -> {head}" + (f" [label={'x' * room}]" if labelled else ""))
     return "\n".join([*lines, "}\n"])
 
 

@@ -5,9 +5,8 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from typing import TYPE_CHECKING, Any, Literal
 
-from otxgraph.analysis.results.records import Record
 from otxgraph.common.units import duration
 from otxgraph.report.text import printable, shape, shorten
 
@@ -18,6 +17,19 @@ HEAT_STEPS = 5
 NAME_WIDTH = 24
 
 Pattern = tuple[tuple[tuple[str, str], ...], tuple[tuple[int, int, bool], ...]]
+_Edge = Mapping[str, Any]  # The attributes of a NetworkX edge.
+
+
+@dataclass(frozen=True)
+class Member:
+    """A node to draw. ``target``, ``link`` and ``marked`` go to its :class:`Box`."""
+
+    name: str
+    op: str
+    time_us: float | None = None
+    target: str = ""
+    link: str = ""
+    marked: bool = False
 
 
 @dataclass
@@ -46,7 +58,7 @@ class Box:
 
     @property
     def classes(self) -> str:
-        return f"{self.kind} h{self.heat}" + " marked" * self.marked
+        return f"{self.kind} h{self.heat}" + (" marked" if self.marked else "")
 
 
 @dataclass
@@ -100,7 +112,7 @@ def common_module(names: Iterable[str]) -> str:
 
 def neighbourhood(
     graph: "nx.MultiDiGraph[str]",
-    members: Sequence[Record],
+    members: Sequence[Member],
     hottest_us: float | None = None,
     prefix: str = "",
     width: int = NAME_WIDTH,
@@ -109,17 +121,16 @@ def neighbourhood(
     """Some nodes, and the tensors that enter and leave them. Weights are left out.
 
     Args:
-        members: ``name`` and ``op``, and optionally ``time_us``, ``target``, ``link``, ``marked``.
         hottest_us: The time that gets the strongest colour. Default: the slowest member's.
         prefix: The start of a name that goes without saying.
         width: The most characters of a name to show.
-        cut: Pairs of a node and its reader to join by the tensor's name instead of an arrow.
+        cut: Pairs of a node and its consumer to join by the tensor's name instead of an arrow.
     """
     if hottest_us is None:
-        hottest_us = max((member.get("time_us") or 0 for member in members), default=0)
-    members = _canonical(graph, {member["name"]: member for member in members})
+        hottest_us = max((member.time_us or 0 for member in members), default=0)
+    members = _canonical(graph, {member.name: member for member in members})
     scene = Scene([_op_box(member, hottest_us, prefix, width) for member in members])
-    places = {member["name"]: place for place, member in enumerate(members)}
+    places = {member.name: place for place, member in enumerate(members)}
     ends: dict[tuple[str, str], int] = {}
 
     def outside(side: str, tensor: str) -> int:
@@ -129,8 +140,8 @@ def neighbourhood(
             scene.boxes.append(Box("tensor", title, tip=full, link=full))
         return ends[side, tensor]
 
-    def connect(tail: int, head: int, data: Record) -> None:
-        scene.arrows.setdefault((tail, head), brief(shape(data["shape"]), width=width))
+    def connect(tail: int, head: int, edge: _Edge) -> None:
+        scene.arrows.setdefault((tail, head), brief(shape(edge["shape"]), width=width))
 
     for name, place in places.items():
         node = graph.nodes[name]
@@ -149,30 +160,30 @@ def neighbourhood(
     return scene
 
 
-def _op_box(member: Record, hottest_us: float, prefix: str, width: int) -> Box:
-    time_us = member.get("time_us")
+def _op_box(member: Member, hottest_us: float, prefix: str, width: int) -> Box:
     return Box(
         "op",
-        brief(member["op"], width=2 * width),
-        "" if time_us is None else duration(time_us),
-        brief(member["name"], prefix, max(width, len(member["op"]) + 10)),
-        printable(member["name"]),
-        heat(time_us, hottest_us),
-        member.get("target", ""),
-        member.get("link", ""),
-        member.get("marked", False),
+        brief(member.op, width=2 * width),
+        "" if member.time_us is None else duration(member.time_us),
+        brief(member.name, prefix, max(width, len(member.op) + 10)),
+        printable(member.name),
+        heat(member.time_us, hottest_us),
+        member.target,
+        member.link,
+        member.marked,
     )
 
 
-def _reads(graph: "nx.MultiDiGraph[str]", name: str) -> list[tuple[str, Record]]:
+def _reads(graph: "nx.MultiDiGraph[str]", name: str) -> list[tuple[str, _Edge]]:
     edges = [(source, data) for source, _, data in graph.in_edges(name, data=True)]
     return sorted(edges, key=lambda edge: (edge[1]["slot"] is None, edge[1]["slot"] or 0))
 
 
-def _canonical(graph: "nx.MultiDiGraph[str]", members: Mapping[str, Record]) -> list[Record]:
+def _canonical(graph: "nx.MultiDiGraph[str]", members: Mapping[str, Member]) -> list[Member]:
     """Ordered by depth, op and sources, since ORT saves repeats of one layer in varying orders."""
     import networkx as nx
 
+    # graph.subgraph would list the nodes in the order of a set, which varies between runs.
     inner: nx.DiGraph[str] = nx.DiGraph()
     inner.add_nodes_from(members)
     inner.add_edges_from((s, n) for n in members for s in graph.predecessors(n) if s in members)
@@ -180,7 +191,7 @@ def _canonical(graph: "nx.MultiDiGraph[str]", members: Mapping[str, Record]) -> 
 
     def key(name: str) -> tuple[str, list[int], list[str]]:
         sources = [places.get(source, -1) for source, _ in _reads(graph, name)]
-        return members[name]["op"], sources, sorted(members[n]["op"] for n in inner[name])
+        return members[name].op, sources, sorted(members[n].op for n in inner[name])
 
     try:
         for generation in nx.topological_generations(inner):

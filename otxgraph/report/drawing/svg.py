@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.report.drawing.layout import PADDING, Layout, Point, lay_out
-from otxgraph.report.drawing.scene import Box, Scene, neighbourhood
+from otxgraph.report.drawing.scene import Box, Member, Scene, neighbourhood
 from otxgraph.report.templating import asset, light_colours
 from otxgraph.report.text import columns, printable
 
@@ -19,9 +19,13 @@ MAX_NODES = 30
 _GAP, _HEADING_CHARACTER, _LINE = 24, 7.3, 20
 
 
-def draw(graph: "nx.MultiDiGraph[str]", members: Sequence[Record]) -> str | None:
+def draw(graph: "nx.MultiDiGraph[str]", members: Sequence[Member | Record]) -> str | None:
     """SVG of some nodes and the tensors around them, or None if Graphviz cannot draw it."""
-    return standalone("", [("", neighbourhood(graph, members[:MAX_NODES], width=34))])
+    keys = Member.__match_args__  # TRANSITIONAL
+    typed = [
+        Member(**{k: m[k] for k in keys if k in m}) if isinstance(m, dict) else m for m in members
+    ]
+    return standalone("", [("", neighbourhood(graph, typed[:MAX_NODES], width=34))])
 
 
 def inline(scene: Scene, layout: Layout) -> str:

@@ -70,7 +70,8 @@ def _graph(view: View, level: str) -> Drawing:
     members = [sites.member(view, source, life, marked=life.made_by is not None) for life in lives]
     heading = f"At {level}: {count(len(members), 'node')}"
     cut = _long_edges(graph) if len(members) > _LARGE else set()
-    heading += ". A tensor that is read far below is named at both ends" * bool(cut)
+    if cut:
+        heading += ". A tensor that is read far below is named at both ends"
     return view.result["model"], [(heading, neighbourhood(graph, members, width=48, cut=cut))]
 
 

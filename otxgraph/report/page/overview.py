@@ -9,7 +9,7 @@ from itertools import groupby, pairwise
 from otxgraph.common.units import count, duration
 from otxgraph.report.drawing.scene import Box, Scene, brief, common_module, heat
 from otxgraph.report.page.view import View
-from otxgraph.report.text import percent, printable, times
+from otxgraph.report.text import percent, printable, tally
 
 MAX_BOXES = 16
 _BLOCK, _FEW_BOXES, _DOMINANT, _SHOWN_ENDS, _DEEPEST = 10, 6, 0.4, 4, 32
@@ -40,9 +40,8 @@ def sheets(view: View) -> tuple[list[Sheet], dict[str, int]]:
     graph, timed = view.graph(view.last), view.times(view.last)
     total_us = sum(timed.values())
     root = _Folder(view).module("", list(graph), 0)
-    waiting: list[tuple[Part, int | None]] = [
-        (Part("Whole model", root.nodes, root.parts or [root] * bool(root.nodes)), None)
-    ]
+    parts = [root] if len(root.nodes) == 1 else root.parts
+    waiting: list[tuple[Part, int | None]] = [(Part("Whole model", root.nodes, parts), None)]
     found, homes = [], {}
 
     def time_of(part: Part) -> float | None:
@@ -91,9 +90,9 @@ def _connect(view: View, scene: Scene, parts: list[Part], ends: bool) -> None:
     graph = view.graph(view.last)
     owner = {name: place for place, part in enumerate(parts) for name in part.nodes}
     for name, place in owner.items():
-        for reader in graph.successors(name):
-            if owner.get(reader, place) != place:
-                scene.arrows[place, owner[reader]] = ""
+        for consumer in graph.successors(name):
+            if owner.get(consumer, place) != place:
+                scene.arrows[place, owner[consumer]] = ""
     for side in ("inputs", "outputs") if ends else ():
         tensors = list(graph.graph[side])
         groups = [[tensor] for tensor in tensors] if len(tensors) <= _SHOWN_ENDS else [tensors]
@@ -157,9 +156,8 @@ class _Folder:
         inside: dict[tuple[str, str], list[str]] = {}
         for name in nodes:
             path = self.paths[name]
-            inside.setdefault((path[depth], "") if depth < len(path) else ("", name), []).append(
-                name
-            )
+            key = (path[depth], "") if depth < len(path) else ("", name)
+            inside.setdefault(key, []).append(name)
         parts = [self.module(step, names, depth + 1) for (step, _), names in inside.items()]
         whole = Part(label, nodes, parts)
         if len(parts) == 1:
@@ -179,7 +177,7 @@ class _Folder:
             label = " … ".join(dict.fromkeys([modules[0].label, modules[-1].label]))
         else:
             ops = Counter(self.graph.nodes[name]["op"] for name in nodes)
-            label = ", ".join(times(*pair) for pair in ops.most_common(2)) + ", …" * (len(ops) > 2)
+            label = tally((op for op, repeats in ops.most_common() for _ in range(repeats)), 2)
         return Part(label, nodes, self._shortened(parts), stretch=True)
 
     def _shortened(self, parts: list[Part]) -> list[Part]:

@@ -2,13 +2,13 @@
 
 import re
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from networkx.utils import UnionFind
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.common.units import count, duration
-from otxgraph.report.drawing.scene import NAME_WIDTH, Scene, common_module, neighbourhood
+from otxgraph.report.drawing.scene import NAME_WIDTH, Member, Scene, common_module, neighbourhood
 from otxgraph.report.drawing.svg import MAX_NODES
 from otxgraph.report.page.view import Life, View
 from otxgraph.report.text import tally
@@ -16,7 +16,7 @@ from otxgraph.report.text import tally
 LISTED_SITES = 250
 _WHOLE_NAME_WIDTH = 48
 
-Side = tuple[str, str, list[Record]]
+Side = tuple[str, str, list[Member]]
 
 
 @dataclass
@@ -65,11 +65,10 @@ class Group:
         return timed[(len(timed) - 1) // 2] if timed else self.sites[0]
 
 
-def member(view: View, level: str, life: Life, **extra: object) -> Record:
+def member(view: View, level: str, life: Life, link: str = "", marked: bool = False) -> Member:
     """A node as :func:`neighbourhood` takes it."""
     name = life.names[level]
-    time_us = view.times(level).get(name)
-    return {"name": name, "op": life.op, "time_us": time_us, "target": life.anchor} | extra
+    return Member(name, life.op, view.times(level).get(name), life.anchor, link, marked)
 
 
 def site(
@@ -82,25 +81,32 @@ def site(
 ) -> Site:
     """``sides`` are a title, a level and members. ``whole`` draws every node, however many."""
     everyone = [node for _, _, members in sides for node in members]
-    module = common_module(node["name"] for node in sides[0][2] or everyone)
-    hottest_us = max((node["time_us"] or 0 for node in everyone), default=0)
+    module = common_module(node.name for node in sides[0][2] or everyone)
+    hottest_us = max((node.time_us or 0 for node in everyone), default=0)
     width = _WHOLE_NAME_WIDTH if whole else NAME_WIDTH
     panes = []
     for title, level, members in sides:
         drawn = members
         if len(members) > MAX_NODES and not whole:
-            drawn = sorted(members, key=lambda node: not node.get("marked"))[:MAX_NODES]
+            drawn = sorted(members, key=lambda node: not node.marked)[:MAX_NODES]
         scene = neighbourhood(view.graph(level), drawn, hottest_us, module, width)
-        kernels = [k | {"op": n["op"]} for n in members for k in view.kernels(level, n["name"])]
+        kernels = [k | {"op": n.op} for n in members for k in view.kernels(level, n.name)]
         panes.append(Pane(title, level, _caption(members, len(drawn)), scene, kernels))
     return Site(anchor, name, row, module, panes, [len(members) for _, _, members in sides])
 
 
-def _caption(members: list[Record], drawn: int) -> str:
+def _sum_us(times: Sequence[float | None]) -> float | None:
+    """None unless all are known."""
+    known = [time_us for time_us in times if time_us is not None]
+    return sum(known) if len(known) == len(times) else None
+
+
+def _caption(members: list[Member], drawn: int) -> str:
     if not members:
         return "no node"
-    times = [node["time_us"] for node in members]
-    caption = count(len(members), "node") + ("" if None in times else f", {duration(sum(times))}")
+    caption = count(len(members), "node")
+    if (time_us := _sum_us([node.time_us for node in members])) is not None:
+        caption += f", {duration(time_us)}"
     return caption + (f"; {drawn} are drawn" if drawn < len(members) else "")
 
 
@@ -111,9 +117,11 @@ def rewrite_site(view: View, index: int, whole: bool = False) -> Site:
         related.union(life.index, *(new.index for new in life.into))
     sides = []
     for side, level in (("before", view.previous(row["level"])), ("after", row["level"])):
+        # A rewrite's own times are on one scale for both sides, so that they give its gain.
         members = [
-            # A rewrite's own times are on one scale for both sides, so that they give its gain.
-            member(view, level, life, time_us=node.get("time_us"), link=str(related[life.index]))
+            replace(
+                member(view, level, life, str(related[life.index])), time_us=node.get("time_us")
+            )
             for life, node in zip(view.side(index, side), row[side], strict=True)
         ]
         sides.append((side.capitalize(), level, members))
@@ -158,7 +166,7 @@ def _both_ends(view: View, lives: list[Life], singled: list[Life]) -> list[Side]
         related.union(life.index, *(end.index for end in fates))
     marked = {*singled, *(end for life in singled for end in view.fates(life))}
 
-    def members(level: str, chosen: Iterable[Life]) -> list[Record]:
+    def members(level: str, chosen: Iterable[Life]) -> list[Member]:
         return [
             member(view, level, life, link=str(related[life.index]), marked=life in marked)
             for life in chosen
