@@ -13,7 +13,7 @@ import msgspec
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.tasks.boxes import Detections
-from otxgraph.tasks.images import ImageFolder, visible, vision
+from otxgraph.tasks.images import ImageFolder, visible, vision_extra
 from otxgraph.tasks.label_files import FileIndex, read_json
 
 # COCO's ids start at 1, and ten of them were never used.
@@ -163,6 +163,9 @@ class Annotations:
         self, found: Mapping[Path, Detections], category_ids: Mapping[int, int]
     ) -> list[float | None]:
         """COCO's box mAP over IoU 0.5 to 0.95, at 0.5 and at 0.75. None if nothing is marked."""
+        with vision_extra():
+            from pycocotools.cocoeval import COCOeval
+
         truths, guesses = [], []
         for number, (path, detections) in enumerate(found.items()):
             for note in self._notes[path]:
@@ -191,7 +194,7 @@ class Annotations:
         # pycocotools prints as it goes, and standard output may be for JSON.
         with contextlib.redirect_stdout(io.StringIO()):
             sides = (_indexed(len(found), categories, boxes) for boxes in (truths, guesses))
-            evaluation = vision("pycocotools.cocoeval").COCOeval(*sides, "bbox")
+            evaluation = COCOeval(*sides, "bbox")
             evaluation.evaluate()
             evaluation.accumulate()
             evaluation.summarize()
@@ -211,7 +214,9 @@ def _box(image: int, category: int, bbox: list[float]) -> dict[str, Any]:
 
 def _indexed(images: int, categories: set[int], boxes: list[dict[str, Any]]) -> Any:
     """Built by hand, since loadRes refuses an empty list. An id of 0 would mean no match."""
-    made = vision("pycocotools.coco").COCO()
+    from pycocotools.coco import COCO
+
+    made = COCO()
     made.dataset = {
         "images": [{"id": number} for number in range(images)],
         "categories": [{"id": key} for key in categories],

@@ -11,7 +11,7 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.tasks import boxes, coco, detectors
 from otxgraph.tasks.boxes import Detections
-from otxgraph.tasks.detectors import Setting, Variant
+from otxgraph.tasks.detectors import Architecture, Setting
 from otxgraph.tasks.images import ImageFolder
 from otxgraph.tasks.labels import Classes, find_classes
 from otxgraph.tasks.recipes import Recipe, Size
@@ -30,7 +30,7 @@ class Detector(VisionModel):
     recipe: Recipe | None = None
     score_threshold = 0.3
     _accuracy_name = "mAP"
-    _variants: Sequence[Variant] = ()
+    _architectures: Sequence[Architecture] = ()
     _expected = ""
     _annotations: coco.Annotations | None = None
     _classes: list[list[str]] | None = None
@@ -60,8 +60,8 @@ class Detector(VisionModel):
         image = self._picture(data).image
         # ORT infers shapes that the file leaves out, and scoring will have no session to ask.
         self._ports = _copies(session.get_inputs()), _copies(session.get_outputs())
-        variant = self._variant()
-        recipe = self.recipe or variant.recipe
+        architecture = self._architecture()
+        recipe = self.recipe or architecture.recipe
         if recipe.fit == "crop":
             raise OtxgraphError(
                 f"{type(self).__name__}: its recipe crops, so boxes could not be placed in the "
@@ -118,8 +118,8 @@ class Detector(VisionModel):
             "samples": len(outputs_a),
         }
 
-    def _variant(self) -> Variant:
-        found = next((each for each in self._variants if each.fits(*self._ports)), None)
+    def _architecture(self) -> Architecture:
+        found = next((each for each in self._architectures if each.fits(*self._ports)), None)
         if found is None:
             raise self._misfit(self._expected)
         return found
@@ -127,11 +127,13 @@ class Detector(VisionModel):
     def _decode(self, size: Size, result: Any) -> Detections:
         if isinstance(result, Detections):
             return result
-        variant, (inputs, outputs) = self._variant(), self._ports
-        recipe = self.recipe or variant.recipe
+        architecture, (inputs, outputs) = self._architecture(), self._ports
+        recipe = self.recipe or architecture.recipe
         frame = recipe.frame(_image_first(inputs)[0])
         try:
-            return variant.decode(result, Setting(recipe, size, frame, [p.name for p in outputs]))
+            return architecture.decode(
+                result, Setting(recipe, size, frame, [p.name for p in outputs])
+            )
         except (ValueError, IndexError) as error:
             raise self._misfit(self._expected) from error
 
@@ -143,15 +145,15 @@ class Detector(VisionModel):
         return lambda data, result: self._decode(data.image.size, result)
 
     def _category_ids(self, annotations: coco.Annotations, notes: list[str]) -> dict[int, int]:
-        variant = self._variant()
-        count = variant.count(self._ports[1])
-        retrained = isinstance(count, int) and count != len(variant.classes)
+        architecture = self._architecture()
+        count = architecture.count(self._ports[1])
+        retrained = isinstance(count, int) and count != len(architecture.classes)
         if self._classes is None and retrained and count == len(annotations.categories):
             return dict(enumerate(annotations.categories))
-        classes = self._classes or ([] if retrained else [[name] for name in variant.classes])
+        classes = self._classes or ([] if retrained else [[name] for name in architecture.classes])
         ids = annotations.category_ids(classes, notes)
         if not ids and self._classes is None and not retrained:
-            ids = annotations.assumed_ids(variant.classes, notes)
+            ids = annotations.assumed_ids(architecture.classes, notes)
         if not ids:
             notes.append(
                 f"{annotations.file}: none of its categories is known as a class of the model, so "
@@ -174,19 +176,19 @@ def _image_first(inputs: Sequence[Port]) -> list[Port]:
 class SSDModel(Detector):
     """SSD on ResNet-34, and SSD-MobileNetV1."""
 
-    _variants = detectors.SSD
+    _architectures = detectors.SSD
     _expected = "a batch of one image in, and boxes, labels and scores out"
 
 
 class YOLOModel(Detector):
     """YOLOv2, v3 and v4, and the tiny v2 and v3."""
 
-    _variants = detectors.YOLO
+    _architectures = detectors.YOLO
     _expected = "the inputs and outputs of the ONNX Model Zoo's YOLOv2, v3 or v4"
 
 
 class FasterRCNNModel(Detector):
     """Faster R-CNN R50-FPN, from maskrcnn-benchmark."""
 
-    _variants = detectors.FASTER_RCNN
+    _architectures = detectors.FASTER_RCNN
     _expected = "one image without a batch axis in, and boxes, labels and scores out"

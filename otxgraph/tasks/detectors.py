@@ -53,7 +53,7 @@ class Setting:
 
 
 @dataclass(frozen=True)
-class Variant:
+class Architecture:
     """One member of a family.
 
     Attributes:
@@ -163,30 +163,30 @@ def _is_grid(channels: int, inputs: Sequence[Any], outputs: Sequence[Any]) -> bo
 
 
 SSD = (
-    Variant(partial(_has_labels, rank=4), recipes.SSD, _ssd),
-    Variant(
+    Architecture(partial(_has_labels, rank=4), recipes.SSD, _ssd),
+    Architecture(
         lambda inputs, outputs: {port.name.split(":")[0] for port in outputs} >= {*_TENSORFLOW},
         recipes.SSD_MOBILENET,
         _ssd_mobilenet,
         coco.CLASSES_BY_ID,
     ),
 )
-FASTER_RCNN = (Variant(partial(_has_labels, rank=3), recipes.FASTER_RCNN, _faster_rcnn),)
+FASTER_RCNN = (Architecture(partial(_has_labels, rank=3), recipes.FASTER_RCNN, _faster_rcnn),)
 YOLO = (
-    Variant(
+    Architecture(
         lambda inputs, outputs: (len(inputs), len(outputs)) == (2, 3),
         recipes.YOLO_V3,
         _yolo_v3,
         count=lambda outputs: next(iter(outputs[1].shape[1:]), None),
     ),
-    Variant(
+    Architecture(
         lambda inputs, outputs: [len(port.shape) for port in outputs] == [5, 5, 5],
         recipes.YOLO_V4,
         _yolo_v4,
         count=lambda outputs: n - 5 if isinstance(n := outputs[0].shape[-1], int) else None,
     ),
-    Variant(partial(_is_grid, 425), recipes.YOLO_V2, partial(_yolo_v2, _YOLO_V2_ANCHORS)),
-    Variant(
+    Architecture(partial(_is_grid, 425), recipes.YOLO_V2, partial(_yolo_v2, _YOLO_V2_ANCHORS)),
+    Architecture(
         partial(_is_grid, 125),
         recipes.TINY_YOLO_V2,
         partial(_yolo_v2, _TINY_YOLO_V2_ANCHORS),

@@ -1,13 +1,13 @@
 """A folder of images as a dataset that holds one of them at a time."""
 
 import copy
-import importlib
 import os
 import warnings
 from collections.abc import Iterator
+from contextlib import contextmanager
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, Any, overload
+from typing import TYPE_CHECKING, overload
 
 import numpy as np
 
@@ -15,7 +15,7 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL import Image
 
 SUFFIXES = frozenset(
     ".jpg .jpeg .jpe .jfif .png .bmp .gif .tif .tiff .webp .avif .heic .ppm .pgm .pbm".split()
@@ -34,13 +34,14 @@ _TURNS = {
 }
 
 
-def vision(module: str) -> Any:
-    """Import a module of the ``vision`` extra."""
+@contextmanager
+def vision_extra() -> Iterator[None]:
+    """Turn a failed import of a package of the ``vision`` extra into an error that names it."""
     try:
-        return importlib.import_module(module)
+        yield
     except ImportError as error:
         raise OtxgraphError(
-            f"{module} cannot be imported ({error}). Install otxgraph's `vision` extra."
+            f"{error.name} cannot be imported ({error}). Install otxgraph's `vision` extra."
         ) from error
 
 
@@ -49,7 +50,7 @@ class Picture:
     """One sample: a file, and its pixels as an upright RGB image."""
 
     path: Path
-    image: "Image"
+    image: "Image.Image"
 
 
 class ImageFolder:
@@ -66,7 +67,8 @@ class ImageFolder:
     """
 
     def __init__(self, directory: StrPath, limit: int | None = None) -> None:
-        vision("PIL.Image")
+        with vision_extra():
+            import PIL.Image  # noqa: F401  Without it, every file would count as unreadable.
         self.directory = Path(directory).expanduser().absolute()
         self.unreadable: dict[Path, str] = {}
         if limit is not None and limit < 1:
@@ -147,30 +149,31 @@ def visible(name: str) -> bool:
     return not name.startswith(".") and name != "__MACOSX"
 
 
-def read_image(file: Path) -> "Image":
+def read_image(file: Path) -> "Image.Image":
     """Decode a file of any mode to RGB, turned as its EXIF data says. Alpha is dropped."""
-    pillow = vision("PIL.Image")
-    pillow.init()
+    from PIL import Image
+
+    Image.init()
     if not file.is_file():
         raise OSError("not a file, or a broken link")
     with (
         warnings.catch_warnings(action="ignore"),  # About metadata, which does not matter here.
-        pillow.open(file, formats=[name for name in _FORMATS if name in pillow.OPEN]) as opened,
+        Image.open(file, formats=[name for name in _FORMATS if name in Image.OPEN]) as opened,
     ):
         opened.load()
-        image: Image = opened
+        image: Image.Image = opened
         try:
-            turn = _TURNS.get(opened.getexif().get(_ORIENTATION))
+            turn = _TURNS.get(opened.getexif().get(_ORIENTATION, 1))
         except Exception:  # Broken EXIF data does not spoil the pixels.
             turn = None
     if image.mode.startswith("I"):
         # Sixteen bits, which convert() would clip to white.
-        image = pillow.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
+        image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "P":
         image = image.convert("RGBA")
     if image.mode != "RGB":
         image = image.convert("RGB")
-    return image.transpose(pillow.Transpose[turn]) if turn else image
+    return image.transpose(Image.Transpose[turn]) if turn else image
 
 
 def _reason(error: Exception) -> str:

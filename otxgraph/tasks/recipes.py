@@ -7,10 +7,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.tasks.images import vision
 
 if TYPE_CHECKING:
-    from PIL.Image import Image
+    from PIL import Image
 
 Size = tuple[int, int]
 Triple = tuple[float, float, float]
@@ -56,7 +55,7 @@ class Recipe:
             return min(frame[0] / size[0], frame[1] / size[1])
         return self.size / max(min(size), max(size) / _MAX_ASPECT)
 
-    def tensor(self, image: "Image", port: Any) -> NDArray[Any]:
+    def tensor(self, image: "Image.Image", port: Any) -> NDArray[Any]:
         """An RGB image in the layout, rank and type that an input declares."""
         dtype = _DTYPES.get(port.type, "float32")
         if dtype == "uint8" and (any(self.mean) or set(self.std) != {1}):
@@ -76,7 +75,9 @@ class Recipe:
             planes = planes.transpose(1, 2, 0)
         return np.ascontiguousarray(planes if len(port.shape) == 3 else planes[None], dtype)
 
-    def _fit(self, image: "Image", frame: Size) -> "Image":
+    def _fit(self, image: "Image.Image", frame: Size) -> "Image.Image":
+        from PIL import Image
+
         if self.fit == "own":
             return image
         if self.fit == "stretch":
@@ -93,23 +94,24 @@ class Recipe:
         image = self._resize(image, (width, height))
         if self.fit == "shorter":
             return image
-        canvas: Image = vision("PIL.Image").new("RGB", frame, _GREY)
+        canvas = Image.new("RGB", frame, _GREY)
         canvas.paste(image, ((frame[0] - width) // 2, (frame[1] - height) // 2))
         return canvas
 
-    def _resize(self, image: "Image", size: Size) -> "Image":
-        pillow = vision("PIL.Image")
+    def _resize(self, image: "Image.Image", size: Size) -> "Image.Image":
+        from PIL import Image
+
         if self.resample != "linear":
-            return image.resize(size, pillow.Resampling[self.resample.upper()])
+            return image.resize(size, Image.Resampling[self.resample.upper()])
         whole = 0, 0, *image.size
-        return image.transform(size, pillow.Transform.EXTENT, whole, pillow.Resampling.BILINEAR)
+        return image.transform(size, Image.Transform.EXTENT, whole, Image.Resampling.BILINEAR)
 
 
 def channels_last(port: Any) -> bool:
     return len(port.shape) >= 3 and port.shape[-1] == 3 and port.shape[-3] != 3
 
 
-def _centre(image: "Image", width: int, height: int) -> "Image":
+def _centre(image: "Image.Image", width: int, height: int) -> "Image.Image":
     if image.size == (width, height):
         return image
     left, top = image.width // 2 - width // 2, image.height // 2 - height // 2
