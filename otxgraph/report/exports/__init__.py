@@ -4,15 +4,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 
 from otxgraph.common.files import staged, write_atomically
-from otxgraph.report.exports import drawings, markdown, tables, timeline, viewers
+from otxgraph.report.exports import drawings, markdown, model_explorer, netron, tables, timeline
 from otxgraph.report.page.view import View
 
 EXPORTERS: dict[str, Callable[[View], dict[str, str]]] = {
     "csv": tables.as_csv,
     "markdown": markdown.as_markdown,
     "perfetto": timeline.as_trace,
-    "model-explorer": viewers.for_model_explorer,
-    "netron": viewers.for_netron,
+    "model-explorer": model_explorer.for_model_explorer,
+    "netron": netron.for_netron,
 }
 
 

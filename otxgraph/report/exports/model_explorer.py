@@ -1,0 +1,115 @@
+"""Files for Model Explorer, which finds nodes by name, so names are kept exactly."""
+
+import json
+from collections.abc import Iterator, Mapping
+
+from msgspec import Struct
+from networkx.utils import UnionFind
+
+from otxgraph.common.rows import as_json
+from otxgraph.report.page.overview import module_paths
+from otxgraph.report.page.view import Life, View
+from otxgraph.report.templating import light_colours
+from otxgraph.report.text import printable, shape
+
+_Pairs = list[dict[str, str]]
+
+
+class _Edge(Struct, rename="camel"):
+    source_node_id: str
+    source_node_output_id: str
+    target_node_input_id: str
+
+
+class _Output(Struct):
+    id: str
+    attrs: _Pairs
+
+
+class _Node(Struct, rename="camel"):
+    id: str
+    label: str
+    namespace: str
+    attrs: _Pairs
+    incoming_edges: list[_Edge]
+    outputs_metadata: list[_Output]
+
+
+class _MappingEntry(Struct, rename="camel"):
+    left_node_ids: list[str]
+    right_node_ids: list[str]
+
+
+def for_model_explorer(view: View) -> dict[str, str]:
+    """The graphs before and after, the mapping between their nodes, and their times.
+
+    The graphs come too, because the user has no file of the optimized one with these names.
+    """
+    levels = {"before": view.first, "after": view.last}
+    files: dict[str, object] = {
+        "graphs": {
+            "label": printable(view.result["model"]),
+            "graphs": [{"id": side, "nodes": [*_nodes(view, at)]} for side, at in levels.items()],
+        },
+        "mapping": {
+            "type": "sync_navigation",
+            "mappingEntries": _mapping(view),
+            "disableMappingFallback": True,
+        },
+    }
+    colours = light_colours()
+    ends = [{"stop": 0, "bgColor": colours["heat1"]}, {"stop": 1, "bgColor": colours["heat5"]}]
+    if view.times(view.first):
+        files["times"] = {
+            side: {
+                "name": "time (µs)",
+                "results": {name: {"value": round(us, 2)} for name, us in view.times(at).items()},
+                "gradient": ends,
+            }
+            for side, at in levels.items()
+        }
+    return {
+        f"explorer-{name}.json": json.dumps(as_json(content)) for name, content in files.items()
+    }
+
+
+def _nodes(view: View, level: str) -> Iterator[_Node]:
+    graph, paths = view.graph(level), module_paths(view, level)
+    for name, node in graph.nodes(data=True):
+        attributes = {"name": name, **node["attributes"]}
+        if (life := view.life(level, name)).made_by is not None:
+            attributes["origins"] = ", ".join(map(view.file_name, view.origins(life)))
+        edges = [
+            _Edge(
+                source,
+                str(graph.nodes[source]["outputs"].index(edge["tensor"])),
+                "implicit" if edge["slot"] is None else str(edge["slot"]),
+            )
+            for source, _, edge in graph.in_edges(name, data=True)
+        ]
+        shapes = {edge["tensor"]: edge["shape"] for *_, edge in graph.out_edges(name, data=True)}
+        outputs = [
+            _Output(str(slot), _pairs({"tensor_name": tensor, "shape": shape(shapes.get(tensor))}))
+            for slot, tensor in enumerate(node["outputs"])
+        ]
+        namespace = printable("/".join(paths[name]))
+        yield _Node(name, printable(node["op"]), namespace, _pairs(attributes), edges, outputs)
+
+
+def _pairs(values: Mapping[str, object]) -> _Pairs:
+    return [{"key": printable(k), "value": printable(v)} for k, v in values.items() if v != ""]
+
+
+def _mapping(view: View) -> list[_MappingEntry]:
+    """Model Explorer takes each node to be in one entry only, so entries that share one merge."""
+    related: UnionFind[Life] = UnionFind()
+    for life in view.lives:
+        if view.first in life.names and (ends := view.fates(life)):
+            related.union(life, *ends)
+    groups = [sorted(group, key=lambda life: life.index) for group in related.to_sets()]
+    groups.sort(key=lambda group: group[0].index)
+
+    def names(group: list[Life], level: str) -> list[str]:
+        return [life.names[level] for life in group if level in life.names]
+
+    return [_MappingEntry(names(group, view.first), names(group, view.last)) for group in groups]

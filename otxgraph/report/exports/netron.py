@@ -1,0 +1,65 @@
+"""An attachment for Netron, which finds nodes by name, so names are kept exactly."""
+
+import json
+from collections import Counter
+from collections.abc import Iterator
+from typing import Literal
+
+from msgspec import Struct
+
+from otxgraph.common.rows import as_json
+from otxgraph.common.units import duration
+from otxgraph.report import sentences
+from otxgraph.report.page import answer
+from otxgraph.report.page.view import Life, View
+from otxgraph.report.text import printable, tally
+
+_Kind = Literal["model", "node", "value"]
+
+
+class _Item(Struct):
+    kind: _Kind
+    target: str
+    name: str
+    value: str
+
+    def __post_init__(self) -> None:
+        self.value = printable(self.value)
+
+
+def for_netron(view: View) -> dict[str, str]:
+    """For the user's own file: each node's time, and what becomes of it."""
+    result = view.result
+    metadata = [
+        _Item("model", "", "otxgraph result", sentences.headline(result)),
+        _Item("model", "", "otxgraph measured on", sentences.setting(result)),
+        _Item("model", "", "otxgraph outputs", answer.outputs(result)),
+    ]
+    metrics = []
+    for life, kind, target in _targets(view):
+        history, fates = view.history(life), view.fates(life)
+        fate = tally(end.op for end in fates) if history else "unchanged"
+        fate += f" ({life.fate})" if life.fate and not life.into else ""
+        metadata.append(_Item(kind, target, "becomes", fate))
+        if optimizers := dict.fromkeys(name for row in history for name in row["optimizers"]):
+            metadata.append(_Item(kind, target, "optimizers", ", ".join(optimizers)))
+        if (before_us := view.times(view.first).get(life.names[view.first])) is not None:
+            metrics.append(_Item(kind, target, "time before", duration(before_us)))
+        after = [view.times(view.last).get(end.names[view.last]) for end in fates]
+        if known := [time_us for time_us in after if time_us is not None]:
+            whose = f" for all of {fate}" if history else ""
+            metrics.append(_Item(kind, target, "time after", duration(sum(known)) + whose))
+    attachment = {"signature": "netron:attachment", "metadata": metadata, "metrics": metrics}
+    return {"netron.json": json.dumps(as_json(attachment))}
+
+
+def _targets(view: View) -> Iterator[tuple[Life, _Kind, str]]:
+    """Netron matches a name's first line. A node without one of its own goes by its output."""
+    nodes = view.graph(view.first).nodes
+    lines = {name: original.partition("\n")[0] for name, original in view.in_file.items()}
+    uses = Counter(lines.values())
+    for name in nodes:
+        if (line := lines.get(name)) and uses[line] == 1:
+            yield view.life(view.first, name), "node", line
+        elif output := next(filter(None, nodes[name]["outputs"]), None):
+            yield view.life(view.first, name), "value", output.partition("\n")[0]
