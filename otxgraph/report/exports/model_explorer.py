@@ -69,7 +69,7 @@ def for_model_explorer(view: View) -> dict[str, str]:
             for side, at in levels.items()
         }
     return {
-        f"explorer-{name}.json": json.dumps(as_json(content)) for name, content in files.items()
+        f"explorer-{name}.json": json.dumps(as_json(data)) for name, data in files.items()
     }
 
 
