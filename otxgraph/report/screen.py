@@ -8,11 +8,14 @@ from rich.text import Text
 
 from otxgraph.analysis.results.records import Record
 from otxgraph.analysis.rows import EstimateRow
-from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.units import duration, interval
 from otxgraph.report.text import printable
+from otxgraph.report.words import gains
 
 VERDICT_STYLES = {"faster": "green", "slower": "bold red", "within_noise": "dim"}
+GAIN_HEADERS = "Rewrite", "Optimizers", ">Gain  ", ">95% interval"
+
+TableRow = tuple[list[str], str]  # Its cells and its style.
 
 
 def say(console: Console, line: str | None, style: str = "") -> None:
@@ -34,9 +37,19 @@ def table(headers: Sequence[str], rows: Iterable[tuple[Sequence[object], str]]) 
     return made
 
 
-def gain_cells(gain: EstimateRow | Estimate | Record) -> list[str]:
+def gain_cells(gain: gains.Measured | Record) -> list[str]:
     """A gain and its interval. The last two places are for the mark of one within noise."""
     if isinstance(gain, dict):  # TRANSITIONAL
         gain = EstimateRow(gain["gain_us"], gain["low_us"], gain["high_us"], gain["verdict"])
     mark = " ~" if gain.verdict == "within_noise" else "  "
     return [duration(gain.gain_us, "+") + mark, interval(gain.low_us, gain.high_us)]
+
+
+def gain_row(label: str, optimizers: str, gain: gains.Measured, style: str = "") -> TableRow:
+    """A row under ``GAIN_HEADERS``. Its style is that of its verdict, unless one is given."""
+    return [label, optimizers, *gain_cells(gain)], style or VERDICT_STYLES[gain.verdict]
+
+
+def sum_row(label: str, gain_us: float) -> TableRow:
+    """The same for a gain that has no interval."""
+    return [label, "", duration(gain_us, "+") + "  ", ""], "dim"

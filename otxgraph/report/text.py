@@ -2,7 +2,7 @@
 
 import unicodedata
 from collections import Counter
-from collections.abc import Iterable
+from collections.abc import Iterable, Sequence
 
 _UNSAFE = frozenset(["Cc", "Cf", "Cs", "Cn", "Zl", "Zp"])
 
@@ -40,6 +40,12 @@ def tally(ops: Iterable[str], limit: int = 8) -> str:
     if len(parts) > limit:
         parts[limit:] = ["…"]
     return ", ".join(parts) or "nothing"
+
+
+def listed(names: Sequence[str], limit: int) -> str:
+    """``a, b and 3 more``."""
+    more = f" and {len(names) - limit} more" if len(names) > limit else ""
+    return ", ".join(names[:limit]) + more
 
 
 def shape(sizes: Iterable[int | str | None] | None) -> str:

@@ -33,6 +33,14 @@ def layout_engine() -> str | None:
     return "pygraphviz"
 
 
+def why_not_drawn() -> str:
+    return "Graphviz failed or did not finish" if layout_engine() else NO_ENGINE
+
+
+def not_drawn_warning() -> str:
+    return f"Graphs were not drawn. {why_not_drawn()}."
+
+
 def run(sources: Sequence[str], output_format: str) -> str:
     """Graphviz's output for each graph in turn. Empty if it cannot be run, or does not end."""
     engine = layout_engine()

@@ -68,9 +68,7 @@ def for_model_explorer(view: View) -> dict[str, str]:
             }
             for side, at in levels.items()
         }
-    return {
-        f"explorer-{name}.json": json.dumps(as_json(data)) for name, data in files.items()
-    }
+    return {f"explorer-{name}.json": json.dumps(as_json(data)) for name, data in files.items()}
 
 
 def _nodes(view: View, level: str) -> Iterator[_Node]:

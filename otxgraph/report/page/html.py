@@ -45,8 +45,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     scenes += [sheet.scene for sheet in sheets]
     layouts = lay_out(scenes)
     failed = not layouts and any(scene.boxes for scene in scenes)
-    cause = "Graphviz failed or did not finish" if dot.layout_engine() else dot.NO_ENGINE
-    warnings = [f"Graphs were not drawn. {cause}."] if failed else []
+    warnings = [dot.not_drawn_warning()] if failed else []
 
     def draw(scene: Scene) -> Markup | None:
         layout = layouts.get(scene.pattern)

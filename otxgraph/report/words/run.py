@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from otxgraph.analysis.rows import InputRow
 from otxgraph.capture.records import CPU, Environment, Failure, Input
 from otxgraph.common.units import count
-from otxgraph.report.text import shape, tally
+from otxgraph.report.text import listed, shape, tally
 
 _LISTED_SIZES = 6
 
@@ -34,8 +34,7 @@ def sizes(inputs: Iterable[InputRow | Input], assumed: Mapping[str, int] | None 
     if not assumed:
         return "Inputs: " + tally((f"{fed.name} {shape(fed.shape)}" for fed in inputs), 3)
     pairs = [f"{name}={size}" for name, size in assumed.items()]
-    more = f" and {len(pairs) - _LISTED_SIZES} more" if len(pairs) > _LISTED_SIZES else ""
-    return f"Assumed {', '.join(pairs[:_LISTED_SIZES])}{more} (set with --dim)"
+    return f"Assumed {listed(pairs, _LISTED_SIZES)} (set with --dim)"
 
 
 def node_counts(nodes: Mapping[str, int]) -> str:
