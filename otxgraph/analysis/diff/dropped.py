@@ -2,11 +2,16 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import Literal
 
 from otxgraph.analysis.diff import values
 from otxgraph.analysis.diff.counterparts import Counterparts
 from otxgraph.analysis.diff.matching import Matching, same_operator
 from otxgraph.model.graph import Node
+
+FateKind = Literal[
+    "kept", "fused", "folded", "merged", "removed", "moved", "converted", "changed", "inlined"
+]
 
 MERGES = "CommonSubexpressionElimination"
 FOLDS = frozenset(
@@ -24,12 +29,11 @@ class Fate:
     """What became of a node from one graph to the next.
 
     Attributes:
-        kind: fused, folded, merged, removed, moved, converted, changed or inlined.
         detail: A phrase that says more, or ``""``.
         duplicate: For a merged node, the node of its own graph that took over.
     """
 
-    kind: str
+    kind: FateKind
     detail: str = ""
     duplicate: str | None = None
 

@@ -5,12 +5,15 @@ from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from itertools import pairwise
+from typing import Literal
 
 from otxgraph.analysis.diff.fates import WIDENED, Links, link
 from otxgraph.analysis.diff.matching import Matching, match
 from otxgraph.analysis.diff.regions import Cut, Region
 from otxgraph.capture.records import Level, distinct
 from otxgraph.model.graph import Graph, Node, collector_paused
+
+Evidence = Literal["tensor names", "node names", "neighbours", "topology", "likeness", ""]
 
 _GLUE = frozenset(
     "Cast MemcpyFromHost MemcpyToHost ReorderInput ReorderOutput Reshape Transpose".split()
@@ -46,7 +49,7 @@ class Rewrite:
     before: tuple[Node, ...]
     after: tuple[Node, ...]
     shared: tuple[Node, ...] = ()
-    evidence: str = ""
+    evidence: Evidence = ""
     certain: bool = True
     links: Links = field(default_factory=Links, repr=False)
 
@@ -139,7 +142,7 @@ def _loaded_by(region: Region, links: Links) -> list[str]:
     return [name for name in acted if name]
 
 
-def _evidence(cut: Cut, region: Region) -> str:
+def _evidence(cut: Cut, region: Region) -> Evidence:
     matching = cut.matching
     nodes = region.after or region.before
     if matching.inferred and any(

@@ -1,4 +1,4 @@
-"""What ``diff`` returns."""
+# TRANSITIONAL: only the old Explanation, the notebook and the page's View still use this.
 
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -6,12 +6,14 @@ from typing import TYPE_CHECKING
 
 import msgspec
 
+from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lineage import Lineage
-from otxgraph.analysis.diff.rewrites import Step, find_loading, find_rewrites, find_steps
-from otxgraph.analysis.diff.topology import match_files
+from otxgraph.analysis.diff.lookup import find_node, similar_names
+from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.results.records import SCHEMA, Record, as_html, frame, rewrite_record
-from otxgraph.capture.records import Environment, Failure, Level, distinct
+from otxgraph.capture.records import Environment, Failure, Level
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.rows import as_json
 from otxgraph.model.graph import Graph, collector_paused
 
 if TYPE_CHECKING:
@@ -43,23 +45,16 @@ class Diff:
     _aliases: dict[str, str] = field(default_factory=dict, kw_only=True, repr=False)
 
     @cached_property
+    def _history(self) -> History:
+        return History(self._levels, self._file_graph, two_files=self.other is not None)
+
+    @property
     def _steps(self) -> list[Step]:
-        if self.other is None:
-            return find_steps(self._levels)
-        (source, before), (target, after) = distinct(self._levels)
-        matching = match_files(before, after)
-        return [Step(source.name, target.name, matching, find_rewrites(matching, target))]
+        return self._history.steps
 
-    @cached_property
-    def _loading(self) -> Step | None:
-        loaded = distinct(self._levels)[0][1]
-        return find_loading(self._file_graph, loaded) if self._file_graph else None
-
-    @cached_property
+    @property
     def _lineage(self) -> Lineage:
-        level, graph = distinct(self._levels)[0]
-        start = "file" if self._file_graph else level.name
-        return Lineage(start, self._file_graph or graph, self._loading, self._steps)
+        return self._history.lineage
 
     @cached_property
     def _graphs(self) -> dict[str, tuple[str, Graph]]:
@@ -91,12 +86,14 @@ class Diff:
     @property
     def lineage(self) -> "pd.DataFrame":
         """One row per node of the file: its fate, and the executed nodes that do its work."""
-        return frame(self._lineage.nodes.values(), "name op scope fate level optimizers into steps")
+        return frame(
+            self._lineage_record()["nodes"], "name op scope fate level optimizers into steps"
+        )
 
     @property
     def executed(self) -> "pd.DataFrame":
         """One row per node of the last level: its origins in the file, or why it was inserted."""
-        return frame(self._lineage.executed.values(), "name op scope origins inserted")
+        return frame(self._lineage_record()["executed"], "name op scope origins inserted")
 
     def node(self, name: str) -> Record:
         """The lineage of one node, in both directions.
@@ -111,26 +108,18 @@ class Diff:
         Raises:
             OtxgraphError: Nothing has that name.
         """
-        found = self._lineage.find(name, self._aliases)
+        found = find_node(self._lineage, name, self._aliases)
         if found is None:
-            similar = self._lineage.similar(name)
+            similar = similar_names(self._lineage, name)
             remedy = "A name from a profile needs the same ONNX Runtime and --provider."
             raise OtxgraphError(
                 f"--node {name}: {self.model} has no such node or tensor at any level. "
                 + (f"Similar: {', '.join(similar)}." if similar else remedy)
             )
-        return found
+        return dict(as_json(found))
 
     def _lineage_record(self) -> Record:
-        lineage = self._lineage
-        return {
-            "start": lineage.start,
-            "level": self._levels[-1].name,
-            "nodes": list(lineage.nodes.values()),
-            "executed": list(lineage.executed.values()),
-            "loading": list(map(rewrite_record, self._loading.rewrites if self._loading else ())),
-            "unexplained": lineage.unexplained,
-        }
+        return dict(as_json(self._history.lineage_row()))
 
     def graph(self, level: str = "all") -> "nx.MultiDiGraph[str]":
         """ORT's graph at a level, in the form that :func:`otxgraph.load` gives."""
@@ -161,4 +150,4 @@ class Diff:
 
 def steps_of(diff: Diff) -> list[Step]:
     """For the package's own views: steps are no part of the public interface."""
-    return diff._steps
+    return diff._history.steps

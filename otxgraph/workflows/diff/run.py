@@ -1,13 +1,16 @@
 """``diff``: ORT's graph at every level, and the rewrites between them."""
 
 import os
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable
+from dataclasses import dataclass, field
 from functools import partial
+from typing import Any
 
 from otxgraph.analysis.diff.ablation import climb
+from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.matching import match
-from otxgraph.analysis.results.diff import Diff
-from otxgraph.capture.records import Failure, Level, distinct
+from otxgraph.analysis.results.diff import Diff as OldDiff
+from otxgraph.capture.records import Environment, Failure, Level, distinct
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import StrPath
 from otxgraph.model.graph import Graph, collector_paused
@@ -15,65 +18,60 @@ from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.model.pairs import load_pair
 from otxgraph.model.prepare import write_with_own_names
 from otxgraph.runtime.runner import ModelRunner, Progress, describe_machine, open_runner, silent
-from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.diff.float16 import CONVERTED_BYTES, Sparing
 
 
-def diff(
-    model: StrPath,
-    other: StrPath | None = None,
-    *,
-    provider: str = "auto",
-    device_id: int = 0,
-    provider_options: Mapping[str, str] | None = None,
-    python: str | None = None,
-    custom_ops: Sequence[StrPath] = (),
-    timeout: float = DEFAULT_TIMEOUT_S,
-    progress: Progress = silent,
-) -> Diff:
-    """Find what ORT rewrites at each level, and with which optimizers. Nothing is run.
+@dataclass(frozen=True)
+class DiffRun:
+    """The graphs that ``diff`` recorded. ``aliases`` are from :func:`_names_in_profiles`."""
 
-    Given ``other``, compare the two files as they are instead, without ORT. The remaining
-    arguments are those of :func:`otxgraph.explain`.
+    model: str
+    file_nodes: int
+    environment: Environment
+    failure: Failure | None
+    warnings: list[str]
+    history: History
+    other: str | None = None
+    aliases: dict[str, str] = field(default_factory=dict)
 
-    Raises:
-        OtxgraphError: The model or an argument is unusable.
-    """
-    options = RunOptions(
-        provider, device_id, provider_options or {}, None, python, timeout, custom_ops
-    )
-    progress("Reading the model", 0)
-    if other is not None:
-        return _diff_files(model, other)
+
+def diff_levels(model: StrPath, options: RunOptions, progress: Progress = silent) -> DiffRun:
+    """Have ORT optimize a model at every level."""
     with open_runner(model, options) as runner:
         levels, failure = record_levels(runner, progress, Sparing(runner).optimize)
-        return Diff(
+        graph = runner.model.graph
+        return DiffRun(
             runner.model.label,
-            len(runner.model.graph.nodes),
+            len(graph.nodes),
             runner.environment(),
             failure,
             runner.warnings,
-            levels,
-            _file_graph=runner.model.graph,
-            _aliases=_names_in_profiles(runner, levels),
+            History(levels, graph),
+            aliases=_names_in_profiles(runner, levels),
         )
 
 
 @collector_paused()
-def _diff_files(model: StrPath, other: StrPath) -> Diff:
+def diff_files(model: StrPath, other: StrPath) -> DiffRun:
+    """Read two files as the levels ``before`` and ``after``."""
     warnings: list[str] = []
     before, after = load_pair(model, other, warnings)
-    levels = [Level("before", before), Level("after", after)]
+    history = History([Level("before", before), Level("after", after)], two_files=True)
     first, second = os.fspath(model), os.fspath(other)
-    found = Diff(first, len(before.nodes), describe_machine(), None, warnings, levels, other=second)
-    (step,) = found._steps
-    doubtful = sum(len(r.before) + len(r.after) for r in step.rewrites if not r.certain)
-    if doubtful * 2 > len(before.nodes) + len(after.nodes):
+    uncertain = sum(len(r.before + r.after) for r in history.steps[0].rewrites if not r.certain)
+    if uncertain * 2 > len(before.nodes) + len(after.nodes):
         warnings.append(
             f"Most nodes could be matched only by likeness, or not at all. Check that {second} "
             f"was made from {first}."
         )
-    return found
+    return DiffRun(first, len(before.nodes), describe_machine(), None, warnings, history, second)
+
+
+def diff(model: StrPath, **options: Any) -> OldDiff:  # TRANSITIONAL
+    run = diff_levels(model, RunOptions(**options))
+    fields = run.model, run.file_nodes, run.environment, run.failure, run.warnings
+    return OldDiff(*fields, run.history.levels, _file_graph=run.history.file_graph)
 
 
 def _names_in_profiles(runner: ModelRunner, levels: list[Level]) -> dict[str, str]:

@@ -1,0 +1,81 @@
+"""A model's graph at every level, with all that follows from the graphs alone."""
+
+from dataclasses import dataclass, field
+from functools import cached_property
+
+from otxgraph.analysis.diff.lineage import Lineage
+from otxgraph.analysis.diff.lives import Lives
+from otxgraph.analysis.diff.rewrites import Step, find_loading, find_rewrites, find_steps
+from otxgraph.analysis.diff.rows import LevelRow, LineageRow, RewriteRow
+from otxgraph.analysis.diff.topology import match_files
+from otxgraph.capture.records import Level, distinct
+from otxgraph.model.graph import Graph
+
+
+@dataclass(frozen=True)
+class History:
+    """Each part is computed when it is first needed, and only once.
+
+    Attributes:
+        file_graph: The graph before ORT loaded it. The lineage starts there if it is given.
+        two_files: The levels are two files, whose names need not agree.
+    """
+
+    levels: list[Level]
+    file_graph: Graph | None = None
+    two_files: bool = field(default=False, kw_only=True)
+
+    @cached_property
+    def graphs(self) -> dict[str, Graph]:
+        """The graph of each level that has one of its own."""
+        return {level.name: graph for level, graph in distinct(self.levels)}
+
+    @cached_property
+    def same_as(self) -> dict[str, str]:
+        """For every level, the one of ``graphs`` that has its graph."""
+        found, latest = {}, ""
+        for level in self.levels:
+            found[level.name] = latest = level.name if level.graph else latest
+        return found
+
+    def graph(self, level: str) -> Graph:
+        return self.graphs[self.same_as[level]]
+
+    @cached_property
+    def steps(self) -> list[Step]:
+        """From each of ``graphs`` to the next."""
+        if not self.two_files:
+            return find_steps(self.levels)
+        (source, before), (target, after) = distinct(self.levels)
+        matching = match_files(before, after)
+        return [Step(source.name, target.name, matching, find_rewrites(matching, target))]
+
+    @cached_property
+    def loading(self) -> Step | None:
+        """From the file to the first level."""
+        loaded = self.graph(self.levels[0].name)
+        return find_loading(self.file_graph, loaded) if self.file_graph else None
+
+    @cached_property
+    def lineage(self) -> Lineage:
+        if self.file_graph:
+            return Lineage("file", self.file_graph, self.loading, self.steps)
+        first = self.levels[0].name
+        return Lineage(first, self.graph(first), None, self.steps)
+
+    @cached_property
+    def lives(self) -> Lives:
+        return Lives(self.lineage, self.graphs, self.steps)
+
+    def level_rows(self) -> list[LevelRow]:
+        return [LevelRow(level, len(self.graph(level).nodes)) for level in self.same_as]
+
+    def rewrite_rows(self) -> list[RewriteRow]:
+        return [RewriteRow.of(rewrite) for step in self.steps for rewrite in step.rewrites]
+
+    def lineage_row(self) -> LineageRow:
+        nodes, executed = list(self.lineage.nodes.values()), list(self.lineage.executed.values())
+        loading = list(map(RewriteRow.of, self.loading.rewrites)) if self.loading else []
+        unexplained = [row.name for row in executed if not (row.origins or row.inserted)]
+        start, end = self.lineage.start, self.levels[-1].name
+        return LineageRow(start, end, nodes, executed, loading, unexplained)
