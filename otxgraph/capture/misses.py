@@ -44,8 +44,8 @@ class Miss(Struct):
         nodes: The first place, by the names of its nodes in the file.
         blocker: At the first place.
         remedy: What to change, or None if no change keeps the results.
-        status: ``confirmed`` if ORT fused a copy once the blockers were lifted.
-        also: Further blockers that had to be lifted with the first.
+        status: ``confirmed`` if ORT fused a copy once the blockers were removed.
+        also: Further blockers that had to be removed with the first.
         sites: The number of places.
         places: The nodes of each.
         stake_us: Time per inference in the nodes that the fusion would absorb, if profiled.

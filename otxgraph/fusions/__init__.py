@@ -1,5 +1,5 @@
 """Fusions that nearly apply: recognising the places, and finding what blocks each.
 
 A rule in ``rules`` recognises what some nodes compute and lists what might block their fusion.
-``proof`` cuts the place out, lifts those suspects, and lets ORT say which of them mattered.
+``proof`` extracts the place, edits these candidate blockers away, and asks ORT which mattered.
 """

@@ -10,9 +10,9 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Edit
-from otxgraph.fusions.scope import Array, Scope
-from otxgraph.fusions.site import Suspect, respelling
+from otxgraph.fusions.site import Candidate, respelling
+from otxgraph.model.editable import Edit
+from otxgraph.model.scope import Array, Scope
 
 # One operand of one node. A shared constant may play several roles.
 Use = tuple[str, int]
@@ -55,7 +55,7 @@ def grow(
 ) -> list[NodeProto]:
     """The arithmetic, and these ``unary`` ops, that depends only on ``source`` and on leaves."""
     inside, nodes = {source}, list[NodeProto]()
-    waiting = sorted(scope.position[node.name] for node in scope.readers(source))
+    waiting = sorted(scope.position[node.name] for node in scope.consumers(source))
     while waiting and len(nodes) < _MAX_NODES:
         node = scope.nodes[heapq.heappop(waiting)]
         known = node.op_type in unary or (node.op_type in _BINARY and len(node.input) == 2)
@@ -63,8 +63,8 @@ def grow(
         if known and ready and node.output[0] not in inside:
             inside.add(node.output[0])
             nodes.append(node)
-            for reader in scope.readers(node.output[0]):
-                heapq.heappush(waiting, scope.position[reader.name])
+            for consumer in scope.consumers(node.output[0]):
+                heapq.heappush(waiting, scope.position[consumer.name])
     return nodes
 
 
@@ -108,7 +108,7 @@ def close(got: Array, want: Array, tolerance: float) -> bool:
 
 def other_spelling(
     nodes: Sequence[NodeProto], usual: str, name: str, edit: Edit, keeps_results: bool = True
-) -> Suspect:
+) -> Candidate:
     """Say how the nodes differ from the ``usual`` ops, which ``edit`` writes in their place."""
     extra = Counter(node.op_type for node in nodes) - Counter(usual.split())
     lacking = Counter(usual.split()) - Counter(node.op_type for node in nodes)
@@ -120,5 +120,5 @@ def other_spelling(
     how = " ".join(parts) or "with its steps in another order"
     message = f"This {name} is written {how}. ORT looks for {', '.join(usual.split())}."
     sentence = f"Write the {name} as ORT expects it" if keeps_results else None
-    suspect = respelling(nodes[-1], message, sentence, edit)
-    return replace(suspect, node=odd.name, likely=bool(parts))
+    candidate = respelling(nodes[-1], message, sentence, edit)
+    return replace(candidate, node=odd.name, likely=bool(parts))

@@ -7,8 +7,9 @@ nearly always a matter of spelling, which is done here. The outputs are compared
 import onnx
 from onnx import ModelProto, NodeProto, helper, numpy_helper
 
-from otxgraph.fusions.edits import Draft, keep
-from otxgraph.fusions.scope import Scope, attribute, opset_of, scopes
+from otxgraph.model.editable import EditableModel
+from otxgraph.model.protos import attribute, import_domain, is_external, keep, literal, opset_of
+from otxgraph.model.scope import Scope, scopes
 
 _LAST_AXIS_ONLY = ("Softmax", "LogSoftmax", "Hardmax")
 _END = 2**63 - 1
@@ -27,19 +28,19 @@ def convert(model: ModelProto, opset: int) -> ModelProto:
             raise ValueError(str(error).rpartition("failed: ")[2]) from error
         except onnx.shape_inference.InferenceError as error:
             raise ValueError(str(error)) from error
-    draft = Draft(model)
+    editable = EditableModel(model)
     for scope in scopes(model).values():
         for node in scope.nodes:
             if node.domain in ("", "ai.onnx"):
-                _lower(draft, scope, node, opset)
-    for entry in draft.model.opset_import:
+                _lower(editable, scope, node, opset)
+    for entry in editable.proto.opset_import:
         if entry.domain in ("", "ai.onnx"):
             entry.version = opset
-    return draft.finish()
+    return editable.finish()
 
 
-def _lower(draft: Draft, scope: Scope, old: NodeProto, opset: int) -> None:
-    writer, op = draft.beside(old.name), old.op_type
+def _lower(editable: EditableModel, scope: Scope, old: NodeProto, opset: int) -> None:
+    writer, op = editable.beside(old.name), old.op_type
     node = writer.node
     if op in ("LayerNormalization", "SimplifiedLayerNormalization"):
         return  # ORT has them at every opset.
@@ -47,8 +48,7 @@ def _lower(draft: Draft, scope: Scope, old: NodeProto, opset: int) -> None:
         node.op_type = "FastGelu" if attribute(old, "approximate") == b"tanh" else "Gelu"
         node.domain = "com.microsoft"
         del node.attribute[:]
-        if all(entry.domain != node.domain for entry in draft.model.opset_import):
-            draft.model.opset_import.add(domain=node.domain, version=1)
+        import_domain(editable.proto, node.domain)
         return
     if op == "Shape" and old.attribute and opset < 15:
         ends = [writer.constant([attribute(old, *end)]) for end in (("start", 0), ("end", _END))]
@@ -58,7 +58,7 @@ def _lower(draft: Draft, scope: Scope, old: NodeProto, opset: int) -> None:
         axis, rank = attribute(old, "axis", -1), scope.rank(old.input[0])
         if axis != -1 and rank is not None and axis != rank - 1:
             raise ValueError(f"{op} over an inner axis means something else at opset {opset}")
-        draft.set_attribute(old.name, "axis", axis)
+        editable.set_attribute(old.name, "axis", axis)
     try:
         now, then = (onnx.defs.get_schema(op, version) for version in (scope.opset, opset))
     except onnx.defs.SchemaError as error:
@@ -68,7 +68,7 @@ def _lower(draft: Draft, scope: Scope, old: NodeProto, opset: int) -> None:
         if name not in then.attributes or values is None:
             raise ValueError(f"{op} takes one input at opset {opset}")
         del node.input[1]
-        draft.set_attribute(old.name, name, values or None)
+        editable.set_attribute(old.name, name, values or None)
     for found in old.attribute:
         if found.name not in then.attributes and (op, found.name) != ("Split", "num_outputs"):
             default = now.attributes[found.name].default_value
@@ -79,15 +79,11 @@ def _lower(draft: Draft, scope: Scope, old: NodeProto, opset: int) -> None:
 
 
 def _integers(scope: Scope, tensor: str) -> list[int] | None:
-    literal = scope.made_by(tensor, "Constant")
-    if literal is None:
-        value = scope.value(tensor)
-        return None if value is None else [int(item) for item in value.ravel()]
-    given = attribute(literal, literal.attribute[0].name)
-    if isinstance(given, onnx.TensorProto):
-        external = given.data_location == onnx.TensorProto.EXTERNAL
-        return None if external else [int(item) for item in numpy_helper.to_array(given).ravel()]
-    return given if isinstance(given, list) else [given]
+    constant = scope.made_by(tensor, "Constant")
+    stored = literal(constant) if constant else scope.stored.get(tensor)
+    if stored is None or is_external(stored):
+        return None
+    return [int(item) for item in numpy_helper.to_array(stored).ravel()]
 
 
 def _idle_allowzero(scope: Scope, node: NodeProto) -> bool:

@@ -1,4 +1,4 @@
-"""Which suspects really block a site: the fewest that must be lifted for ORT to fuse it."""
+"""Which candidates really block a site: the fewest that must be removed for ORT to fuse it."""
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
@@ -8,13 +8,14 @@ from onnx import ModelProto
 
 from otxgraph.capture.misses import CODES
 from otxgraph.capture.records import CPU
-from otxgraph.fusions.edits import Draft
 from otxgraph.fusions.opsets import convert
 from otxgraph.fusions.rules.nchwc import LAYOUT
-from otxgraph.fusions.scope import Scope, opset_of
-from otxgraph.fusions.site import Fix, Site, Suspect, disable, reordering
+from otxgraph.fusions.site import Candidate, Fix, Site, disable, reordering
+from otxgraph.model.editable import EditableModel
+from otxgraph.model.protos import opset_of
+from otxgraph.model.scope import Scope
 
-_SETTINGS = ("opset", "preempted")  # Their fix is what lifts them.
+_SETTINGS = ("opset", "preempted")  # They have no counterfactual edit: their fix is tried.
 
 
 class Ort(Protocol):
@@ -26,20 +27,20 @@ class Ort(Protocol):
     def has(self, provider: str) -> bool: ...
 
     def try_out(
-        self, excerpt: ModelProto, disabled: Sequence[str], config: dict[str, str], provider: str
+        self, subgraph: ModelProto, disabled: Sequence[str], config: dict[str, str], provider: str
     ) -> tuple[Scope, list[str]] | None:
         """The optimized graph and the optimizers that may have acted; None if it is refused."""
 
 
 @dataclass(frozen=True)
 class Verdict:
-    """``blockers`` is empty, and ``confirmed`` true, if the excerpt fuses as it is."""
+    """``blockers`` is empty, and ``confirmed`` true, if the subgraph fuses as it is."""
 
-    blockers: list[Suspect]
+    blockers: list[Candidate]
     confirmed: bool
 
 
-def swaps(site: Site) -> list[Suspect]:
+def swaps(site: Site) -> list[Candidate]:
     """Each commutative node on its own, for orders that no rule knows to matter."""
     return [
         reordering(
@@ -50,82 +51,82 @@ def swaps(site: Site) -> list[Suspect]:
     ]
 
 
-def preempted(site: Site, rival: str) -> Suspect:
+def preempted(site: Site, rival: str) -> Candidate:
     message = f"{rival} runs first and rewrites these nodes; without it, the fusion fires."
-    return Suspect("preempted", site.nodes[-1].name, message, None, disable(rival))
+    return Candidate("preempted", site.nodes[-1].name, message, None, disable(rival))
 
 
-def unproven(site: Site, suspects: Sequence[Suspect], provider: str) -> Verdict:
+def unproven(site: Site, candidates: Sequence[Candidate], provider: str) -> Verdict:
     """What the rules alone would say."""
-    likely = [suspect for suspect in suspects if suspect.likely]
+    likely = [candidate for candidate in candidates if candidate.likely]
     if site.only_on and site.only_on != provider:
         likely.append(_elsewhere(site, site.only_on))
-    likely = likely or [suspect for suspect in suspects if suspect.code == "dtype"]
-    unknown = Suspect("unknown", site.nodes[-1].name, "No cause could be shown.")
+    likely = likely or [candidate for candidate in candidates if candidate.code == "dtype"]
+    unknown = Candidate("unknown", site.nodes[-1].name, "No cause could be shown.")
     return Verdict(_by_code(likely) or [unknown], False)
 
 
-def prove(ort: Ort, site: Site, excerpt: ModelProto, suspects: Sequence[Suspect]) -> Verdict:
-    """Try the suspects in the order of their codes, so that the first code that fits is named."""
+def prove(ort: Ort, site: Site, subgraph: ModelProto, candidates: Sequence[Candidate]) -> Verdict:
+    """Try the candidates in the order of their codes, so that the first code that fits is named."""
     if site.only_on and not ort.has(site.only_on):
-        return unproven(site, suspects, ort.provider)
-    trials = _Trials(ort, site, excerpt)
+        return unproven(site, candidates, ort.provider)
+    trials = _Trials(ort, site, subgraph)
     control = trials.fires([])
     if control:
         return Verdict([], True)
-    found = None if control is None else trials.search(_by_code(suspects))
+    found = None if control is None else trials.search(_by_code(candidates))
     if found is None:
-        return unproven(site, suspects, ort.provider)
-    for suspect in reversed(found[:-1]):
-        fewer = [each for each in found if each is not suspect]
+        return unproven(site, candidates, ort.provider)
+    for candidate in reversed(found[:-1]):
+        fewer = [each for each in found if each is not candidate]
         if trials.fires(fewer):
             found = fewer
-    if any(suspect.code == "pattern" and not suspect.likely for suspect in found):
+    if any(candidate.code == "pattern" and not candidate.likely for candidate in found):
         found = trials.by_swapping([each for each in found if each.code != "pattern"]) or found
     return Verdict(_by_code(found), True)
 
 
-def _by_code(suspects: Sequence[Suspect]) -> list[Suspect]:
-    return sorted(suspects, key=lambda suspect: CODES.index(suspect.code))
+def _by_code(candidates: Sequence[Candidate]) -> list[Candidate]:
+    return sorted(candidates, key=lambda candidate: CODES.index(candidate.code))
 
 
-def _elsewhere(site: Site, provider: str) -> Suspect:
+def _elsewhere(site: Site, provider: str) -> Candidate:
     name = provider.removesuffix("ExecutionProvider")
-    return Suspect("provider", site.nodes[-1].name, f"ORT fuses this on {name}, but not here.")
+    return Candidate("provider", site.nodes[-1].name, f"ORT fuses this on {name}, but not here.")
 
 
 class _Trials:
-    def __init__(self, ort: Ort, site: Site, excerpt: ModelProto) -> None:
-        self._ort, self._site, self._excerpt = ort, site, excerpt
+    def __init__(self, ort: Ort, site: Site, subgraph: ModelProto) -> None:
+        self._ort, self._site, self._subgraph = ort, site, subgraph
         self._other = site.only_on or CPU
         self._actors: list[str] = []
 
-    def search(self, suspects: list[Suspect]) -> list[Suspect] | None:
+    def search(self, candidates: list[Candidate]) -> list[Candidate] | None:
         """Some set that makes it fire. Its last member is needed; the others may not be."""
-        lifted: list[Suspect] = []
-        for suspect in (each for each in suspects if each.lift):
-            result = self.fires([*lifted, suspect])
+        removed: list[Candidate] = []
+        for candidate in (each for each in candidates if each.counterfactual):
+            result = self.fires([*removed, candidate])
             if result:
-                return [*lifted, suspect]
+                return [*removed, candidate]
             if result is not None:
-                lifted.append(suspect)
-        if any(suspect.likely and not suspect.lift for suspect in suspects):
+                removed.append(candidate)
+        if any(candidate.likely and not candidate.counterfactual for candidate in candidates):
             return None
-        for outside in self._surroundings(lifted):
-            if self.fires([*lifted, *outside]):
-                return [*lifted, *outside]
-        # One lift may have got in the way of another.
-        alone = ([suspect] for suspect in lifted[1:])
-        return next(filter(self.fires, alone), None) or self.by_swapping([])
+        for outside in self._surroundings(removed):
+            if self.fires([*removed, *outside]):
+                return [*removed, *outside]
+        # One edit may have got in the way of another.
+        singly = ([candidate] for candidate in removed[1:])
+        return next(filter(self.fires, singly), None) or self.by_swapping([])
 
-    def by_swapping(self, lifted: list[Suspect]) -> list[Suspect] | None:
-        return next(filter(self.fires, ([*lifted, each] for each in swaps(self._site))), None)
+    def by_swapping(self, removed: list[Candidate]) -> list[Candidate] | None:
+        return next(filter(self.fires, ([*removed, each] for each in swaps(self._site))), None)
 
-    def _surroundings(self, lifted: list[Suspect]) -> Iterator[list[Suspect]]:
+    def _surroundings(self, removed: list[Candidate]) -> Iterator[list[Candidate]]:
         """Another opset, provider or set of optimizers."""
-        site, opset = self._site, opset_of(self._excerpt)
+        site, opset = self._site, opset_of(self._subgraph)
         conversions = [
-            Suspect(
+            Candidate(
                 "opset",
                 site.nodes[-1].name,
                 f"The same nodes fuse at opset {target}, but not at the model's opset {opset}.",
@@ -139,20 +140,22 @@ class _Trials:
         if self._other != self._ort.provider:
             yield [_elsewhere(site, self._other)]
         for base in ([], *([conversion] for conversion in conversions[:1])):
-            self.fires([*lifted, *base])
+            self.fires([*removed, *base])
             rivals = [name for name in self._actors if name != site.optimizer]
             yield from ([*base, preempted(site, rival)] for rival in rivals)
 
-    def fires(self, lifted: Sequence[Suspect]) -> bool | None:
-        """None if the excerpt is not a valid model with these lifts."""
-        fixes = [suspect.fix for suspect in lifted if suspect.fix and suspect.code in _SETTINGS]
-        draft = Draft(self._excerpt)
+    def fires(self, removed: Sequence[Candidate]) -> bool | None:
+        """None if the subgraph is not a valid model without these blockers."""
+        fixes = [
+            candidate.fix for candidate in removed if candidate.fix and candidate.code in _SETTINGS
+        ]
+        editable = EditableModel(self._subgraph)
         try:
-            # Types last, so that they reach the nodes that other lifts have written.
-            for suspect in sorted(lifted, key=lambda suspect: suspect.code == "dtype"):
-                if suspect.lift:
-                    suspect.lift(draft)
-            model = draft.finish()
+            # Types last, so that they reach the nodes that other edits have written.
+            for candidate in sorted(removed, key=lambda candidate: candidate.code == "dtype"):
+                if candidate.counterfactual:
+                    candidate.counterfactual(editable)
+            model = editable.finish()
             for fix in fixes:
                 model = convert(model, fix.opset) if fix.opset else model
         except (KeyError, ValueError):
@@ -160,7 +163,7 @@ class _Trials:
         disabled = [name for fix in fixes for name in fix.disabled]
         # It replaces fused convolutions with its own, and only the last level's rules compete.
         disabled += [] if self._site.missed else [LAYOUT]
-        moved = any(suspect.code == "provider" for suspect in lifted)
+        moved = any(candidate.code == "provider" for candidate in removed)
         config = dict(entry for fix in fixes for entry in fix.config)
         result = self._ort.try_out(
             model, disabled, config, self._other if moved else self._ort.provider
@@ -172,9 +175,9 @@ class _Trials:
 
 
 def carry_over(
-    verdict: Verdict, old: tuple[Site, Sequence[Suspect]], new: tuple[Site, Sequence[Suspect]]
+    verdict: Verdict, old: tuple[Site, Sequence[Candidate]], new: tuple[Site, Sequence[Candidate]]
 ) -> Verdict:
-    """The verdict on one site, for another with the same excerpt and the same suspects."""
+    """The verdict on one site, for another with the same subgraph and the same candidates."""
     twins = dict(zip([*old[1], *swaps(old[0])], [*new[1], *swaps(new[0])], strict=True))
     blockers = [
         twins.get(each) or replace(each, node=new[0].nodes[-1].name) for each in verdict.blockers

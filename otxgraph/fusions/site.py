@@ -7,8 +7,9 @@ from typing import Any, Literal
 from onnx import NodeProto
 
 from otxgraph.capture.misses import Code
-from otxgraph.fusions.edits import Edit, bypass, repoint, swap
-from otxgraph.fusions.scope import Scope, show
+from otxgraph.fusions.counterfactuals import bypass, suppose_shape
+from otxgraph.model.editable import Edit, EditableModel, repoint, swap
+from otxgraph.model.scope import Scope, show
 
 Kind = Literal[
     "reorder",
@@ -44,7 +45,7 @@ class Fix:
 
 INFER_SHAPES = Fix("infer_shapes", "Store the shapes that ORT's symbolic inference finds")
 FIX_SHAPES = Fix("fix_shapes", "Fix the sizes of the inputs")
-UNLIST = Fix("unlist", "Take the initializers out of the graph's inputs", "", lambda d: d.unlist())
+UNLIST = Fix("unlist", "Take the initializers out of the graph's inputs", "", EditableModel.unlist)
 OFFLINE = Fix("offline", "Run ORT's offline transformer optimizer")
 
 
@@ -53,19 +54,19 @@ def disable(optimizer: str) -> Fix:
 
 
 @dataclass(frozen=True)
-class Suspect:
-    """Something that may block a fusion.
+class Candidate:
+    """A candidate blocker: something that may stop a fusion.
 
     Attributes:
         message: Names in it are quoted, so that repeated layers read alike without them.
-        lift: Removes it from an excerpt, whatever that does to the results.
+        counterfactual: Removes it from an extracted subgraph, whatever that does to the results.
         likely: Whether to name it when no trial can tell.
     """
 
     code: Code
     node: str
     message: str
-    lift: Edit | None = field(default=None, compare=False)
+    counterfactual: Edit | None = field(default=None, compare=False)
     fix: Fix | None = None
     likely: bool = True
 
@@ -77,7 +78,7 @@ class Site:
     Attributes:
         nodes: In order; the last gives the result.
         joint: A value between them that the fusion does away with. Empty if they are one op.
-        fired: Whether an optimized excerpt shows the fusion.
+        fired: Whether the extracted subgraph, once optimized, shows the fusion.
         source: The input, for the rules that build on this site.
         constants: Values that ORT may need as constants, each with one that it would accept.
         shared: Inner values that other nodes may read as well.
@@ -92,7 +93,7 @@ class Site:
     nodes: list[NodeProto]
     joint: str
     fired: Test
-    suspects: list[Suspect] = field(default_factory=list)
+    candidates: list[Candidate] = field(default_factory=list)
     source: str = ""
     constants: dict[str, Any] = field(default_factory=dict)
     shared: set[str] = field(default_factory=set)
@@ -107,10 +108,10 @@ class Site:
         return self.nodes[-1].output[0]
 
     def building_on(self, scope: Scope, *parts: "Site | None") -> "Site":
-        """Take in the sites that have to be fused first, and with them their suspects."""
+        """Take in the sites that have to be fused first, and their candidate blockers."""
         for part in filter(None, parts):
             self.nodes = scope.in_order(self.nodes + part.nodes)
-            self.suspects = self.suspects + part.suspects
+            self.candidates = self.candidates + part.candidates
             self.constants = part.constants | self.constants
             self.shared = self.shared | part.shared
         return self
@@ -139,31 +140,38 @@ class Known:
 Rule = Callable[[Scope, Known], Iterator[Site]]
 
 
+def alone(node: NodeProto, optimizer: str = "") -> Site:
+    """One node, on which other sites may build."""
+    return Site(optimizer, [node], "", makes(), source=node.input[0])
+
+
 def makes(*ops: str) -> Test:
     return lambda result: bool(result.of_type(*ops))
 
 
-def respelling(node: NodeProto, message: str, sentence: str | None, edit: Edit) -> Suspect:
+def respelling(node: NodeProto, message: str, sentence: str | None, edit: Edit) -> Candidate:
     """Other ops than ORT looks for. With a ``sentence``, the edit keeps the results."""
     fix = Fix("respell", sentence, node.name, edit) if sentence else None
-    return Suspect("pattern", node.name, message, edit, fix)
+    return Candidate("pattern", node.name, message, edit, fix)
 
 
-def in_the_way(node: NodeProto, where: str, fix: Fix | None = None) -> Suspect:
+def in_the_way(node: NodeProto, where: str, fix: Fix | None = None) -> Candidate:
     """A step that ORT does not look past."""
-    return Suspect("pattern", node.name, f"This {node.op_type} stands {where}.", bypass(node), fix)
+    return Candidate(
+        "pattern", node.name, f"This {node.op_type} stands {where}.", bypass(node), fix
+    )
 
 
-def reordering(nodes: Iterable[NodeProto], message: str, likely: bool = True) -> Suspect:
+def reordering(nodes: Iterable[NodeProto], message: str, likely: bool = True) -> Candidate:
     names = [node.name for node in nodes]
     edit = swap(*names)
     fix = Fix("reorder", "Swap the operands", names[0], edit)
-    return Suspect("operand_order", names[0], message, edit, fix, likely)
+    return Candidate("operand_order", names[0], message, edit, fix, likely)
 
 
 def not_a_vector(
     scope: Scope, node: NodeProto, tensor: str, width: int | None, role: str
-) -> list[Suspect]:
+) -> list[Candidate]:
     """A bias or scale that is not 1-D and as long as the last axis."""
     shape = scope.shape(tensor)
     if shape is not None and len(shape) == 1 and shape[0] == (width or shape[0]):
@@ -178,7 +186,7 @@ def not_a_vector(
         )
         fix = Fix("respell", f"Store the {role} as a vector", node.name, edit)
     message = f"The {role} is {show(shape)}, and ORT needs a vector as long as the last axis."
-    return [Suspect("shape", node.name, message, lambda d: d.suppose_shape(tensor, [size]), fix)]
+    return [Candidate("shape", node.name, message, suppose_shape(tensor, [size]), fix)]
 
 
 def shape_fix(scope: Scope, *tensors: str) -> Fix | None:

@@ -7,16 +7,15 @@ from dataclasses import dataclass
 
 from onnx import NodeProto, TensorProto
 
-from otxgraph.analysis.diff.counterparts import PRECISION_CAST
 from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules import RULES
 from otxgraph.fusions.rules.nchwc import LAYOUT
 from otxgraph.fusions.rules.qdq import QDQ
-from otxgraph.fusions.scope import Scope
-from otxgraph.fusions.site import OFFLINE, UNLIST, Fix, Known, Site, Suspect, makes
+from otxgraph.fusions.site import OFFLINE, UNLIST, Candidate, Fix, Known, Site, makes
 from otxgraph.model.graph import Graph
-from otxgraph.model.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE
+from otxgraph.model.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE, PRECISION_CAST
+from otxgraph.model.scope import Scope
 
 _HEAVY = ANCHORS | CONVOLUTIONS
 _PARTICULARS = re.compile(r"'.*'|\[.*?\]|of unknown rank|[-\d][\d.e+-]*")
@@ -66,7 +65,7 @@ def sites_of(scope: Scope) -> list[Site]:
 def _stands(result: Scope, site: Site) -> bool:
     if result.maker(site.joint) is None or (site.taken and site.taken(result)):
         return False
-    # A scaling or a Transpose that a MatMul has taken in stays for its other readers.
+    # A scaling or a Transpose that a MatMul has taken in stays for its other consumers.
     last = result.maker(site.output)
     if last is None or site.nodes[-1].op_type != "MatMul":
         return True
@@ -82,13 +81,13 @@ def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterato
     for anchor in result.of_type(*_HEAVY):
         first = scope.producer.get(anchor.output[0].removeprefix(PRECISION_CAST))
         chain, tensor = list[NodeProto](), anchor.output[0]
-        while len(readers := result.readers(tensor)) == 1 and tensor not in result.outputs:
-            node = readers[0]
+        while len(consumers := result.consumers(tensor)) == 1 and tensor not in result.outputs:
+            node = consumers[0]
             plain = node.op_type in ELEMENTWISE and "max" not in node.op_type
             kept = node.name in scope.position and node.name in outcome.final.position
             if not (plain and kept) or node.name in explained:
                 break
-            chain.append(scope.nodes[scope.position[node.name]])
+            chain.append(scope.node(node.name))
             tensor = node.output[0]
         if first is not None and chain:
             explained.update(node.name for node in chain)
@@ -96,12 +95,12 @@ def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterato
                 f"This provider has no fusion of {anchor.op_type} with the {chain[0].op_type} "
                 "after it, which takes a pass over memory of its own."
             )
-            suspect = Suspect("pattern", chain[0].name, message)
+            candidate = Candidate("pattern", chain[0].name, message)
             nodes = [first, *chain]
-            yield Site(NO_OPTIMIZER, nodes, first.output[0], makes(), [suspect], scope=scope.key)
+            yield Site(NO_OPTIMIZER, nodes, first.output[0], makes(), [candidate], scope=scope.key)
 
 
-def kind_of(site: Site, blockers: Sequence[Suspect]) -> tuple[object, ...]:
+def kind_of(site: Site, blockers: Sequence[Candidate]) -> tuple[object, ...]:
     """The same for repeated layers, whatever their names and sizes."""
     return site.optimizer, *((b.code, _PARTICULARS.sub("", b.message)) for b in blockers)
 
@@ -115,8 +114,8 @@ def fold(judged: Iterable[tuple[Site, Verdict]]) -> list[Finding]:
     return [_finding(group) for group in groups.values()]
 
 
-def _distinct(blockers: Sequence[Suspect]) -> list[Suspect]:
-    found: dict[object, Suspect] = {}
+def _distinct(blockers: Sequence[Candidate]) -> list[Candidate]:
+    found: dict[object, Candidate] = {}
     for each in blockers:
         found.setdefault(UNLIST if each.fix == UNLIST else _PARTICULARS.sub("", each.message), each)
     return list(found.values())
@@ -158,7 +157,7 @@ def sentence(fixes: Iterable[Fix]) -> str:
 
 
 def rank(findings: list[Finding], graph: Graph | None, node_us: Mapping[str, float]) -> None:
-    """Sort by the time at stake in the graph that runs, or without one by the nodes at stake.
+    """Sort by an upper bound on the gain: the time of the nodes to be fused, or else their number.
 
     A fusion keeps the work of a MatMul or a Conv, so only a new kernel for it counts theirs.
     """

@@ -6,12 +6,23 @@ float16 nodes in Casts, which hides the patterns as they were written.
 
 import math
 from contextlib import suppress
+from copy import deepcopy
 
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from otxgraph.fusions.edits import SMALL, keep, prune, read_inside, sort_nodes, zeros
-from otxgraph.fusions.scope import attribute, bodies, graphs
+from otxgraph.fusions.counterfactuals import SMALL, zeros
+from otxgraph.model.editable import prune, sort_nodes
+from otxgraph.model.protos import (
+    all_graphs,
+    attribute,
+    captured,
+    is_external,
+    keep,
+    literal,
+    subgraphs,
+)
+from otxgraph.model.scope import graphs
 
 # Off while ORT cleans the graph: at level basic, these merge nodes or rename tensors.
 BASIC_FUSIONS = tuple(
@@ -25,8 +36,7 @@ _INDICES = 8192
 
 def tidy(model: ModelProto, cleaned: ModelProto) -> ModelProto:
     """A copy without weights, given what ORT made of the model with only its cleaning on."""
-    view = ModelProto()
-    view.CopyFrom(model)
+    view = deepcopy(model)
     after = graphs(cleaned)
     for key, graph in reversed(graphs(view).items()):
         sort_nodes(graph)
@@ -42,7 +52,7 @@ def infer_types(view: ModelProto) -> None:
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         view.CopyFrom(onnx.shape_inference.infer_shapes(view))
     declared = {dim.dim_param for v in view.graph.input for dim in v.type.tensor_type.shape.dim}
-    for graph in graphs(view).values():
+    for graph in all_graphs(view):
         for value in (*graph.value_info, *graph.output):
             for dim in value.type.tensor_type.shape.dim:
                 if dim.dim_param.startswith("unk__") and dim.dim_param not in declared:
@@ -51,8 +61,7 @@ def infer_types(view: ModelProto) -> None:
 
 def exposing(view: ModelProto) -> ModelProto:
     """Every value as an output: those are the only ones whose inferred shapes ORT saves."""
-    model = ModelProto()
-    model.CopyFrom(view)
+    model = deepcopy(view)
     known = {value.name: value for value in model.graph.value_info}
     outputs = {value.name for value in model.graph.output}
     for node in model.graph.node:
@@ -90,7 +99,7 @@ def _store_constants(graph: GraphProto, cleaned: GraphProto) -> None:
                 if name not in stored and name not in made:
                     stored.add(name)
                     graph.initializer.append(folded[name])
-        value = _literal(node)
+        value = literal(node)
         if value is not None or all(name in folded for name in node.output):
             for name in node.output:
                 graph.initializer.append(folded[name] if value is None else value)
@@ -100,34 +109,24 @@ def _store_constants(graph: GraphProto, cleaned: GraphProto) -> None:
     for tensor in graph.initializer:
         indices = tensor.data_type in (TensorProto.INT64, TensorProto.INT32)
         large = math.prod(tensor.dims) > (_INDICES if indices else SMALL)
-        external = tensor.data_location == TensorProto.EXTERNAL
-        if external or (large and tensor.data_type != TensorProto.STRING):
+        if is_external(tensor) or (large and tensor.data_type != TensorProto.STRING):
             tensor.CopyFrom(zeros(tensor.name, tensor.data_type, tensor.dims))
 
 
-def _literal(node: NodeProto) -> TensorProto | None:
-    if node.op_type != "Constant" or not node.attribute:
-        return None
-    name = node.attribute[0].name
-    value = attribute(node, name)
-    if name.startswith(("value_int", "value_float")):
-        dtype = TensorProto.INT64 if "int" in name else TensorProto.FLOAT
-        many = isinstance(value, list)
-        return helper.make_tensor(
-            "", dtype, [len(value)] if many else [], value if many else [value]
-        )
-    return value if isinstance(value, TensorProto) else None
+def _pinned(graph: GraphProto) -> set[str]:
+    """Names that cannot be changed from here, as a subgraph or the caller refers to them."""
+    return {name for node in graph.node for name in captured(node)} | {v.name for v in graph.output}
 
 
 def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
     """Bypass what ORT eliminated as doing nothing, or as a duplicate."""
-    fixed = read_inside(graph)
+    fixed = _pinned(graph)
     # ORT does not look at an initializer that nothing reads, which may be malformed.
     read = {name for node in graph.node for name in node.input} - {v.name for v in graph.input}
     content = {
         t.name: (t.data_type, tuple(t.dims), onnx.numpy_helper.to_array(t).tobytes())
         for t in graph.initializer
-        if t.data_location != TensorProto.EXTERNAL and t.name in read
+        if not is_external(t) and t.name in read
     }
     alias: dict[str, str] = {}
     first: dict[object, NodeProto] = {}
@@ -140,7 +139,7 @@ def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
             *(found.SerializeToString() for found in node.attribute),
         )
         twin = first.setdefault(work, node)
-        if not fixed.isdisjoint(node.output) or any(bodies(node)):
+        if not fixed.isdisjoint(node.output) or any(subgraphs(node)):
             continue
         if twin.name != node.name and not {twin.name, node.name} <= survivors:
             pairs = zip(node.output, twin.output, strict=True)
@@ -183,8 +182,8 @@ def _rename_outputs(graph: GraphProto, survivors: set[str]) -> None:
 
 def drop_idle_casts(view: ModelProto) -> None:
     """Bypass Casts to the type that a value has already. It takes the annotations to know."""
-    for graph in graphs(view).values():
-        fixed = read_inside(graph)
+    for graph in all_graphs(view):
+        fixed = _pinned(graph)
         values = (*graph.input, *graph.value_info)
         dtypes = {value.name: value.type.tensor_type.elem_type for value in values}
         dtypes |= {tensor.name: tensor.data_type for tensor in graph.initializer}

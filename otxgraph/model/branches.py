@@ -6,8 +6,7 @@ import onnx
 from onnx import helper
 
 from otxgraph.model.convert import name_nodes
-from otxgraph.model.protos import subgraphs
-from otxgraph.model.surgery import defined, nested
+from otxgraph.model.protos import defined, nested, subgraphs
 
 
 def conditions(model: onnx.ModelProto) -> dict[str, str]:

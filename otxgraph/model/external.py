@@ -8,7 +8,7 @@ import onnx
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import unreadable
-from otxgraph.model.protos import external_entries
+from otxgraph.model.protos import external_entries, external_length
 
 _IN_MEMORY = "_ORT_MEM_ADDR_"  # With this in its location, ORT takes an offset for an address.
 
@@ -30,7 +30,7 @@ def least_sizes(tensors: Iterable[onnx.TensorProto], label: str) -> dict[str, in
                 f"{label}: external data '{location}' is outside the model's folder. "
                 "Save the model again with its data beside it."
             )
-        sizes[location] = max(sizes.get(location, 0), sum(map(int, numbers)))
+        sizes[location] = max(sizes.get(location, 0), int(numbers[0]) + external_length(tensor))
     return sizes
 
 

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
 from pathlib import Path
@@ -17,9 +17,9 @@ from otxgraph.model.graph import Graph, Tensor
 from otxgraph.model.optimized import OptimizedReader
 from otxgraph.model.sources import Source, open_source
 from otxgraph.model.spans import OWN_FILE, Span, in_own_file, span_of
+from otxgraph.model.weights import append_weight, span_in
 
 _WEIGHTS_FILE = "weights.bin"
-_ALIGNMENT = 64
 # ORT and shape inference read shapes, axes and indices, and cannot when they are external.
 _INLINE_ELEMENTS = 256
 _INLINE_INDICES = 8192
@@ -97,9 +97,7 @@ def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared
         # Copies, because any part of a message keeps the memory of all of it alive.
         signature=[onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in fed],
         overridable=frozenset(value.name for value in proto.graph.input) - set(graph.inputs),
-        opset=max(
-            (o.version for o in proto.opset_import if o.domain in ("", "ai.onnx")), default=0
-        ),
+        opset=protos.opset_of(proto),
         ir_version=proto.ir_version,
         weight_bytes=sum(file.stat().st_size for file in (path, *data_files)),
         places=places,
@@ -147,18 +145,10 @@ def _move_weights(source: Source, path: Path) -> None:
     files = source.files
     unread = filter(in_own_file, protos.stored_tensors(source.proto))
     with path.open("wb") as file:
-
-        def append(tensor: onnx.TensorProto, chunks: Iterable[bytes]) -> None:
-            file.write(bytes(-file.tell() % _ALIGNMENT))
-            offset = file.tell()
-            file.writelines(chunks)
-            place = {"offset": str(offset), "length": str(file.tell() - offset)}
-            protos.set_external(tensor, {"location": path.name} | place)
-
         for tensor in unread:
-            append(tensor, span_of(tensor, files).chunks())
+            append_weight(file, tensor, span_of(tensor, files).chunks())
         for tensor, data in take_weights(source.proto):
-            append(tensor, [data])
+            append_weight(file, tensor, [data])
 
 
 def _point_at_real_files(source: Source) -> Path:
@@ -179,14 +169,8 @@ def _point_at_real_files(source: Source) -> Path:
 
 
 def _places(proto: onnx.ModelProto, folder: Path) -> dict[str, Span]:
-    files: dict[str, Path] = {}
-    places = {}
-    for tensor in filter(protos.is_external, protos.stored_tensors(proto)):
-        entries = protos.external_entries(tensor)
-        if entries["location"] not in files:
-            files[entries["location"]] = folder / entries["location"]
-        places[place_digest(entries)] = span_of(tensor, files)
-    return places
+    tensors = filter(protos.is_external, protos.stored_tensors(proto))
+    return {place_digest(protos.external_entries(t)): span_in(folder, t) for t in tensors}
 
 
 def inferred_graph(proto: onnx.ModelProto, renamed: dict[str, str]) -> Graph:

@@ -1,14 +1,56 @@
-"""Walks over ONNX protobuf messages, shared by the readers in this package."""
+"""Reading the fields of ONNX protobuf messages, and walking their subgraphs."""
 
-from collections.abc import Iterator
+import math
+import re
+from collections.abc import Callable, Iterable, Iterator
 from typing import Any
 
+import numpy as np
 import onnx
 
 PLAIN_ATTRIBUTES = frozenset(
     onnx.AttributeProto.AttributeType.Value(name)
     for name in "FLOAT INT STRING FLOATS INTS STRINGS".split()
 )
+# These types are stored packed, where NumPy gives each element a byte.
+_PACKED_BITS = {
+    number: int(found[1])
+    for name, number in onnx.TensorProto.DataType.items()
+    if (found := re.fullmatch(r"(?:U?INT|FLOAT)([1-7])(E.*)?", name))
+}
+
+
+def opset_of(model: onnx.ModelProto) -> int:
+    """The version of the default domain, or 0 if the model does not import it."""
+    return max((o.version for o in model.opset_import if o.domain in ("", "ai.onnx")), default=0)
+
+
+def import_domain(model: onnx.ModelProto, domain: str) -> None:
+    if all(entry.domain != domain for entry in model.opset_import):
+        model.opset_import.add(domain=domain, version=1)
+
+
+def literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
+    """The value of a Constant node, unless it is sparse or given as text."""
+    if node.op_type != "Constant" or not node.attribute:
+        return None
+    name = node.attribute[0].name
+    value = attribute(node, name)
+    if name.startswith(("value_int", "value_float")):
+        return onnx.numpy_helper.from_array(np.array(value, "i8" if "int" in name else "f4"))
+    return value if isinstance(value, onnx.TensorProto) else None
+
+
+def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
+    values = (onnx.helper.get_attribute_value(a) for a in node.attribute if a.name == name)
+    return next(values, default)
+
+
+def keep(field: Any, wanted: Callable[[Any], bool]) -> None:
+    """Filter a repeated field in place."""
+    for index in reversed(range(len(field))):
+        if not wanted(field[index]):
+            del field[index]
 
 
 def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
@@ -28,6 +70,36 @@ def all_graphs(model: onnx.ModelProto) -> list[onnx.GraphProto]:
     for graph in found:
         found.extend(inner for node in graph.node for _, inner in subgraphs(node))
     return found
+
+
+def nested(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
+    """These nodes and all those in their subgraphs."""
+    found = list(nodes)
+    for node in found:
+        found.extend(inner for _, graph in subgraphs(node) for inner in graph.node)
+    return found
+
+
+def defined(graph: onnx.GraphProto) -> set[str]:
+    """The names that a graph gives values to, without those of its subgraphs."""
+    names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
+    names |= {sparse.values.name for sparse in graph.sparse_initializer}
+    return names | {name for node in graph.node for name in node.output if name}
+
+
+def captured(node: onnx.NodeProto) -> list[str]:
+    """The outer values that a node's subgraphs use."""
+    found = []
+    for _, graph in subgraphs(node):
+        own = defined(graph)
+        used = [name for inner in graph.node for name in reads(inner)]
+        found += [name for name in (*used, *(o.name for o in graph.output)) if name not in own]
+    return found
+
+
+def reads(node: onnx.NodeProto) -> list[str]:
+    """Each value that a node or its subgraphs need, once."""
+    return [name for name in dict.fromkeys([*node.input, *captured(node)]) if name]
 
 
 def stored_tensors(model: onnx.ModelProto) -> Iterator[onnx.TensorProto]:
@@ -79,6 +151,13 @@ def item_bytes(tensor: onnx.TensorProto) -> int:
         return int(onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type).itemsize)
     except KeyError:
         return 1
+
+
+def external_length(tensor: onnx.TensorProto) -> int:
+    """The bytes that an external tensor takes in its file. Its entry need not state them."""
+    bits = _PACKED_BITS.get(tensor.data_type, 8 * item_bytes(tensor))
+    needed = (bits * abs(math.prod(tensor.dims)) + 7) // 8
+    return int(external_entries(tensor).get("length", 0)) or needed
 
 
 def is_external(tensor: onnx.TensorProto) -> bool:

@@ -14,7 +14,7 @@ from pathlib import Path
 
 import onnx
 
-from otxgraph.model.protos import external_entries, is_external
+from otxgraph.model.protos import external_entries, external_length, is_external
 
 # The location of data that is in the model's own file.
 OWN_FILE = "<own file>"
@@ -68,7 +68,7 @@ def span_of(tensor: onnx.TensorProto, files: dict[str, Path]) -> Span:
     """The place of an external tensor, given the real file of each location."""
     entries = external_entries(tensor)
     file, offset = files[entries["location"]], int(entries.get("offset", 0))
-    return Span(file, offset, int(entries.get("length", 0)) or file.stat().st_size - offset)
+    return Span(file, offset, min(external_length(tensor), file.stat().st_size - offset))
 
 
 def in_own_file(tensor: onnx.TensorProto) -> bool:

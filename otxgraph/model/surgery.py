@@ -1,40 +1,18 @@
 """Cutting runnable pieces out of a model."""
 
-import math
 from collections.abc import Collection, Container, Iterable, Mapping, Sequence
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 import onnx
 from onnx import helper, numpy_helper
 
-from otxgraph.model.protos import external_entries, external_tensors, item_bytes, subgraphs
+from otxgraph.model.protos import nested as nested
+from otxgraph.model.protos import reads
+from otxgraph.model.weights import embed_weights as embed_weights
+from otxgraph.model.weights import external_bytes as external_bytes
 
-
-def defined(graph: onnx.GraphProto) -> set[str]:
-    """The names that a graph gives values to, without those of its subgraphs."""
-    names = {value.name for value in graph.input} | {tensor.name for tensor in graph.initializer}
-    names |= {sparse.values.name for sparse in graph.sparse_initializer}
-    return names | {name for node in graph.node for name in node.output if name}
-
-
-def reads(node: onnx.NodeProto) -> list[str]:
-    """A node's inputs, and the outer values that its subgraphs use."""
-    found = [name for name in node.input if name]
-    for _, graph in subgraphs(node):
-        own = defined(graph)
-        used = [name for inner in graph.node for name in reads(inner)]
-        found += [name for name in (*used, *(o.name for o in graph.output)) if name not in own]
-    return list(dict.fromkeys(found))
-
-
-def nested(nodes: Iterable[onnx.NodeProto]) -> list[onnx.NodeProto]:
-    """These nodes and all those in their subgraphs."""
-    found = list(nodes)
-    for node in found:
-        found.extend(inner for _, graph in subgraphs(node) for inner in graph.node)
-    return found
+# TRANSITIONAL: model/scope.py and model/weights.py replace all of this file.
 
 
 def type_of(value: Any, shape: Sequence[int | str | None] | None = None) -> onnx.TypeProto:
@@ -140,23 +118,3 @@ def _sorted(nodes: Sequence[onnx.NodeProto]) -> list[onnx.NodeProto]:
             unmade.difference_update(each.output)
             ready += [reader for name in each.output for reader in waiting.pop(name, ())]
     return order
-
-
-def embed_weights(model: onnx.ModelProto, folder: Path) -> None:
-    """Read a model's external data into it."""
-    for tensor in external_tensors(model):
-        place = external_entries(tensor)
-        with (folder / place["location"]).open("rb") as file:
-            file.seek(int(place.get("offset", 0)))
-            tensor.raw_data = file.read(_stored_bytes(tensor))
-        tensor.ClearField("external_data")
-        tensor.ClearField("data_location")
-
-
-def external_bytes(model: onnx.ModelProto) -> int:
-    return sum(map(_stored_bytes, external_tensors(model)))
-
-
-def _stored_bytes(tensor: onnx.TensorProto) -> int:
-    whole = math.prod(tensor.dims) * item_bytes(tensor)
-    return int(external_entries(tensor).get("length", whole))

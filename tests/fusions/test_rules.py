@@ -2,6 +2,7 @@ import json
 
 import pytest
 
+from otxgraph.model.weights import embed_weights
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.workflows.advise.misses import Diagnosis
 from otxgraph.workflows.advise.remedies import Bench
@@ -32,7 +33,7 @@ def test_each_blocker_is_named_and_its_remedy_makes_the_fusion_fire(variant, lab
     bench = Bench(lab, feed_for(lab.runner, InputOptions()), 0)
     cured = bench.prepare(fixes)
     assert cured.spec, cured.remedy
-    lab.load_weights(cured.model)
+    embed_weights(cured.model, lab.data_folder)
     after = lab_for(cured.model)
     after.runner = after.runner.without(cured.remedy.disabled)
     assert cured.remedy.config or not diagnose(after, variant.optimizer)

@@ -5,8 +5,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otxgraph.fusions import opsets, survey
-from otxgraph.fusions.scope import scopes
 from otxgraph.fusions.tidy import infer_types
+from otxgraph.model.scope import scopes
 from otxgraph.workflows.advise.misses import Diagnosis
 from tests.support import parse
 

@@ -1,7 +1,7 @@
 """One rule for each family of fusions.
 
 A rule yields every place that computes what its optimizer fuses, fused or not, because later
-rules build on them. It may suspect too much: a trial clears what does not matter.
+rules build on them. It may list too many candidate blockers: a trial clears the harmless.
 """
 
 from otxgraph.fusions.rules import (

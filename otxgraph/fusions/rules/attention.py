@@ -6,7 +6,6 @@ from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft, Writer, repoint, respell, together
 from otxgraph.fusions.rules.attention_block import (
     HEADS_FIRST,
     KEYS_LAST,
@@ -20,17 +19,26 @@ from otxgraph.fusions.rules.attention_block import (
     write_as_bert,
 )
 from otxgraph.fusions.rules.layer_norm import LAYER_NORM
-from otxgraph.fusions.scope import Scope, attribute, show
 from otxgraph.fusions.site import (
     OFFLINE,
+    Candidate,
     Fix,
     Known,
     Site,
-    Suspect,
     makes,
     not_a_vector,
     reordering,
 )
+from otxgraph.model.editable import (
+    EditableModel,
+    Writer,
+    repoint,
+    respell,
+    together,
+    with_attribute,
+)
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope, show
 
 ATTENTION = "AttentionFusion"
 
@@ -46,13 +54,17 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         foreign = _foreign(scope, block)
         if foreign:
             site.shared = {name for node in site.nodes for name in node.output}
-            site.suspects = [foreign]
+            site.candidates = [foreign]
             yield site
             continue
         source = block.heads[0].end
         norm = next((each for each in known.of(LAYER_NORM) if each.output == source), None)
-        site.suspects = [*_shapes(scope, block), *_values(scope, block), *_attributes(scope, block)]
-        site.suspects += [*_order(scope, block), _spelling(scope, block, norm)]
+        site.candidates = [
+            *_shapes(scope, block),
+            *_values(scope, block),
+            *_attributes(scope, block),
+        ]
+        site.candidates += [*_order(scope, block), _spelling(scope, block, norm)]
         for path in (*block.heads, block.tail):
             site.constants |= dict.fromkeys(filter(None, projection(scope, path)))
         for node in block.scores.all("Div", "Mul") + block.masking("Mul", "Sub"):
@@ -61,7 +73,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         yield site.building_on(scope, norm)
 
 
-def _foreign(scope: Scope, block: Block) -> Suspect | None:
+def _foreign(scope: Scope, block: Block) -> Candidate | None:
     """An attention of another kind than ORT fuses, which no small change turns into it."""
     node, problem = block.softmax, ""
     for role, path in zip(("query", "key", "value"), block.heads, strict=True):
@@ -74,7 +86,7 @@ def _foreign(scope: Scope, block: Block) -> Suspect | None:
     if not problem and tail != ["Transpose", "Reshape", "MatMul"]:
         node, problem = block.context, "The heads are not merged and projected by a MatMul"
     message = f"{problem}, and ORT fuses only BERT's kind of self-attention when it loads a model."
-    return Suspect("pattern", node.name, message, None, OFFLINE) if problem else None
+    return Candidate("pattern", node.name, message, None, OFFLINE) if problem else None
 
 
 def _usual(scope: Scope, block: Block, node: NodeProto) -> float:
@@ -85,13 +97,13 @@ def _usual(scope: Scope, block: Block, node: NodeProto) -> float:
     return 1 if node.op_type == "Sub" else -10000
 
 
-def _shapes(scope: Scope, block: Block) -> Iterator[Suspect]:
+def _shapes(scope: Scope, block: Block) -> Iterator[Candidate]:
     for path in (*block.heads, block.tail):
         weights, bias = projection(scope, path)
         shape = scope.shape(weights)
         if shape is None or len(shape) != 2 or shape[0] != shape[1]:
             message = f"The projection's weights are {show(shape)}, and ORT needs them square."
-            yield Suspect("shape", path.all("MatMul")[0].name, message)
+            yield Candidate("shape", path.all("MatMul")[0].name, message)
         elif bias:
             yield from not_a_vector(scope, path.all("Add")[0], bias, scope.width(weights), "bias")
         for node in path.all("Reshape")[:1]:
@@ -100,14 +112,14 @@ def _shapes(scope: Scope, block: Block) -> Iterator[Suspect]:
                 wanted = [0, 0, *target[2:]]
                 edit = together(
                     repoint(node, 1, partial(Writer.constant, value=wanted)),
-                    partial(Draft.set_attribute, node=node.name, name="allowzero", value=None),
+                    with_attribute(node, "allowzero", None),
                 )
                 fix = Fix("respell", "Reshape with 0 for batch and sequence", node.name, edit)
                 message = f"The Reshape's target is {target}, and ORT looks for {wanted}."
-                yield Suspect("shape", node.name, message, edit, fix, likely=False)
+                yield Candidate("shape", node.name, message, edit, fix, likely=False)
 
 
-def _values(scope: Scope, block: Block) -> Iterator[Suspect]:
+def _values(scope: Scope, block: Block) -> Iterator[Candidate]:
     off = abs(total_scale(block) ** 2 * (head_size(scope, block.heads[0]) or 1) - 1) > 1e-5
     scaling = block.scores.all("Div", "Mul")[:1] if off else []
     for node in scaling + block.masking("Sub", "Mul"):
@@ -116,27 +128,29 @@ def _values(scope: Scope, block: Block) -> Iterator[Suspect]:
         if value is not None and value != usual:
             write = partial(Writer.constant, value=usual, dtype=scope.dtype(node.input[slot]))
             message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {usual:.7g}."
-            lift = repoint(node, slot, write)
+            counterfactual = repoint(node, slot, write)
             # Only older releases insist on the mask's -10000.
-            yield Suspect("constant_value", node.name, message, lift, likely=usual > 0)
+            yield Candidate("constant_value", node.name, message, counterfactual, likely=usual > 0)
 
 
-def _attributes(scope: Scope, block: Block) -> Iterator[Suspect]:
+def _attributes(scope: Scope, block: Block) -> Iterator[Candidate]:
     name, axis = block.softmax.name, attribute(block.softmax, "axis", -1 if scope.opset > 12 else 1)
     if axis != 3:
-        edit = partial(Draft.set_attribute, node=name, name="axis", value=3)
+        edit = with_attribute(block.softmax, "axis", 3)
         fix = Fix("respell", "Write the Softmax's axis as 3", name, edit) if axis == -1 else None
         message = f"The Softmax's axis is {axis}, and ORT looks for 3."
-        yield Suspect("attribute", name, message, edit, fix, likely=not fix)
+        yield Candidate("attribute", name, message, edit, fix, likely=not fix)
     for path in (*block.heads, block.tail):
         moves, perm = path.all("Transpose"), KEYS_LAST if path is block.heads[1] else HEADS_FIRST
         if len(moves) == 1 and (found := attribute(moves[0], "perm")) != perm:
-            edit = partial(Draft.set_attribute, node=moves[0].name, name="perm", value=perm)
+            edit = with_attribute(moves[0], "perm", perm)
             message = f"The Transpose's perm is {found}, and ORT needs {perm}."
-            yield Suspect("attribute", moves[0].name, message, together(Draft.forget_shapes, edit))
+            yield Candidate(
+                "attribute", moves[0].name, message, together(EditableModel.forget_shapes, edit)
+            )
 
 
-def _order(scope: Scope, block: Block) -> list[Suspect]:
+def _order(scope: Scope, block: Block) -> list[Candidate]:
     """ORT follows each Add's first operand."""
     own = {node.output[0] for node in block.nodes}
     own -= {node.output[0] for node in block.mask.nodes} if block.mask else set()
@@ -152,7 +166,7 @@ def _order(scope: Scope, block: Block) -> list[Suspect]:
     return [reordering(wrong, message)]
 
 
-def _spelling(scope: Scope, block: Block, norm: Site | None) -> Suspect:
+def _spelling(scope: Scope, block: Block, norm: Site | None) -> Candidate:
     last, size = block.tail.nodes[-1], head_size(scope, block.heads[0]) or 1
     biased = norm is not None and (len(norm.nodes) > 1 or any(norm.nodes[0].input[2:]))
     residual = last.op_type == "Add" and block.heads[0].end in last.input
@@ -163,8 +177,12 @@ def _spelling(scope: Scope, block: Block, norm: Site | None) -> Suspect:
     if biased and residual and mask is not None and math.isfinite(total_scale(block)):
         edit = respell(last, partial(write_as_bert, scope, block, norm, mask, size))
         fix = Fix("respell", "Write the attention as BERT's export does", last.name, edit)
-    lift = respell(last, partial(write_as_bert, scope, block, norm if biased else None, None, size))
-    return Suspect("pattern", node.name, f"{message}.", lift, fix, likely=problem is not None)
+    counterfactual = respell(
+        last, partial(write_as_bert, scope, block, norm if biased else None, None, size)
+    )
+    return Candidate(
+        "pattern", node.name, f"{message}.", counterfactual, fix, likely=problem is not None
+    )
 
 
 def _differences(

@@ -6,9 +6,9 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from otxgraph.fusions.edits import Writer
-from otxgraph.fusions.scope import FLOATS, Scope, other
 from otxgraph.fusions.site import Site
+from otxgraph.model.editable import Writer
+from otxgraph.model.scope import FLOATS, Scope, other
 
 HEADS_FIRST, KEYS_LAST = [0, 2, 1, 3], [0, 2, 3, 1]
 
@@ -45,10 +45,12 @@ class Block:
 
 
 def recognise(scope: Scope, softmax: NodeProto) -> Block | None:
-    after = [softmax, *scope.readers(softmax.output[0], "Cast", "Where", "Mul")[:1]]
-    context = next((n for step in after for n in scope.readers(step.output[0], "MatMul")), None)
+    after = [softmax, *scope.consumers(softmax.output[0], "Cast", "Where", "Mul")[:1]]
+    context = next((n for step in after for n in scope.consumers(step.output[0], "MatMul")), None)
     masking = scope.made_by(softmax.input[0], "Add", "Where")
-    operands = list(masking.input[masking.op_type == "Where" :]) if masking else softmax.input
+    operands = list(masking.input if masking else softmax.input)
+    if masking and masking.op_type == "Where":
+        del operands[0]  # The condition.
     scores = next((p for name in operands if (p := _walk_back(scope, name)).all("MatMul")), None)
     if context is None or scores is None or scores.nodes[-1].input[1] in scope.stored:
         return None
@@ -63,7 +65,7 @@ def recognise(scope: Scope, softmax: NodeProto) -> Block | None:
     heads = [_walk_back(scope, name) for name in (*scores.nodes[-1].input, context.input[1])]
     tail = Path(context.output[0])
     for op in ("Transpose", "Reshape", "MatMul", "Add", "Add"):
-        for node in scope.readers(tail.end, op)[:1]:
+        for node in scope.consumers(tail.end, op)[:1]:
             tail.nodes.append(node)
             tail.end = node.output[0]
     return Block(softmax, scores, context, heads, tail, mask)
@@ -100,8 +102,9 @@ def _walk_back(scope: Scope, tensor: str) -> Path:
 def _mask(scope: Scope, tensor: str) -> Path:
     path = Path(tensor)
     while node := scope.made_by(path.end, "Mul", "Sub", "Cast", "Unsqueeze"):
-        binary = node.op_type in ("Mul", "Sub")
-        data = [name for name in node.input[: 1 + binary] if not binary or scope.size(name) != 1]
+        data = node.input[:1]
+        if node.op_type in ("Mul", "Sub"):
+            data = [name for name in node.input if scope.size(name) != 1]
         if len(data) != 1:
             break
         path.nodes.append(node)
@@ -113,15 +116,8 @@ def projection(scope: Scope, path: Path) -> tuple[str, str]:
     """A projection's weights, and its bias or ``""``."""
     matmul = path.all("MatMul")[0]
     adds = [other(n, matmul.output[0]) for n in path.all("Add") if matmul.output[0] in n.input]
-    bias = next(
-        (
-            name
-            for name in adds
-            if (scope.is_given(name) and scope.rank(name) != 3) or name in scope.stored
-        ),
-        "",
-    )
-    return matmul.input[1], bias
+    biases = (n for n in adds if n in scope.stored or (scope.is_given(n) and scope.rank(n) != 3))
+    return matmul.input[1], next(biases, "")
 
 
 def head_size(scope: Scope, path: Path) -> int | None:
@@ -146,7 +142,7 @@ def padding_input(scope: Scope, mask: Path) -> str | None:
     names, found = [mask.end], []
     for name in names:
         node = scope.producer.get(name)
-        if name in scope.listed and name not in scope.stored and scope.rank(name) == 2:
+        if name in scope.inputs and name not in scope.stored and scope.rank(name) == 2:
             found.append(name)
         elif node is not None and node.op_type != "Shape" and len(names) < 200:
             names += [each for each in node.input if each and each not in names]
@@ -156,7 +152,7 @@ def padding_input(scope: Scope, mask: Path) -> str | None:
 def write_as_bert(
     scope: Scope, block: Block, norm: Site | None, mask: str | None, size: int, w: Writer
 ) -> str:
-    """With no ``norm``, or None for a ``mask``, one is made up, as only an excerpt allows."""
+    """With no ``norm``, or None for a ``mask``, one is made up, which changes the results."""
     x, dtype = block.heads[0].end, scope.dtype(block.heads[0].end)
     width = scope.width(block.heads[0].all("MatMul")[0].input[1]) or size
     if norm is None:

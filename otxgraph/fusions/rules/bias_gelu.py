@@ -4,19 +4,20 @@ from collections.abc import Iterator
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import repoint
+from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.gelu import GELUS
 from otxgraph.fusions.rules.skip_layer_norm import as_add
-from otxgraph.fusions.scope import Scope, show
 from otxgraph.fusions.site import (
     INFER_SHAPES,
+    Candidate,
     Known,
     Site,
-    Suspect,
     in_the_way,
     not_a_vector,
     respelling,
 )
+from otxgraph.model.editable import repoint
+from otxgraph.model.scope import Scope, show
 
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
@@ -28,17 +29,20 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         bias, data = sorted(add.input, key=lambda n: (n not in scope.stored, scope.rank(n) != 1))
         if between and bias not in scope.stored:
             continue
-        suspects = [*_shapes(scope, add, data, bias), *as_add(add)]
+        candidates = [*_shapes(scope, add, data, bias), *as_add(add)]
         if between:
-            suspects.append(in_the_way(between, "between the bias and the Gelu"))
+            candidates.append(in_the_way(between, "between the bias and the Gelu"))
         last = gelu.nodes[-1]
         if last.op_type == "FastGelu" and len(last.input) > 1:
-            lift = repoint(last, 0, lambda writer: writer.node.input.pop() and writer.node.input[0])
-            suspects.append(respelling(last, "The FastGelu has a bias already.", None, lift))
+            counterfactual = repoint(
+                last, 0, lambda writer: writer.node.input.pop() and writer.node.input[0]
+            )
+            candidates.append(
+                respelling(last, "The FastGelu has a bias already.", None, counterfactual)
+            )
         nodes = [add, between] if between else [add]
-        yield Site("BiasGeluFusion", nodes, add.output[0], _fired, suspects).building_on(
-            scope, gelu
-        )
+        site = Site("BiasGeluFusion", nodes, add.output[0], _fired, candidates)
+        yield site.building_on(scope, gelu)
 
 
 def _fired(result: Scope) -> bool:
@@ -46,16 +50,13 @@ def _fired(result: Scope) -> bool:
     return any(len(node.input) > 1 for node in fused) and not result.of_type("Add", "Sum", "Sub")
 
 
-def _shapes(scope: Scope, add: NodeProto, data: str, bias: str) -> list[Suspect]:
+def _shapes(scope: Scope, add: NodeProto, data: str, bias: str) -> list[Candidate]:
     width = scope.width(data, bias)
     found = not_a_vector(scope, add, bias, width, "bias")
     shape = scope.shape(data)
     if not shape or shape[-1] != width:
         message = f"The Add's other operand is {show(shape)}, and ORT must know its last size."
         fix = None if shape and isinstance(shape[-1], int) else INFER_SHAPES
-        found.append(
-            Suspect(
-                "shape", add.name, message, lambda d: d.suppose_shape(data, [2, width or 8]), fix
-            )
-        )
+        counterfactual = suppose_shape(data, [2, width or 8])
+        found.append(Candidate("shape", add.name, message, counterfactual, fix))
     return found

@@ -1,13 +1,14 @@
 """An Add and the Softmax after it, which only CUDA fuses."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft
-from otxgraph.fusions.scope import Scope, attribute, show
-from otxgraph.fusions.site import Known, Site, Suspect, makes, shape_fix
+from otxgraph.fusions.counterfactuals import suppose_shapes
+from otxgraph.fusions.site import Candidate, Known, Site, makes, shape_fix
+from otxgraph.model.editable import with_attribute
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope, show
 
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
@@ -17,18 +18,18 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             scope.made_by(n, "MatMul") and _is_bias(scope, add) for n in add.input
         ):
             continue
-        suspects = _shapes(scope, add)
+        candidates = _shapes(scope, add)
         axis = attribute(softmax, "axis", -1)
         if scope.opset >= 13 and axis not in (-1, (scope.rank(add.output[0]) or axis + 1) - 1):
             message = f"The Softmax is over axis {axis}, and ORT needs the last."
-            lift = partial(Draft.set_attribute, node=softmax.name, name="axis", value=-1)
-            suspects.append(Suspect("attribute", softmax.name, message, lift))
+            counterfactual = with_attribute(softmax, "axis", -1)
+            candidates.append(Candidate("attribute", softmax.name, message, counterfactual))
         yield Site(
             "BiasSoftmaxFusion",
             [add, softmax],
             add.output[0],
             makes("BiasSoftmax"),
-            suspects,
+            candidates,
             only_on="CUDAExecutionProvider",
         )
 
@@ -37,7 +38,7 @@ def _is_bias(scope: Scope, add: NodeProto) -> bool:
     return any(name in scope.stored and scope.rank(name) == 1 for name in add.input)
 
 
-def _shapes(scope: Scope, add: NodeProto) -> list[Suspect]:
+def _shapes(scope: Scope, add: NodeProto) -> list[Candidate]:
     """Before the last axis, the broadcast axes must all come first or all come last."""
     a, b = (scope.shape(name) for name in add.input)
     message = f"The addends are {show(a)} and {show(b)}"
@@ -54,9 +55,5 @@ def _shapes(scope: Scope, add: NodeProto) -> list[Suspect]:
             return []
         message += ", and ORT broadcasts only one block of leading axes."
         fix, likely = None, True
-
-    def lift(draft: Draft) -> None:
-        for name in add.input:
-            draft.suppose_shape(name, [2, 4, 4, 4])
-
-    return [Suspect("shape", add.name, message, lift, fix, likely)]
+    counterfactual = suppose_shapes(add.input, [2, 4, 4, 4], [2, 4, 4, 4])
+    return [Candidate("shape", add.name, message, counterfactual, fix, likely)]

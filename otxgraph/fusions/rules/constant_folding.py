@@ -5,10 +5,12 @@ from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.analysis.randomness import RANDOM_OPS
-from otxgraph.fusions.edits import Draft, together
-from otxgraph.fusions.scope import Scope, bodies, is_static
-from otxgraph.fusions.site import FIX_SHAPES, Fix, Known, Site, Suspect
+from otxgraph.fusions.counterfactuals import suppose_shape
+from otxgraph.fusions.site import FIX_SHAPES, Candidate, Fix, Known, Site
+from otxgraph.model.editable import together
+from otxgraph.model.ops import RANDOM_OPS
+from otxgraph.model.protos import subgraphs
+from otxgraph.model.scope import Scope, is_static
 
 _WITHOUT_QDQ = Fix(
     "disable",
@@ -21,14 +23,16 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.nodes:
         inputs = [name for name in node.input if name]
         stored = bool(inputs) and all(name in scope.stored for name in inputs)
-        foldable = stored and node.op_type not in (*RANDOM_OPS, "Dropout") and not any(bodies(node))
+        foldable = (
+            stored and node.op_type not in (*RANDOM_OPS, "Dropout") and not any(subgraphs(node))
+        )
         if foldable or (node.op_type == "Shape" and not is_static(scope.shape(inputs[0]))):
             yield Site(
                 "ConstantFolding",
                 [node],
                 node.output[0],
                 partial(_folded, node.output[0]),
-                list(_suspects(scope, node)),
+                list(_candidates(scope, node)),
                 constants=dict.fromkeys(inputs if stored else ()),
                 opsets=(16, 18, 21) if scope.opset < 16 else (21, 17),
             )
@@ -38,16 +42,16 @@ def _folded(output: str, result: Scope) -> bool:
     return result.maker(output) is None
 
 
-def _suspects(scope: Scope, node: NodeProto) -> Iterator[Suspect]:
+def _candidates(scope: Scope, node: NodeProto) -> Iterator[Candidate]:
     source = node.input[0]
     if node.op_type == "DequantizeLinear":
         message = (
             "ORT keeps it for its quantized kernels, but none took it, so these weights are "
             "dequantized in every run."
         )
-        yield Suspect("preempted", node.name, message, together(), _WITHOUT_QDQ)
+        yield Candidate("preempted", node.name, message, together(), _WITHOUT_QDQ)
     elif source not in scope.stored:
         sizes = [size if isinstance(size, int) else 2 for size in scope.shape(source) or [2]]
-        lift = partial(Draft.suppose_shape, tensor=source, shape=sizes)
+        counterfactual = suppose_shape(source, sizes)
         message = "Its input's sizes are not all fixed, so they are worked out in every run."
-        yield Suspect("shape", node.name, message, lift, FIX_SHAPES)
+        yield Candidate("shape", node.name, message, counterfactual, FIX_SHAPES)

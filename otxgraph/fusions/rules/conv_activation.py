@@ -6,14 +6,15 @@ from functools import partial
 import numpy as np
 from onnx import NodeProto
 
-from otxgraph.analysis.diff.counterparts import PRECISION_CAST
-from otxgraph.fusions.edits import Draft, repoint
+from otxgraph.fusions.counterfactuals import suppose_shape, suppose_shapes
 from otxgraph.fusions.rules.conv_folding import convolutions
 from otxgraph.fusions.rules.epilogue import activations
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
 from otxgraph.fusions.rules.skip_layer_norm import as_add, unequal_addends
-from otxgraph.fusions.scope import Scope, other
-from otxgraph.fusions.site import Known, Site, Suspect, respelling, shape_fix
+from otxgraph.fusions.site import Candidate, Known, Site, respelling, shape_fix
+from otxgraph.model.editable import repoint, together, without_attributes
+from otxgraph.model.ops import PRECISION_CAST
+from otxgraph.model.scope import Scope, other
 
 _SUPPORTED = "Relu LeakyRelu Sigmoid HardSigmoid Tanh Clip"
 
@@ -29,13 +30,13 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
 def find_residual(scope: Scope, known: Known) -> Iterator[Site]:
     seen = set()
     for head in convolutions(scope, known):
-        for add in scope.readers(head.output, "Add", "Sum"):
+        for add in scope.consumers(head.output, "Add", "Sum"):
             skip = other(add, head.output)
             plain = len(add.input) == 2 and skip not in scope.stored
             if plain and add.name not in seen and not known.holding(add, *ACTIVATIONS):
                 seen.add(add.name)
-                suspects = [*_shapes(scope, head, add), *_bias(scope, head), *as_add(add)]
-                site = Site("ConvAddActivationFusion", [add], head.output, _fired, suspects)
+                candidates = [*_shapes(scope, head, add), *_bias(scope, head), *as_add(add)]
+                site = Site("ConvAddActivationFusion", [add], head.output, _fired, candidates)
                 site.missed = partial(_missed, add)
                 yield site.building_on(scope, head)
 
@@ -49,26 +50,22 @@ def _missed(add: NodeProto, result: Scope) -> bool:
     return not any(name.removeprefix(PRECISION_CAST) in add.input for name in taken)
 
 
-def _shapes(scope: Scope, head: Site, add: NodeProto) -> list[Suspect]:
-    message, conv = unequal_addends(scope, add, 4), head.nodes[0]
+def _shapes(scope: Scope, head: Site, add: NodeProto) -> list[Candidate]:
+    unequal, conv = unequal_addends(scope, add, 4), head.nodes[0]
     weights = [size for size in scope.shape(conv.input[1]) or () if isinstance(size, int)]
-    if message is None or len(weights) < 2:
+    if unequal is None or len(weights) < 2:
         return []
-
-    def lift(draft: Draft) -> None:
-        del draft.nodes[conv.name].attribute[:]
+    counterfactual = together(
+        without_attributes(conv),
         # With 17 channels, NchwcTransformer does not take it first.
-        draft.suppose_shape(conv.input[0], [1, 17, 4, 4])
-        draft.suppose_shape(conv.input[1], [weights[0], 17, 1, 1])
-        draft.suppose_shape(other(add, head.output), [1, weights[0], 4, 4])
-
-    curable = len(weights) == 4 and "broadcast" not in message
-    return [
-        Suspect("shape", add.name, message, lift, shape_fix(scope, *add.input) if curable else None)
-    ]
+        suppose_shapes(conv.input, [1, 17, 4, 4], [weights[0], 17, 1, 1]),
+        suppose_shape(other(add, head.output), [1, weights[0], 4, 4]),
+    )
+    fix = shape_fix(scope, *add.input) if len(weights) == 4 and not unequal.broadcasts else None
+    return [Candidate("shape", add.name, unequal.message, counterfactual, fix)]
 
 
-def _bias(scope: Scope, head: Site) -> list[Suspect]:
+def _bias(scope: Scope, head: Site) -> list[Candidate]:
     conv = head.nodes[0]
     channels = (scope.shape(conv.input[1]) or (None,))[0]
     biased = any(conv.input[2:]) or any(node.op_type not in ("Conv", "Mul") for node in head.nodes)

@@ -5,20 +5,22 @@ from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft, repoint, respell
+from otxgraph.fusions.counterfactuals import suppose_float, suppose_shape
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
 from otxgraph.fusions.rules.skip_layer_norm import as_add
-from otxgraph.fusions.scope import Scope, attribute, other, show
 from otxgraph.fusions.site import (
+    Candidate,
     Fix,
     Known,
     Site,
-    Suspect,
+    alone,
     in_the_way,
-    makes,
     reordering,
     respelling,
 )
+from otxgraph.model.editable import repoint, respell
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope, other, show
 
 FOLDS = ("ConvBNFusion", "ConvAddFusion", "ConvMulFusion")
 _OPTIMIZER = {
@@ -32,11 +34,11 @@ _BETWEEN = """Relu LeakyRelu PRelu Elu Selu Sigmoid Tanh Clip HardSwish HardSigm
 
 def convolutions(scope: Scope, known: Known) -> list[Site]:
     """Each Conv alone, and with every step that might be folded into it."""
-    alone = [Site("", [node], "", makes()) for node in scope.of_type("Conv")]
+    plain = [alone(node) for node in scope.of_type("Conv")]
     folded = [
         s for s in known.of(*FOLDS) if all(n.op_type in ("Conv", *_OPTIMIZER) for n in s.nodes)
     ]
-    return alone + [site for site in folded if _steady(scope, site)]
+    return plain + [site for site in folded if _steady(scope, site)]
 
 
 def _steady(scope: Scope, site: Site) -> bool:
@@ -44,11 +46,11 @@ def _steady(scope: Scope, site: Site) -> bool:
 
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
-    heads = [Site("", [node], "", makes()) for node in scope.of_type("Conv", "ConvTranspose")]
+    heads = [alone(node) for node in scope.of_type("Conv", "ConvTranspose")]
     for head in heads:
-        for between in (None, *scope.readers(head.output, *_BETWEEN)):
+        for between in (None, *scope.consumers(head.output, *_BETWEEN)):
             tensor = between.output[0] if between else head.output
-            for node in scope.readers(tensor, *_OPTIMIZER):
+            for node in scope.consumers(tensor, *_OPTIMIZER):
                 if _is_step(scope, known, node, tensor, between is not None):
                     site = _site(scope, head, between, node, tensor)
                     heads += [] if between else [site]
@@ -78,29 +80,29 @@ def _is_folded(scope: Scope, name: str) -> bool:
 def _site(
     scope: Scope, head: Site, between: NodeProto | None, node: NodeProto, tensor: str
 ) -> Site:
-    conv, suspects = head.nodes[0], list[Suspect]()
+    conv, candidates = head.nodes[0], list[Candidate]()
     if node.op_type == "BatchNormalization":
         operands = list(node.input[1:])
         if attribute(node, "training_mode") or len(node.output) > 1:
             message = "The BatchNormalization is in training mode."
-            lift = respell(node, lambda writer: writer.op(node.op_type, *node.input))
-            suspects.append(Suspect("attribute", node.name, message, lift))
+            counterfactual = respell(node, lambda writer: writer.op(node.op_type, *node.input))
+            candidates.append(Candidate("attribute", node.name, message, counterfactual))
         if len({scope.dtype(name) for name in (conv.input[1], *operands)}) > 1:
             message = "The statistics and the weights have different element types."
-            retype = partial(Draft.suppose_float, dtypes={*map(scope.dtype, node.input)})
-            suspects.append(Suspect("dtype", node.name, message, retype))
+            retype = suppose_float({*map(scope.dtype, node.input)})
+            candidates.append(Candidate("dtype", node.name, message, retype))
     else:
         operands = [other(node, tensor)]
-        suspects += _elementwise(scope, conv, node, operands[0])
+        candidates += _elementwise(scope, conv, node, operands[0])
     if between:
-        suspects.append(in_the_way(between, f"between the Conv and the {node.op_type}"))
+        candidates.append(in_the_way(between, f"between the Conv and the {node.op_type}"))
     if conv.op_type == "ConvTranspose" and node.op_type != "BatchNormalization":
         message = f"ORT folds this {node.op_type} into a Conv, but not into a ConvTranspose."
-        suspects.append(Suspect("pattern", conv.name, message))
+        candidates.append(Candidate("pattern", conv.name, message))
     constants = dict.fromkeys([*conv.input[1:], *operands])
     nodes = [between, node] if between else [node]
     site = Site(
-        _OPTIMIZER[node.op_type], nodes, tensor, partial(_fired, node), suspects, "", constants
+        _OPTIMIZER[node.op_type], nodes, tensor, partial(_fired, node), candidates, "", constants
     )
     return site.building_on(scope, head)
 
@@ -111,7 +113,9 @@ def _fired(node: NodeProto, result: Scope) -> bool:
     return not result.of_type(*family) and not residual
 
 
-def _elementwise(scope: Scope, conv: NodeProto, node: NodeProto, operand: str) -> Iterator[Suspect]:
+def _elementwise(
+    scope: Scope, conv: NodeProto, node: NodeProto, operand: str
+) -> Iterator[Candidate]:
     weights, shape = scope.shape(conv.input[1]) or (None,) * 4, scope.shape(operand)
     channels = weights[0] if isinstance(weights[0], int) else 1
     wanted = [channels] + [1] * (len(weights) - 2)
@@ -124,7 +128,7 @@ def _elementwise(scope: Scope, conv: NodeProto, node: NodeProto, operand: str) -
         message = (
             f"The operand is {show(shape)}, and only one value for each channel can be folded."
         )
-        yield Suspect("shape", node.name, message, lambda d: d.suppose_shape(operand, wanted), fix)
+        yield Candidate("shape", node.name, message, suppose_shape(operand, wanted), fix)
     if slot == 0:
         message = (
             f"The constant is the {node.op_type}'s first operand, and ORT looks at the second."

@@ -6,11 +6,12 @@ from functools import partial
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from otxgraph.fusions.edits import Draft, Writer, repoint, respell, together
+from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.attention import ATTENTION
-from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_suspects
-from otxgraph.fusions.scope import Scope, show
-from otxgraph.fusions.site import Fix, Known, Site, Suspect, makes, respelling
+from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_candidates
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes, respelling
+from otxgraph.model.editable import EditableModel, Writer, repoint, respell, together
+from otxgraph.model.scope import Scope, show
 
 _INDEX_WORK = """Expand Unsqueeze Squeeze Range Cast Gather Slice Shape Concat Reshape Equal Where
     ConstantOfShape NonZero Transpose""".split()
@@ -54,11 +55,9 @@ def _terms(scope: Scope, tensor: str) -> tuple[list[NodeProto], list[str]]:
 
 def _is_fed(scope: Scope, tensor: str) -> bool:
     node = scope.made_by(tensor, "Cast", "Reshape")
-    return (
-        _is_fed(scope, node.input[0])
-        if node
-        else tensor in scope.listed and tensor not in scope.stored
-    )
+    if node:
+        return _is_fed(scope, node.input[0])
+    return tensor in scope.inputs and tensor not in scope.stored
 
 
 def _site(
@@ -81,43 +80,45 @@ def _site(
     site.joint = words.output[0]
     site.shared = {norm.output, *(name for step in work[1:] for name in step.output)}
     site.constants = dict.fromkeys(n.input[0] for n in filter(None, [words, positions, segments]))
-    site.suspects = native_suspects(scope, norm)
+    site.candidates = native_candidates(scope, norm)
     width, dtype = scope.width(words.input[0]) or 8, scope.dtype(words.input[0])
     lookups = [words, *filter(None, [segments])]
     shapes = {scope.shape(node.input[1]) for node in lookups}
     if len(shapes) > 1 or scope.rank(ids) != 2:
         shown = " and ".join(show(scope.shape(node.input[1])) for node in lookups)
         message = f"The ids are {shown}, and ORT needs one shape of two dimensions."
-        lifts = [partial(Draft.suppose_shape, tensor=n.input[1], shape=[2, 4]) for n in lookups]
-        site.suspects.append(Suspect("shape", words.name, message, together(*lifts)))
+        counterfactual = together(*(suppose_shape(node.input[1], [2, 4]) for node in lookups))
+        site.candidates.append(Candidate("shape", words.name, message, counterfactual))
     if last.op_type == "LayerNormalization" and not any(last.input[2:]):
         edit = repoint(last, 2, lambda writer: writer.constant(np.zeros(width), dtype))
         message = "The layer norm has no bias, and ORT needs one, if only of zeros."
-        site.suspects.append(respelling(last, message, "Give the layer norm a bias of zeros", edit))
+        site.candidates.append(
+            respelling(last, message, "Give the layer norm a bias of zeros", edit)
+        )
     if positions is not None:
-        site.suspects.append(_spelling(scope, adds[0], words, positions, segments))
+        site.candidates.append(_spelling(scope, adds[0], words, positions, segments))
     site.building_on(scope, norm)
-    fused = scope.readers(norm.output, "Attention")[:1]
+    fused = scope.consumers(norm.output, "Attention")[:1]
     block = next((s for s in known.of(ATTENTION) if last.name in {n.name for n in s.nodes}), None)
     if fused or block:
         site.nodes += fused
         return site.building_on(scope, block)
     message = "ORT fuses the embeddings only when a fused Attention reads them, and none does."
-    site.suspects.append(
+    site.candidates.append(
         respelling(last, message, None, partial(_suppose_attention, last, width, dtype))
     )
     return site
 
 
-def _suppose_attention(norm: NodeProto, width: int, dtype: int, draft: Draft) -> None:
-    w = draft.beside(norm.name)
+def _suppose_attention(norm: NodeProto, width: int, dtype: int, model: EditableModel) -> None:
+    w = model.beside(norm.name)
     inputs = norm.output[0], w.fed(dtype, [width, 3 * width]), w.fed(dtype, [3 * width])
-    draft.graph.output.add(name=w.op("Attention", *inputs, domain="com.microsoft", num_heads=1))
+    model.graph.output.add(name=w.op("Attention", *inputs, domain="com.microsoft", num_heads=1))
 
 
 def _spelling(
     scope: Scope, add: NodeProto, words: NodeProto, positions: NodeProto, segments: NodeProto | None
-) -> Suspect:
+) -> Candidate:
     def write(w: Writer) -> str:
         shape, zero, one = w.op("Shape", words.input[1]), w.constant(0), w.constant(1)
         steps = w.op("Range", zero, w.op("Gather", shape, one), one)
@@ -127,13 +128,11 @@ def _spelling(
 
     edit = respell(add, write)
     ranged = scope.made_by(positions.input[1], "Expand") is not None
-    counted = not _is_fed(scope, positions.input[1]) and scope.dtype(words.input[1]) in (
-        TensorProto.INT64,
-        TensorProto.INT32,
-    )
+    integral = scope.dtype(words.input[1]) in (TensorProto.INT64, TensorProto.INT32)
+    counted = integral and not _is_fed(scope, positions.input[1])
     fix = Fix("respell", "Count the positions with Range, and add them first", add.name, edit)
     message = (
         "ORT looks for positions made by Shape, Range and Expand, and for the sum in the order "
         "words, positions, segments."
     )
-    return Suspect("pattern", positions.name, message, edit, fix if counted else None, not ranged)
+    return Candidate("pattern", positions.name, message, edit, fix if counted else None, not ranged)

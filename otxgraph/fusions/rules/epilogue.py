@@ -5,10 +5,10 @@ from typing import Any
 
 from onnx import NodeProto, helper
 
-from otxgraph.fusions.edits import Writer, respell
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
-from otxgraph.fusions.scope import Scope, other
-from otxgraph.fusions.site import Fix, Known, Site, Suspect, in_the_way, makes, respelling
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, in_the_way, makes, respelling
+from otxgraph.model.editable import Writer, respell
+from otxgraph.model.scope import Scope, other
 
 _ACTIVATIONS = """Relu LeakyRelu PRelu ThresholdedRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish
     Tanh ScaledTanh Softplus ParametricSoftplus Softsign Clip Mish Swish Shrink Max""".split()
@@ -19,12 +19,12 @@ def activations(
     scope: Scope, known: Known, optimizer: str, tensor: str, supported: str, result: str
 ) -> Iterator[Site]:
     """The activation of ``tensor``, perhaps a step away, as a site without its producer."""
-    for between in (None, *scope.readers(tensor, *_MOVES, "Cast", "MaxPool")):
+    for between in (None, *scope.consumers(tensor, *_MOVES, "Cast", "MaxPool")):
         source = between.output[0] if between else tensor
-        for reader in scope.readers(source):
-            whole = known.holding(reader, *ACTIVATIONS)
-            nodes = whole.nodes if whole else [reader]
-            if whole.source != source if whole else not _activates(scope, reader, source):
+        for consumer in scope.consumers(source):
+            whole = known.holding(consumer, *ACTIVATIONS)
+            nodes = whole.nodes if whole else [consumer]
+            if whole.source != source if whole else not _activates(scope, consumer, source):
                 continue
             last = nodes[-1]
             site = Site(optimizer, list(nodes), source, makes(result))
@@ -32,10 +32,10 @@ def activations(
                 site.constants = dict(zip(last.input[1:], (0, 6), strict=False))
             if whole or last.op_type not in supported.split():
                 name = whole.optimizer.partition("Fusion")[0] if whole else last.op_type
-                site.suspects.append(_unsupported(scope, last, name, source, supported, result))
+                site.candidates.append(_unsupported(scope, last, name, source, supported, result))
             if between:
                 site.nodes.insert(0, between)
-                site.suspects.append(_step(between, nodes))
+                site.candidates.append(_step(between, nodes))
             yield site
             return
 
@@ -48,7 +48,7 @@ def _activates(scope: Scope, node: NodeProto, source: str) -> bool:
 
 def _unsupported(
     scope: Scope, node: NodeProto, name: str, source: str, supported: str, result: str
-) -> Suspect:
+) -> Candidate:
     message = f"{result} has no {name}. It takes {', '.join(supported.split())}."
     value = scope.scalar(other(node, source)) if len(node.input) == 2 else None
     if node.op_type == "PRelu" and value is not None:
@@ -59,7 +59,7 @@ def _unsupported(
     return respelling(node, message, f"Write the {name} as a Relu" if same else None, edit)
 
 
-def _step(between: NodeProto, nodes: list[NodeProto]) -> Suspect:
+def _step(between: NodeProto, nodes: list[NodeProto]) -> Candidate:
     def copy(writer: Writer, node: NodeProto, source: str) -> str:
         given: dict[str, Any] = {a.name: helper.get_attribute_value(a) for a in node.attribute}
         return writer.op(node.op_type, source, *node.input[1:], **given)

@@ -10,10 +10,12 @@ import numpy as np
 from onnx import NodeProto, helper
 
 from otxgraph.fusions import formulas
-from otxgraph.fusions.edits import Draft, Writer, repoint, respell
+from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.formulas import Use
-from otxgraph.fusions.scope import Array, Scope, attribute, show
-from otxgraph.fusions.site import Fix, Known, Site, Suspect, makes, respelling
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, alone, makes, respelling
+from otxgraph.model.editable import EditableModel, Writer, repoint, respell
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Array, Scope, show
 
 GELUS = ("GeluFusion", "FastGeluFusion")
 ACTIVATIONS = (*GELUS, "QuickGeluFusion")
@@ -64,11 +66,11 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.of_type("Gelu", "FastGelu", "QuickGelu"):
         tanh = node.op_type == "FastGelu" or attribute(node, "approximate") == b"tanh"
         name = "FastGeluFusion" if tanh else f"{node.op_type}Fusion"
-        yield Site(name, [node], "", makes(), source=node.input[0])
+        yield alone(node, name)
     for anchor in scope.of_type(*_FORMS):
         form = _FORMS[anchor.op_type]
         for attempt in (_as_written, _with_one_changed):
-            matches = (attempt(scope, form, *each) for each in _candidates(scope, anchor))
+            matches = (attempt(scope, form, *each) for each in _stretches(scope, anchor))
             ranked = sorted(filter(None, matches), key=lambda m: (m.factor != 1, m.changes))
             if ranked and (ranked[0].factor == 1 or attempt is _with_one_changed):
                 yield _site(scope, anchor, form, ranked[0])
@@ -79,14 +81,14 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
 
 def _other_gate(scope: Scope, anchor: NodeProto) -> Iterator[Site]:
     """x·sigmoid(f(x)), where f is not a scaling."""
-    for source, nodes in _candidates(scope, anchor) if anchor.op_type == "Sigmoid" else ():
+    for source, nodes in _stretches(scope, anchor) if anchor.op_type == "Sigmoid" else ():
         last = nodes[-1]
         if last.op_type == "Mul" and set(last.input) == {source, anchor.output[0]}:
-            lift = respell(anchor, partial(_sigmoid, source))
+            counterfactual = respell(anchor, partial(_sigmoid, source))
             message = "The Sigmoid's input is not a constant multiple of what it gates."
-            suspects = [respelling(nodes[0], message, None, lift)]
+            candidates = [respelling(nodes[0], message, None, counterfactual)]
             yield Site(
-                ACTIVATIONS[2], nodes, anchor.output[0], makes("QuickGelu"), suspects, source
+                ACTIVATIONS[2], nodes, anchor.output[0], makes("QuickGelu"), candidates, source
             )
             return
 
@@ -95,7 +97,7 @@ def _sigmoid(source: str, writer: Writer) -> str:
     return writer.op("Sigmoid", source)
 
 
-def _candidates(scope: Scope, anchor: NodeProto) -> Iterator[tuple[str, list[NodeProto]]]:
+def _stretches(scope: Scope, anchor: NodeProto) -> Iterator[tuple[str, list[NodeProto]]]:
     """Stretches around the anchor that read one value twice, and otherwise only scalars."""
 
     def is_leaf(name: str) -> bool:
@@ -131,10 +133,8 @@ def _as_written(scope: Scope, form: _Form, source: str, nodes: list[NodeProto]) 
     scaled = None
     for choice in itertools.product(*options.values()):
         values = dict(zip(options, choice, strict=True))
-        got, want = (
-            formulas.evaluate(nodes, source, _X, values),
-            _wanted(form, nodes, source, values),
-        )
+        got = formulas.evaluate(nodes, source, _X, values)
+        want = _wanted(form, nodes, source, values)
         if formulas.close(got, want, 1e-5):
             return _Match(source, nodes, values)
         factor = float(got[-1] / want[-1]) if form is not _QUICK else 0
@@ -175,26 +175,28 @@ def _wanted(form: _Form, nodes: list[NodeProto], source: str, values: dict[Use, 
 def _site(scope: Scope, anchor: NodeProto, form: _Form, match: _Match) -> Site:
     nodes, last = match.nodes, match.nodes[-1]
     names = formulas.leaves(nodes, match.source)
-    suspects = [s for use in names for s in _constant(scope, use, names[use], match.values[use])]
+    candidates = [s for use in names for s in _constant(scope, use, names[use], match.values[use])]
     exact = not match.changes and all(scope.scalar(name) is not None for name in names.values())
     edit = respell(last, partial(_write, scope, form, match))
     usual = "Sigmoid Mul" if form is _QUICK and len(nodes) == 2 else form.ops
-    suspects.append(formulas.other_spelling(nodes, usual, form.name, edit, exact))
+    candidates.append(formulas.other_spelling(nodes, usual, form.name, edit, exact))
     if form is _FAST and last.output[0] in scope.outputs:
         message = "ORT does not fuse a tanh Gelu whose own result is an output of the graph."
-        lift = partial(Draft.drop_outputs, names=last.output)
-        suspects.append(Suspect("graph_output", last.name, message, lift))
+        counterfactual = partial(EditableModel.drop_outputs, names=last.output)
+        candidates.append(Candidate("graph_output", last.name, message, counterfactual))
     optimizer, ops = {
         _GELU.name: (f"GeluFusionL{1 if scope.opset >= 20 else 2}", ("Gelu", "BiasGelu")),
         _FAST.name: ("FastGeluFusion", ("FastGelu", "Gelu")),
         _QUICK.name: ("QuickGeluFusion", ("QuickGelu",)),
     }[form.name]
     constants = {name: match.values[use] for use, name in names.items()}
-    return Site(optimizer, nodes, anchor.output[0], makes(*ops), suspects, match.source, constants)
+    return Site(
+        optimizer, nodes, anchor.output[0], makes(*ops), candidates, match.source, constants
+    )
 
 
-def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Suspect]:
-    node, value, dtype = scope.nodes[scope.position[use[0]]], scope.scalar(name), scope.dtype(name)
+def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Candidate]:
+    node, value, dtype = scope.node(use[0]), scope.scalar(name), scope.dtype(name)
     if scope.shape(name) not in ((), (1,)):
         shape = show(scope.shape(name))
         message = f"The {node.op_type}'s constant is {shape}, and ORT needs a scalar."
@@ -202,8 +204,8 @@ def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Susp
             node, use[1], lambda w: w.constant(wanted if value is None else value, dtype)
         )
         fix = Fix("respell", "Store the constant as a scalar", node.name, edit)
-        lift = edit if name in scope.stored else lambda draft: draft.suppose_shape(name, [])
-        yield Suspect("shape", node.name, message, lift, None if value is None else fix)
+        counterfactual = edit if name in scope.stored else suppose_shape(name, [])
+        yield Candidate("shape", node.name, message, counterfactual, None if value is None else fix)
     if value is not None:
         stored = float(np.asarray(wanted).astype(helper.tensor_dtype_to_np_dtype(dtype)))
         if abs(value - stored) > 1e-6 * abs(stored):
@@ -211,7 +213,7 @@ def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Susp
             fix = Fix("respell", "Write the constant in full", node.name, edit)
             message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {wanted:.7g}."
             rounded = abs(value / wanted - 1) < _NEAR
-            yield Suspect("constant_value", node.name, message, edit, fix if rounded else None)
+            yield Candidate("constant_value", node.name, message, edit, fix if rounded else None)
 
 
 def _write(scope: Scope, form: _Form, match: _Match, w: Writer) -> str:

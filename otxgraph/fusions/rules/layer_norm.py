@@ -8,10 +8,19 @@ import numpy as np
 from onnx import NodeProto, TensorProto
 
 from otxgraph.fusions import formulas
-from otxgraph.fusions.edits import Draft, Writer, repoint, respell
+from otxgraph.fusions.counterfactuals import suppose_float
 from otxgraph.fusions.formulas import REDUCTIONS, Use
-from otxgraph.fusions.scope import FLOATS, Array, Scope, attribute, other
-from otxgraph.fusions.site import Known, Site, Suspect, makes, not_a_vector
+from otxgraph.fusions.site import Candidate, Known, Site, alone, makes, not_a_vector
+from otxgraph.model.editable import (
+    EditableModel,
+    Writer,
+    repoint,
+    respell,
+    together,
+    with_attribute,
+)
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import FLOATS, Array, Scope, other
 
 LAYER_NORM = "LayerNormFusion"
 NORMS = (LAYER_NORM, "SimplifiedLayerNormFusion")
@@ -32,7 +41,7 @@ class _Norm:
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.of_type("LayerNormalization"):
-        yield Site(LAYER_NORM, [node], "", makes(), source=node.input[0])
+        yield alone(node, LAYER_NORM)
     for centred in (True, False):
         for anchor in scope.of_type(*REDUCTIONS):
             square = scope.made_by(anchor.input[0], "Pow", "Mul")
@@ -63,7 +72,7 @@ def _recognise(scope: Scope, source: str, centred: bool) -> _Norm | None:
         norm = _Norm(source, part, centred)
         want, given = normal, dict[Use, float | Array]()
         for use, name in formulas.leaves(part, source).items():
-            op, value = scope.nodes[scope.position[use[0]]].op_type, scope.scalar(name)
+            op, value = scope.node(use[0]).op_type, scope.scalar(name)
             if scope.size(name) == 1:
                 given[use] = value if value is not None else 2 if op == "Pow" else 0
             elif op == "Mul":
@@ -81,9 +90,9 @@ def _extend(scope: Scope, norm: _Norm) -> None:
 
     def following(op: str) -> str:
         end = norm.nodes[-1].output[0]
-        for casts in ([], *([cast] for cast in scope.readers(end, "Cast"))):
+        for casts in ([], *([cast] for cast in scope.consumers(end, "Cast"))):
             tensor = casts[0].output[0] if casts else end
-            for node in scope.readers(tensor, op):
+            for node in scope.consumers(tensor, op):
                 operand = other(node, tensor)
                 if operand != norm.source and _is_parameter(scope, operand):
                     norm.nodes += [*casts, node]
@@ -101,12 +110,12 @@ def _site(scope: Scope, norm: _Norm) -> Site:
     reductions = [node for node in nodes if node.op_type in REDUCTIONS]
     rank = scope.rank(norm.source) or 0
     width = scope.width(norm.source, norm.scale, norm.bias)
-    readers = {name: node for node in nodes for name in node.input}
+    consumers = {name: node for node in nodes for name in node.input}
     parameters = {role: name for role, name in (("scale", norm.scale), ("bias", norm.bias)) if name}
     vectors = [
-        suspect
+        candidate
         for role, name in parameters.items()
-        for suspect in not_a_vector(scope, readers[name], name, width, role)
+        for candidate in not_a_vector(scope, consumers[name], name, width, role)
     ]
     axes = {node.name: scope.integers(node, "axes") for node in reductions}
     fed_axes = [node.input[1] for node in reductions if len(node.input) > 1]
@@ -117,7 +126,7 @@ def _site(scope: Scope, norm: _Norm) -> Site:
         and (axes[node.name] is not None or len(node.input) == 1)
     ]
     scalars = {
-        name: 2 if readers[name].op_type == "Pow" else 1e-5
+        name: 2 if consumers[name].op_type == "Pow" else 1e-5
         for name in formulas.leaves(nodes, norm.source).values()
         if name not in parameters.values()
     }
@@ -130,15 +139,15 @@ def _site(scope: Scope, norm: _Norm) -> Site:
         lacking = "bias" if norm.scale else "scale"
         message = f"This {name} has no {lacking}, and ORT needs one, if only of neutral values."
         spelling = replace(spelling, node=last.name, message=message)
-    suspects = [*vectors, spelling]
+    candidates = [*vectors, spelling]
     if stray:
         message = f"The mean is over axes {axes[stray[0].name] or 'all'}, not the last axis alone."
-        lift = partial(_suppose_last_axis, reductions, vectors)
-        suspects = [Suspect("attribute", stray[0].name, message, lift), spelling]
+        counterfactual = partial(_suppose_last_axis, reductions, vectors)
+        candidates = [Candidate("attribute", stray[0].name, message, counterfactual), spelling]
     if casts := [node for node in nodes if node.op_type == "Cast"]:
         message = f"The element type changes inside the {name}, which this provider does not fuse."
-        retype = partial(Draft.suppose_float, dtypes=set(FLOATS))
-        suspects.append(Suspect("dtype", casts[0].name, message, retype, spelling.fix))
+        retype = suppose_float(set(FLOATS))
+        candidates.append(Candidate("dtype", casts[0].name, message, retype, spelling.fix))
     optimizer = f"{LAYER_NORM}L{1 if scope.opset >= 17 else 2}" if norm.centred else NORMS[1]
     ops = ("LayerNormalization", "SkipLayerNormalization") if norm.centred else ()
     return Site(
@@ -147,22 +156,24 @@ def _site(scope: Scope, norm: _Norm) -> Site:
         # Without a bias ORT takes the rest for an RMS norm, but leaves the mean.
         reductions[0].output[0],
         makes(*ops or ("SimplifiedLayerNormalization", "RMSNormalization")),
-        suspects,
+        candidates,
         norm.source,
         dict.fromkeys(parameters.values()) | scalars | dict.fromkeys(fed_axes, -1),
     )
 
 
-def _suppose_last_axis(reductions: list[NodeProto], vectors: list[Suspect], draft: Draft) -> None:
-    draft.forget_shapes()
+def _suppose_last_axis(
+    reductions: list[NodeProto], vectors: list[Candidate], model: EditableModel
+) -> None:
+    model.forget_shapes()
     for node in reductions:
-        if draft.opset >= (18 if node.op_type != "ReduceSum" else 13):
-            repoint(node, 1, lambda writer: writer.constant([-1]))(draft)
+        if model.opset >= (18 if node.op_type != "ReduceSum" else 13):
+            repoint(node, 1, lambda writer: writer.constant([-1]))(model)
         else:
-            draft.set_attribute(node.name, "axes", [-1])
-    for suspect in vectors:
-        if suspect.lift:
-            suspect.lift(draft)
+            model.set_attribute(node.name, "axes", [-1])
+    for candidate in vectors:
+        if candidate.counterfactual:
+            candidate.counterfactual(model)
 
 
 def _epsilon(scope: Scope, norm: _Norm) -> float:
@@ -198,24 +209,22 @@ def _write(scope: Scope, norm: _Norm, width: int, w: Writer) -> str:
     return result if wanted == dtype else w.op("Cast", result, to=wanted)
 
 
-def native_suspects(scope: Scope, site: Site) -> list[Suspect]:
+def native_candidates(scope: Scope, site: Site) -> list[Candidate]:
     """What a LayerNormalization node may have that the fusions which build on it do not take."""
     node = site.nodes[-1]
     if node.op_type != "LayerNormalization":
         return []
     width, axis = scope.width(*node.input), attribute(node, "axis", -1)
     vectors = [
-        suspect
+        candidate
         for role, name in zip(("scale", "bias"), node.input[1:], strict=False)
         if name
-        for suspect in not_a_vector(scope, node, name, width, role)
+        for candidate in not_a_vector(scope, node, name, width, role)
     ]
     if axis in (-1, (scope.rank(site.source) or 0) - 1):
         return vectors
-
-    def lift(draft: Draft) -> None:
-        draft.set_attribute(node.name, "axis", -1)
-        _suppose_last_axis([], vectors, draft)
-
+    counterfactual = together(
+        with_attribute(node, "axis", -1), partial(_suppose_last_axis, [], vectors)
+    )
     message = f"The normalization starts at axis {axis}, and ORT needs the last axis alone."
-    return [Suspect("attribute", node.name, message, lift)]
+    return [Candidate("attribute", node.name, message, counterfactual)]

@@ -4,19 +4,21 @@ from collections.abc import Iterator
 
 from onnx import NodeProto, TensorProto, helper
 
-from otxgraph.fusions.edits import Draft, keep
+from otxgraph.fusions.counterfactuals import suppose_shape, suppose_shapes
 from otxgraph.fusions.rules.skip_layer_norm import as_add
-from otxgraph.fusions.scope import Scope, is_static, other, show
 from otxgraph.fusions.site import (
     FIX_SHAPES,
+    Candidate,
     Fix,
     Known,
     Site,
-    Suspect,
     in_the_way,
     makes,
     not_a_vector,
 )
+from otxgraph.model.editable import EditableModel
+from otxgraph.model.protos import keep
+from otxgraph.model.scope import Scope, is_static, other, show
 
 MATMUL_ADD = "MatMulAddFusion"
 _BETWEEN = ("Reshape", "Transpose", "Cast", "Squeeze", "Unsqueeze", "Relu", "Mul", "Div")
@@ -29,9 +31,9 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
     for matmul in scope.of_type("MatMul"):
         if scope.rank(matmul.input[1]) != 2 and known.holding(matmul, "AttentionFusion"):
             continue
-        for between in (None, *scope.readers(matmul.output[0], *_BETWEEN)):
+        for between in (None, *scope.consumers(matmul.output[0], *_BETWEEN)):
             product = (between or matmul).output[0]
-            adds = [n for n in scope.readers(product, "Add", "Sum", "Sub") if len(n.input) == 2]
+            adds = [n for n in scope.consumers(product, "Add", "Sum", "Sub") if len(n.input) == 2]
             for add in sorted(adds, key=lambda n: other(n, product) not in scope.stored)[:1]:
                 bias = other(add, product)
                 plain = between is None and add.op_type != "Sub"
@@ -43,17 +45,17 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
 def _site(
     scope: Scope, matmul: NodeProto, between: NodeProto | None, add: NodeProto, bias: str
 ) -> Site:
-    suspects = [*_shapes(scope, matmul, add, bias), *as_add(add)]
+    candidates = [*_shapes(scope, matmul, add, bias), *as_add(add)]
     if between:
-        suspects.append(in_the_way(between, "between the MatMul and its bias"))
+        candidates.append(in_the_way(between, "between the MatMul and its bias"))
     nodes = [matmul, between, add] if between else [matmul, add]
-    site = Site(MATMUL_ADD, nodes, other(add, bias), makes("Gemm", "FusedGemm"), suspects)
+    site = Site(MATMUL_ADD, nodes, other(add, bias), makes("Gemm", "FusedGemm"), candidates)
     if scope.made_by(bias, "MatMul"):  # Of two products, one becomes the other's bias.
         site.taken = lambda result: result.maker(bias) is None
     return site
 
 
-def lost_rank(scope: Scope, matmul: NodeProto, inner: int) -> Suspect | None:
+def lost_rank(scope: Scope, matmul: NodeProto, inner: int) -> Candidate | None:
     """A matrix whose rank ORT no longer knows, after a scikit-learn pipeline's preprocessing."""
     a = matmul.input[0]
     unknown = [a] if scope.rank(a) is None and not scope.key else []
@@ -68,10 +70,10 @@ def lost_rank(scope: Scope, matmul: NodeProto, inner: int) -> Suspect | None:
         return None
     dtypes = {name: scope.dtype(name) or TensorProto.FLOAT for name in matrices}
 
-    def declare(draft: Draft) -> None:
-        keep(draft.graph.value_info, lambda value: value.name not in dtypes)
+    def declare(model: EditableModel) -> None:
+        keep(model.graph.value_info, lambda value: value.name not in dtypes)
         for name, dtype in dtypes.items():
-            draft.graph.value_info.append(helper.make_tensor_value_info(name, dtype, [None, None]))
+            model.graph.value_info.append(helper.make_tensor_value_info(name, dtype, [None, None]))
 
     first = scope.producer[matrices[0]]
     message = (
@@ -79,22 +81,18 @@ def lost_rank(scope: Scope, matmul: NodeProto, inner: int) -> Suspect | None:
         "input is a matrix."
     )
     fix = Fix("respell", f"Declare the {first.op_type}'s output a matrix", first.name, declare)
-    return Suspect("shape", matmul.name, message, lambda d: d.suppose_shape(a, [2, inner]), fix)
+    return Candidate("shape", matmul.name, message, suppose_shape(a, [2, inner]), fix)
 
 
-def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[Suspect]:
+def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[Candidate]:
     a, b = matmul.input
     left, right = scope.shape(a), scope.shape(b)
     inner = next((n for n in (*(right or ())[-2:-1], *(left or ())[-1:]) if isinstance(n, int)), 8)
     width = scope.width(b, bias) or 1
-
-    def lift(draft: Draft) -> None:
-        for name, shape in ((a, [2, inner]), (b, [inner, width]), (bias, [width])):
-            draft.suppose_shape(name, shape)
-
+    counterfactual = suppose_shapes((a, b, bias), [2, inner], [inner, width], [width])
     if right is None or len(right) != 2:
         message = f"The MatMul's second operand is {show(right)}, and a Gemm needs a matrix."
-        return [Suspect("shape", matmul.name, message, lift)]
+        return [Candidate("shape", matmul.name, message, counterfactual)]
     if lost := lost_rank(scope, matmul, inner):
         return [lost]
     found = not_a_vector(scope, add, bias, scope.width(b), "addend")
@@ -105,14 +103,7 @@ def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[
         )
         curable = not found or found[0].fix
         if not curable:
-            return [Suspect("shape", add.name, found[0].message, lift)]
-        found.append(
-            Suspect(
-                "shape",
-                matmul.name,
-                message,
-                lambda d: d.suppose_shape(a, [2, 4, inner]),
-                FIX_SHAPES,
-            )
-        )
+            return [Candidate("shape", add.name, found[0].message, counterfactual)]
+        static = suppose_shape(a, [2, 4, inner])
+        found.append(Candidate("shape", matmul.name, message, static, FIX_SHAPES))
     return found

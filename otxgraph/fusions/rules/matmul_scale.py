@@ -5,11 +5,13 @@ from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import repoint
+from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
 from otxgraph.fusions.rules.layer_norm import NORMS
-from otxgraph.fusions.scope import Scope, attribute, show
-from otxgraph.fusions.site import Fix, Known, Site, Suspect, in_the_way, respelling
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, in_the_way, respelling
+from otxgraph.model.editable import repoint
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope, show
 
 _BETWEEN = ("Reshape", "Transpose", "Cast")
 
@@ -26,7 +28,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         before = scope.made_by(between.input[0] if between else data, "MatMul")
         if before is not None:
             yield _site(scope, node, slot, [before, *filter(None, [between]), node], data)
-        for after in scope.readers(node.output[0], "MatMul")[:1]:
+        for after in scope.consumers(node.output[0], "MatMul")[:1]:
             yield _site(scope, node, slot, [node, after], node.output[0])
 
 
@@ -36,29 +38,27 @@ def _is_factor(scope: Scope, name: str) -> bool:
 
 
 def _site(scope: Scope, node: NodeProto, slot: int, nodes: list[NodeProto], joint: str) -> Site:
-    factor, suspects = node.input[slot], []
+    factor, candidates = node.input[slot], []
     if scope.shape(factor) not in ((), (1,)):
         value, dtype, fix = scope.scalar(factor), scope.dtype(factor), None
         if value is not None:
             edit = repoint(node, slot, lambda writer: writer.constant(value, dtype))
             fix = Fix("respell", "Store the factor as a scalar", node.name, edit)
         message = f"The factor is {show(scope.shape(factor))}, and ORT folds only a scalar."
-        suspects.append(
-            Suspect("shape", node.name, message, lambda d: d.suppose_shape(factor, []), fix)
-        )
+        candidates.append(Candidate("shape", node.name, message, suppose_shape(factor, []), fix))
     if node.op_type == "Div" and slot == 0:
         message = "The constant is divided by the product, which is not a scaling."
-        suspects.append(
+        candidates.append(
             respelling(node, message, None, lambda d: d.nodes[node.name].input.reverse())
         )
     if len(nodes) == 3:
-        suspects.append(in_the_way(nodes[1], "between the MatMul and its scaling"))
+        candidates.append(in_the_way(nodes[1], "between the MatMul and its scaling"))
     return Site(
         "MatMulScaleFusion",
         nodes,
         joint,
         _fired,
-        suspects,
+        candidates,
         constants={factor: None},
         taken=partial(_is_gone, node),
     )

@@ -1,13 +1,14 @@
 """A Transpose that a MatMul reads."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft, bypass, repoint
-from otxgraph.fusions.scope import Scope, attribute
-from otxgraph.fusions.site import Known, Site, Suspect, respelling
+from otxgraph.fusions.counterfactuals import bypass, suppose_shape
+from otxgraph.fusions.site import Candidate, Known, Site, respelling
+from otxgraph.model.editable import repoint, together, with_attribute
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope
 
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
@@ -16,9 +17,9 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             between = scope.made_by(name, "Cast")
             transpose = scope.made_by(between.input[0] if between else name, "Transpose")
             if transpose is not None and not known.holding(transpose, "AttentionFusion"):
-                suspects = list(_suspects(scope, transpose, between, matmul))
+                candidates = list(_candidates(scope, transpose, between, matmul))
                 nodes = [transpose, *filter(None, [between]), matmul]
-                yield Site("MatmulTransposeFusion", nodes, transpose.output[0], _fired, suspects)
+                yield Site("MatmulTransposeFusion", nodes, transpose.output[0], _fired, candidates)
 
 
 def _fired(result: Scope) -> bool:
@@ -26,28 +27,31 @@ def _fired(result: Scope) -> bool:
     return any(attribute(node, flag) for node in result.of_type("FusedMatMul") for flag in flags)
 
 
-def _suspects(
+def _candidates(
     scope: Scope, transpose: NodeProto, between: NodeProto | None, matmul: NodeProto
-) -> Iterator[Suspect]:
+) -> Iterator[Candidate]:
     source = transpose.input[0]
     perm = attribute(transpose, "perm") or list(range(scope.rank(source) or 0))[::-1]
     axes = list(range(len(perm)))
     rotated = [*axes[1:-1], *axes[:1], *axes[-1:]]
     ranks = {scope.rank(name) for name in matmul.input}
-    lift = partial(_suppose_plain, transpose, matmul)
+    counterfactual = together(
+        with_attribute(transpose, "perm", [0, 2, 1]),
+        *(suppose_shape(name, [2, 4, 4]) for name in (source, *matmul.input)),
+    )
     if not perm:
         message = "The Transpose has no perm, and ORT does not know its input's rank."
-        yield Suspect("shape", transpose.name, message, lift)
+        yield Candidate("shape", transpose.name, message, counterfactual)
     elif perm[:-2] == rotated[:-2] != axes[:-2] and perm[-2:] in (rotated[-2:], rotated[:-3:-1]):
         if ranks != {len(perm)}:
             message = "To fold a transposed batch, ORT must know that both operands have one rank."
-            yield Suspect("shape", matmul.name, message, lift)
+            yield Candidate("shape", matmul.name, message, counterfactual)
     elif perm != axes[:-2] + axes[:-3:-1]:
         message = (
             f"The perm is {perm}. ORT folds only a swap of the last two axes, and a move of the "
             "first axis to just before the last."
         )
-        yield Suspect("attribute", transpose.name, message, lift)
+        yield Candidate("attribute", transpose.name, message, counterfactual)
     if len({*matmul.input, source}) == 2:
         dtype = scope.dtype(source)
         slot = int(matmul.input[1] in (source, matmul.input[0]))
@@ -55,10 +59,4 @@ def _suspects(
         yield respelling(matmul, "Both operands of the MatMul are the same value.", None, edit)
     if between:
         message = "This Cast stands between the Transpose and the MatMul."
-        yield Suspect("pattern", between.name, message, bypass(between), likely=False)
-
-
-def _suppose_plain(transpose: NodeProto, matmul: NodeProto, draft: Draft) -> None:
-    draft.set_attribute(transpose.name, "perm", [0, 2, 1])
-    for name in (transpose.input[0], *matmul.input):
-        draft.suppose_shape(name, [2, 4, 4])
+        yield Candidate("pattern", between.name, message, bypass(between), likely=False)

@@ -5,9 +5,11 @@ from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft
-from otxgraph.fusions.scope import Scope, attribute, show
-from otxgraph.fusions.site import Known, Site, Suspect
+from otxgraph.fusions.counterfactuals import suppose_shapes
+from otxgraph.fusions.site import Candidate, Known, Site
+from otxgraph.model.editable import together, without_attributes
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope, show
 
 LAYOUT = "NchwcTransformer"
 _DOMAIN = "com.microsoft.nchwc"
@@ -28,15 +30,14 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         else:
             message = f"The Conv has {sizes[1]} input channels, and ORT needs a multiple of 4."
         likely = len(sizes) != 4 or groups > 1 or bool(sizes[1] % 4)
-        suspect = Suspect(
-            "shape", conv.name, message, partial(_suppose_aligned, conv), None, likely
-        )
+        aligned = suppose_shapes(conv.input, [1, _BLOCK, 8, 8], [_BLOCK, _BLOCK, 1, 1], [_BLOCK])
+        counterfactual = together(without_attributes(conv), aligned)
         yield Site(
             LAYOUT,
             [conv],
             conv.output[0],
             lambda result: any(node.domain == _DOMAIN for node in result.nodes),
-            [suspect],
+            [Candidate("shape", conv.name, message, counterfactual, None, likely)],
             constants=dict.fromkeys(conv.input[1:]),
             missed=partial(_missed, conv),
         )
@@ -46,12 +47,5 @@ def _missed(conv: NodeProto, result: Scope) -> bool:
     index = result.position.get(conv.name)
     kept = [] if index is None else [result.nodes[index]]
     # Fused with a residual it has a new name, but the same weights unless they were folded too.
-    kept += result.readers(conv.input[1])
+    kept += result.consumers(conv.input[1])
     return any(node.op_type in ("Conv", "FusedConv") and node.domain != _DOMAIN for node in kept)
-
-
-def _suppose_aligned(conv: NodeProto, draft: Draft) -> None:
-    del draft.nodes[conv.name].attribute[:]
-    shapes = [1, _BLOCK, 8, 8], [_BLOCK, _BLOCK, 1, 1], [_BLOCK]
-    for name, shape in zip(conv.input, shapes, strict=False):
-        draft.suppose_shape(name, shape)

@@ -6,9 +6,10 @@ from functools import partial
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from otxgraph.fusions.edits import Draft, Edit, Writer, keep, repoint, together
-from otxgraph.fusions.scope import Scope, graphs
-from otxgraph.fusions.site import Fix, Known, Site, Suspect, makes
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes
+from otxgraph.model.editable import Edit, EditableModel, Writer, repoint, together
+from otxgraph.model.protos import all_graphs, keep
+from otxgraph.model.scope import Scope
 
 QDQ = "QDQSelectorActionTransformer"
 _KERNELS = {
@@ -24,7 +25,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.of_type(*_KERNELS):
         sources = [scope.made_by(name, "DequantizeLinear") for name in node.input if name]
         before = [source for source in sources if source is not None]
-        after = scope.readers(node.output[0], "QuantizeLinear")[:1]
+        after = scope.consumers(node.output[0], "QuantizeLinear")[:1]
         if not after or len(before) < len(sources):
             continue
         ends = [each for each in (*before, *after) if each.input[0] not in scope.stored]
@@ -35,7 +36,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             node.output[0],
             makes(_KERNELS[node.op_type]),
             [_int8(scope, node, signed)] if signed else [],
-            shared={each.output[0] for each in before},  # ORT gives each reader its own.
+            shared={each.output[0] for each in before},  # ORT gives each consumer its own.
         )
 
 
@@ -43,7 +44,7 @@ def _integers(node: NodeProto) -> str:
     return node.output[0] if node.op_type == "QuantizeLinear" else node.input[0]
 
 
-def _int8(scope: Scope, node: NodeProto, signed: list[NodeProto]) -> Suspect:
+def _int8(scope: Scope, node: NodeProto, signed: list[NodeProto]) -> Candidate:
     """The same values fit uint8 exactly, with every zero point 128 higher."""
     message = (
         f"The {node.op_type} runs in float, as its activations are int8. On x86 ORT wants uint8, "
@@ -51,11 +52,11 @@ def _int8(scope: Scope, node: NodeProto, signed: list[NodeProto]) -> Suspect:
     )
     tensors = list(dict.fromkeys(map(_integers, signed)))
     makers = [scope.made_by(name, "QuantizeLinear") for name in tensors]
-    users = [*filter(None, makers), *(each for name in tensors for each in scope.readers(name))]
-    closed = all(makers) and scope.outputs.isdisjoint(tensors)
+    users = [*filter(None, makers), *(each for name in tensors for each in scope.consumers(name))]
+    closed = all(makers) and scope.outputs.keys().isdisjoint(tensors)
     edit = _unsigned(scope, users, tensors) if closed else None
     fix = edit and Fix("respell", "Quantize the activations as uint8", node.name, edit)
-    return Suspect("dtype", node.name, message, _unsigned(scope, signed, tensors), fix)
+    return Candidate("dtype", node.name, message, _unsigned(scope, signed, tensors), fix)
 
 
 def _unsigned(scope: Scope, nodes: Sequence[NodeProto], tensors: list[str]) -> Edit | None:
@@ -69,13 +70,13 @@ def _unsigned(scope: Scope, nodes: Sequence[NodeProto], tensors: list[str]) -> E
         write = partial(Writer.constant, value=shifted, dtype=TensorProto.UINT8)
         edits.append(repoint(node, 2, write))
 
-    def retype(draft: Draft) -> None:
+    def retype(model: EditableModel) -> None:
         for node in nodes:
             if node.op_type == "QuantizeLinear":
-                draft.set_attribute(node.name, "output_dtype", None)
-        for graph in graphs(draft.model).values():
+                model.set_attribute(node.name, "output_dtype", None)
+        for graph in all_graphs(model.proto):
             keep(graph.value_info, lambda value: value.name not in tensors)
-        for value in draft.graph.input:  # Only an excerpt is fed these.
+        for value in model.graph.input:  # Only an extracted subgraph is fed these.
             if value.name in tensors:
                 value.type.tensor_type.elem_type = TensorProto.UINT8
 

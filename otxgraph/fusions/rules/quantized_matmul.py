@@ -4,18 +4,18 @@ from collections.abc import Iterator
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft, Writer, repoint, respell
-from otxgraph.fusions.extraction import unread
-from otxgraph.fusions.scope import Scope, other
-from otxgraph.fusions.site import Fix, Known, Site, Suspect, makes, respelling
+from otxgraph.fusions.counterfactuals import suppose_unread
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes, respelling
+from otxgraph.model.editable import EditableModel, Writer, repoint, respell
+from otxgraph.model.scope import Scope, other
 
 _DYNAMIC = "DynamicQuantizeMatMul"
 
 
 def find(scope: Scope, known: Known) -> Iterator[Site]:
     for matmul in scope.of_type("MatMulInteger"):
-        for cast in scope.readers(matmul.output[0], "Cast")[:1]:
-            for mul in scope.readers(cast.output[0], "Mul", "Div")[:1]:
+        for cast in scope.consumers(matmul.output[0], "Cast")[:1]:
+            for mul in scope.consumers(cast.output[0], "Mul", "Div")[:1]:
                 site = _rescaled(scope, matmul, cast, mul)
                 yield site
                 if quantizer := scope.made_by(matmul.input[0], "DynamicQuantizeLinear"):
@@ -24,11 +24,11 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
 
 def _rescaled(scope: Scope, matmul: NodeProto, cast: NodeProto, mul: NodeProto) -> Site:
     floats, scale = cast.output[0], other(mul, cast.output[0])
-    nodes, suspects = [matmul, cast, mul], []
+    nodes, candidates = [matmul, cast, mul], []
     product = scope.made_by(scale, "Mul")
     again = [
         n
-        for n in scope.readers(mul.output[0], "Mul")
+        for n in scope.consumers(mul.output[0], "Mul")
         if scope.rank(other(n, mul.output[0])) in (0, 1)
     ]
     if product is not None and mul.op_type == "Mul":
@@ -38,7 +38,7 @@ def _rescaled(scope: Scope, matmul: NodeProto, cast: NodeProto, mul: NodeProto) 
         edit = respell(again[0], lambda w: w.op("Mul", floats, w.op("Mul", scale, second)))
         message = "The two scales are applied one after the other, and ORT looks for their product."
         nodes.append(again[0])
-        suspects.append(respelling(again[0], message, "Multiply the two scales first", edit))
+        candidates.append(respelling(again[0], message, "Multiply the two scales first", edit))
     else:
 
         def write(w: Writer) -> str:
@@ -48,22 +48,22 @@ def _rescaled(scope: Scope, matmul: NodeProto, cast: NodeProto, mul: NodeProto) 
         message = (
             "ORT looks for a Mul by the product of two scales that it has not folded into one."
         )
-        suspects.append(respelling(mul, message, None, respell(mul, write)))
+        candidates.append(respelling(mul, message, None, respell(mul, write)))
     fired = makes("MatMulIntegerToFloat", _DYNAMIC)
     return Site(
-        "MatMulIntegerToFloatFusion", scope.in_order(nodes), matmul.output[0], fired, suspects
+        "MatMulIntegerToFloatFusion", scope.in_order(nodes), matmul.output[0], fired, candidates
     )
 
 
 def _dynamic(scope: Scope, quantizer: NodeProto, matmul: NodeProto, inner: Site) -> Site:
-    suspects = []
-    sharing = scope.readers(quantizer.output[0], "MatMulInteger")
+    candidates = []
+    sharing = scope.consumers(quantizer.output[0], "MatMulInteger")
     if len(sharing) > 1:
 
-        def own_quantizer(draft: Draft) -> None:
-            made = draft.beside(matmul.name).make(quantizer.op_type, quantizer.input, 3)
+        def own_quantizer(model: EditableModel) -> None:
+            made = model.beside(matmul.name).make(quantizer.op_type, quantizer.input, 3)
             names = dict(zip(quantizer.output, made.output, strict=True))
-            for node in (draft.nodes[each.name] for each in inner.nodes):
+            for node in (model.nodes[each.name] for each in inner.nodes):
                 node.input[:] = [names.get(name, name) for name in node.input]
 
         sentence = "Quantize for each MatMul, and disable CommonSubexpressionElimination"
@@ -73,12 +73,12 @@ def _dynamic(scope: Scope, quantizer: NodeProto, matmul: NodeProto, inner: Site)
         message = (
             f"{len(sharing)} MatMuls share one quantizer, and ORT fuses only one that has its own."
         )
-        lift = unread(list(quantizer.output))
-        suspects.append(Suspect("extra_consumer", quantizer.name, message, lift, fix))
+        counterfactual = suppose_unread(quantizer.output)
+        candidates.append(Candidate("extra_consumer", quantizer.name, message, counterfactual, fix))
     if quantizer.output[2] not in matmul.input:
         message = "The MatMulInteger does not take the quantizer's zero point."
-        suspects.append(
+        candidates.append(
             respelling(matmul, message, None, repoint(matmul, 2, lambda _: quantizer.output[2]))
         )
-    site = Site(f"{_DYNAMIC}Fusion", [quantizer], quantizer.output[0], makes(_DYNAMIC), suspects)
+    site = Site(f"{_DYNAMIC}Fusion", [quantizer], quantizer.output[0], makes(_DYNAMIC), candidates)
     return site.building_on(scope, inner)

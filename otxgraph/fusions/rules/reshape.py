@@ -5,9 +5,11 @@ from functools import partial
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft, repoint
-from otxgraph.fusions.scope import Scope, attribute, is_static
-from otxgraph.fusions.site import FIX_SHAPES, Fix, Known, Site, Suspect, in_the_way
+from otxgraph.fusions.counterfactuals import suppose_shape
+from otxgraph.fusions.site import FIX_SHAPES, Candidate, Fix, Known, Site, in_the_way
+from otxgraph.model.editable import EditableModel, repoint, together, with_attribute
+from otxgraph.model.protos import attribute
+from otxgraph.model.scope import Scope, is_static
 
 _NAME = "ReshapeFusion"
 _SHAPE_WORK = ("Unsqueeze", "Squeeze", "Gather", "Slice", "Shape", "Cast", "Mul", "Div", "Reshape")
@@ -31,56 +33,56 @@ def _computed(scope: Scope, node: NodeProto, between: NodeProto | None, concat: 
     for step in work:
         if step.op_type != "Shape" and len(work) < 24:
             work += filter(None, (scope.made_by(name, *_SHAPE_WORK) for name in step.input))
-    suspects = _allowzero(node)
+    candidates = _allowzero(node)
     open_slots = [
         slot
         for slot, name in enumerate(concat.input)
         if name not in scope.stored or scope.scalar(name) == -1
     ]
-
-    def lift(draft: Draft) -> None:
-        draft.forget_shapes()
-        for slot in range(len(concat.input)):
-            # One size stays computed, or ConstantFolding would take the credit.
-            write = (lambda w: w.fed(scope.dtype(concat.output[0]), [1])) if slot == 0 else None
-            repoint(concat, slot, write or (lambda w: w.constant([1])))(draft)
-
+    counterfactual = together(
+        EditableModel.forget_shapes,
+        # One size stays computed, or ConstantFolding would take the credit.
+        repoint(concat, 0, lambda w: w.fed(scope.dtype(concat.output[0]), [1])),
+        *(repoint(concat, slot, lambda w: w.constant([1])) for slot in range(1, len(concat.input))),
+    )
     message = "ORT cannot tell more than one of the target's sizes from the input's own."
-    suspects.append(Suspect("shape", concat.name, message, lift, FIX_SHAPES, len(open_slots) > 1))
+    candidates.append(
+        Candidate("shape", concat.name, message, counterfactual, FIX_SHAPES, len(open_slots) > 1)
+    )
     if between:
-        suspects.append(in_the_way(between, "between the Concat and the Reshape"))
+        candidates.append(in_the_way(between, "between the Concat and the Reshape"))
     nodes = scope.in_order([*work, *filter(None, [between]), node])
     shared = {name for step in work[1:] for name in step.output}
-    return Site(_NAME, nodes, concat.output[0], partial(_stored, node), suspects, shared=shared)
+    return Site(_NAME, nodes, concat.output[0], partial(_stored, node), candidates, shared=shared)
 
 
 def _stored(node: NodeProto, result: Scope) -> bool:
     return all(found.input[1] in result.stored for found in result.of_type(node.op_type)[-1:])
 
 
-def _allowzero(node: NodeProto) -> list[Suspect]:
+def _allowzero(node: NodeProto) -> list[Candidate]:
     if not attribute(node, "allowzero"):
         return []
-    edit = partial(Draft.set_attribute, node=node.name, name="allowzero", value=None)
+    edit = with_attribute(node, "allowzero", None)
     fix = Fix("respell", "Remove allowzero, which only empty tensors need", node.name, edit)
     message = "With allowzero=1, ORT cannot write 0 for a size that is copied."
-    return [Suspect("attribute", node.name, message, edit, fix)]
+    return [Candidate("attribute", node.name, message, edit, fix)]
 
 
 def _chain(scope: Scope, first: NodeProto, second: NodeProto) -> Site:
-    def lift(draft: Draft) -> None:
-        draft.suppose_shape(first.input[0], [2, 4, 4])
-        repoint(first, 1, lambda writer: writer.constant([8, 4]))(draft)
-        repoint(second, 1, lambda writer: writer.constant([32]))(draft)
-
-    suspects = _allowzero(first) + _allowzero(second)
+    counterfactual = together(
+        suppose_shape(first.input[0], [2, 4, 4]),
+        repoint(first, 1, lambda writer: writer.constant([8, 4])),
+        repoint(second, 1, lambda writer: writer.constant([32])),
+    )
+    candidates = _allowzero(first) + _allowzero(second)
     if not is_static(scope.shape(second.output[0])):
         message = "ORT merges two Reshapes only when all sizes of the result are fixed."
-        suspects.append(Suspect("shape", second.name, message, lift, FIX_SHAPES))
+        candidates.append(Candidate("shape", second.name, message, counterfactual, FIX_SHAPES))
     return Site(
         _NAME,
         [first, second],
         first.output[0],
         lambda result: len(result.of_type("Reshape")) < 2,
-        suspects,
+        candidates,
     )

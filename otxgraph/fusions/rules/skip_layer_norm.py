@@ -1,14 +1,15 @@
 """A residual Add and the layer norm after it."""
 
 from collections.abc import Iterator
-from functools import partial
+from typing import NamedTuple
 
 from onnx import NodeProto
 
-from otxgraph.fusions.edits import Draft, bypass, respell, together
-from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_suspects
-from otxgraph.fusions.scope import Scope, show
-from otxgraph.fusions.site import Known, Site, Suspect, makes, respelling, shape_fix
+from otxgraph.fusions.counterfactuals import bypass, suppose_shapes
+from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_candidates
+from otxgraph.fusions.site import Candidate, Known, Site, makes, respelling, shape_fix
+from otxgraph.model.editable import Edit, respell, together
+from otxgraph.model.scope import Scope, show
 
 _BETWEEN = ("Cast", "Reshape", "Transpose", "Relu", "Mul")
 
@@ -22,20 +23,20 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         biased = any(name in scope.stored and scope.rank(name) == 1 for name in add.input)
         if biased and (between or any(scope.made_by(name, "MatMul") for name in add.input)):
             continue  # A linear layer's bias, not a residual.
-        suspects = [*native_suspects(scope, norm), *as_add(add)]
+        candidates = [*native_candidates(scope, norm), *as_add(add)]
         if between:
             message = f"This {between.op_type} stands between the residual Add and the layer norm."
-            lift = together(bypass(between), partial(_suppose_equal, scope, add, norm))
-            suspects.append(respelling(between, message, None, lift))
+            counterfactual = together(bypass(between), _suppose_equal(scope, add, norm))
+            candidates.append(respelling(between, message, None, counterfactual))
         else:
-            suspects += _shapes(scope, add, norm)
+            candidates += _shapes(scope, add, norm)
         nodes = [add, between] if between else [add]
         site = Site("SkipLayerNormFusion", nodes, add.output[0], makes("SkipLayerNormalization"))
-        site.suspects = suspects
+        site.candidates = candidates
         yield site.building_on(scope, norm)
 
 
-def as_add(node: NodeProto) -> list[Suspect]:
+def as_add(node: NodeProto) -> list[Candidate]:
     """A Sum or Sub where ORT looks for an Add."""
     if node.op_type == "Add":
         return []
@@ -45,35 +46,37 @@ def as_add(node: NodeProto) -> list[Suspect]:
     return [respelling(node, message, f"Write the {node.op_type} as an Add", edit)]
 
 
-def unequal_addends(scope: Scope, add: NodeProto, rank: int) -> str | None:
+class Unequal(NamedTuple):
+    message: str
+    broadcasts: bool = False
+
+
+def unequal_addends(scope: Scope, add: NodeProto, rank: int) -> Unequal | None:
     """Why ORT cannot tell that both addends have one shape, of this rank."""
     a, b = (scope.shape(name) for name in add.input)
+    must_know = "and it must know that they are equal"
     if a is None or b is None:
-        return "ORT cannot infer the addends' shapes, and it must know that they are equal."
+        return Unequal(f"ORT cannot infer the addends' shapes, {must_know}.")
     start = f"The addends are {show(a)} and {show(b)}"
     if None in a or None in b:
-        return f"{start} as far as ORT can infer, and it must know that they are equal."
+        return Unequal(f"{start} as far as ORT can infer, {must_know}.")
     if len(a) != rank or len(b) != rank:
-        return f"{start}, and ORT needs {rank} dimensions in both."
-    if a == b:
-        return None
+        return Unequal(f"{start}, and ORT needs {rank} dimensions in both.")
     if any(x != y and 1 in (x, y) for x, y in zip(a, b, strict=True)):
-        return f"{start}, and ORT does not broadcast here."
-    return f"{start}, which ORT cannot prove equal."
+        return Unequal(f"{start}, and ORT does not broadcast here.", broadcasts=True)
+    return None if a == b else Unequal(f"{start}, which ORT cannot prove equal.")
 
 
-def _shapes(scope: Scope, add: NodeProto, norm: Site) -> list[Suspect]:
-    message = unequal_addends(scope, add, 3)
-    if message is None:
+def _shapes(scope: Scope, add: NodeProto, norm: Site) -> list[Candidate]:
+    unequal = unequal_addends(scope, add, 3)
+    if unequal is None:
         return []
-    lift = partial(_suppose_equal, scope, add, norm)
-    curable = "broadcast" not in message and {*map(scope.rank, add.input)} <= {3, None}
-    return [
-        Suspect("shape", add.name, message, lift, shape_fix(scope, *add.input) if curable else None)
-    ]
+    curable = not unequal.broadcasts and {*map(scope.rank, add.input)} <= {3, None}
+    fix = shape_fix(scope, *add.input) if curable else None
+    return [Candidate("shape", add.name, unequal.message, _suppose_equal(scope, add, norm), fix)]
 
 
-def _suppose_equal(scope: Scope, add: NodeProto, norm: Site, draft: Draft) -> None:
+def _suppose_equal(scope: Scope, add: NodeProto, norm: Site) -> Edit:
     parameters = [name for node in norm.nodes for name in node.input if name in scope.stored]
-    for name in add.input:
-        draft.suppose_shape(name, [2, 4, scope.width(*parameters, *add.input) or 8])
+    shape = [2, 4, scope.width(*parameters, *add.input) or 8]
+    return suppose_shapes(add.input, shape, shape)

@@ -16,6 +16,7 @@ from otxgraph.common.units import count, duration
 from otxgraph.fusions.site import OFFLINE, Fix
 from otxgraph.model import protos
 from otxgraph.model.sources import open_source
+from otxgraph.model.weights import append_weight, embed_weights, span_in
 from otxgraph.runtime.benchmark import within
 from otxgraph.runtime.runner import Progress
 from otxgraph.workflows.advise.remedies import (
@@ -194,15 +195,11 @@ def _with_weights(bench: Bench, winner: Candidate, data: Path) -> ModelProto:
     folder = Path(winner.spec.data_folder or bench.lab.runner.folder)
     tensors = protos.external_tensors(model)
     if bench.lab.runner.model.weight_bytes < _ONE_FILE_BYTES / 1.1:
-        bench.lab.load_weights(model, folder=folder)
+        embed_weights(model, folder)
         return model
     with data.open("wb") as file:
         for tensor in tensors:
-            content = bench.lab.read(tensor, folder)
-            file.write(bytes(-file.tell() % 64))
-            place = {"offset": str(file.tell()), "length": str(len(content))}
-            protos.set_external(tensor, {"location": data.name, **place})
-            file.write(content)
+            append_weight(file, tensor, span_in(folder, tensor).chunks())
     return model
 
 

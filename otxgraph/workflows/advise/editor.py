@@ -13,11 +13,13 @@ from onnx import ModelProto
 
 from otxgraph.capture.records import ALWAYS_ON, CPU
 from otxgraph.common.errors import WorkerError
-from otxgraph.fusions.edits import SMALL, ZEROS, keep
-from otxgraph.fusions.scope import Scope, opset_of
+from otxgraph.fusions.counterfactuals import SMALL, ZEROS
 from otxgraph.model import protos
 from otxgraph.model.convert import name_nodes
 from otxgraph.model.optimizers import RULES, OptimizerLog
+from otxgraph.model.protos import keep
+from otxgraph.model.scope import Scope
+from otxgraph.model.weights import embed_weights
 from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import SessionSpec
@@ -56,29 +58,8 @@ class Lab:
             stored = {tensor.name for tensor in model.graph.initializer}
             keep(model.graph.input, lambda value: value.name not in stored)
             model.ir_version = 4
-        self.load_weights(model, SMALL)
+        embed_weights(model, self.data_folder, SMALL)
         return model
-
-    def load_weights(
-        self, model: ModelProto, elements: float = math.inf, folder: Path | None = None
-    ) -> None:
-        """Bring the external tensors up to a size into the model."""
-        for tensor in protos.external_tensors(model):
-            if math.prod(tensor.dims) <= elements:
-                tensor.raw_data = self.read(tensor, folder or self.data_folder)
-                tensor.ClearField("data_location")
-                tensor.ClearField("external_data")
-
-    @staticmethod
-    def read(tensor: onnx.TensorProto, folder: Path) -> bytes:
-        entries = protos.external_entries(tensor)
-        with (folder / entries["location"]).open("rb") as file:
-            file.seek(int(entries.get("offset", 0)))
-            if "length" in entries:
-                return file.read(int(entries["length"]))
-            dtype = onnx.helper.tensor_dtype_to_np_dtype(tensor.data_type)
-            bits = next((n for n in (2, 4) if f"t{n}" in dtype.name), 8 * dtype.itemsize)
-            return file.read(-(-bits * math.prod(tensor.dims) // 8))
 
     def spec(self, model: ModelProto, name: str, **changes: Any) -> SessionSpec:
         """Write a copy, and return its session at the last level."""
@@ -126,18 +107,18 @@ class Lab:
         return True
 
     def try_out(
-        self, excerpt: ModelProto, disabled: Sequence[str], config: dict[str, str], provider: str
+        self, subgraph: ModelProto, disabled: Sequence[str], config: dict[str, str], provider: str
     ) -> tuple[Scope, list[str]] | None:
         """See :class:`otxgraph.fusions.proof.Ort`."""
         self.check_time()
         moved = {} if provider == self.provider else {"provider": provider, "provider_options": {}}
         try:
             result, log = self.optimize_hollow(
-                excerpt, disabled=tuple(disabled), config=config, **moved
+                subgraph, disabled=tuple(disabled), config=config, **moved
             )
         except WorkerError:
             return None
-        return Scope(result.graph, opset_of(result)), actors(log, excerpt)
+        return Scope(result), actors(log, subgraph)
 
 
 def actors(log: OptimizerLog, model: ModelProto) -> list[str]:

@@ -12,13 +12,14 @@ from onnx import ModelProto
 from otxgraph.capture.records import CPU, Capture, distinct
 from otxgraph.common.errors import WorkerError
 from otxgraph.fusions import proof, survey, tidy
-from otxgraph.fusions.edits import SMALL
-from otxgraph.fusions.extraction import common_suspects, cut, fingerprint
+from otxgraph.fusions.counterfactuals import SMALL
+from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules.nchwc import LAYOUT
-from otxgraph.fusions.scope import Scope, scopes
-from otxgraph.fusions.site import Site, Suspect
+from otxgraph.fusions.site import Candidate, Site
 from otxgraph.fusions.survey import Finding, Outcome
+from otxgraph.model.scope import Scope, scopes
+from otxgraph.model.weights import embed_weights
 from otxgraph.runtime.runner import ModelRunner, Progress, silent
 from otxgraph.workflows.advise.editor import Lab, actors
 
@@ -59,7 +60,7 @@ class Diagnosis:
         lab.top = top
         self.actors: list[str] = []
         self._outcomes: dict[tuple[str, ...], dict[str, Outcome]] = {}
-        self._proven: dict[object, tuple[Verdict, Site, Sequence[Suspect]]] = {}
+        self._proven: dict[object, tuple[Verdict, Site, Sequence[Candidate]]] = {}
         self._has_layout = False
 
     def run(self, seconds: float, progress: Progress = silent) -> list[Finding]:
@@ -84,18 +85,18 @@ class Diagnosis:
                 ]
                 missed += [(scope, site) for site in sites]
                 rest = survey.epilogues(scope, outcomes[key], sites)
-                judged += [(site, Verdict(site.suspects, False)) for site in rest]
+                judged += [(site, Verdict(site.candidates, False)) for site in rest]
         self._lab.deadline = time.monotonic() + seconds
         verdicts: dict[int, Verdict] = {}
         for index in _varied_first([site for _, site in missed]):
             progress("Asking ORT about each miss", len(verdicts) / len(missed))
-            verdicts[index] = self._judge(view, *missed[index])
+            verdicts[index] = self._judge(*missed[index])
         return survey.fold([*((site, verdicts[i]) for i, (_, site) in enumerate(missed)), *judged])
 
     def _view(self) -> ModelProto:
         lab = self._lab
         cleaned = lab.optimize(lab.model, level="basic", disabled=tidy.BASIC_FUSIONS)[0]
-        lab.load_weights(cleaned, SMALL)
+        embed_weights(cleaned, lab.data_folder, SMALL)
         view = tidy.tidy(lab.model, cleaned)
         exposing = tidy.exposing(view)
         tidy.infer_types(view)
@@ -119,18 +120,22 @@ class Diagnosis:
                 self._has_layout = LAYOUT in log.ran and lab.provider == CPU
         return self._outcomes[disabled]
 
-    def _judge(self, view: ModelProto, scope: Scope, site: Site) -> Verdict:
-        suspects = [*common_suspects(scope, site), *site.suspects]
-        excerpt = cut(view, scope, site)
-        key = site.joint == site.output, survey.kind_of(site, suspects), fingerprint(excerpt)
+    def _judge(self, scope: Scope, site: Site) -> Verdict:
+        candidates = [*common_candidates(scope, site), *site.candidates]
+        subgraph = extract(scope, site)
+        key = site.joint == site.output, survey.kind_of(site, candidates), fingerprint(subgraph)
         try:
             if key not in self._proven:
-                self._proven[key] = proof.prove(self._lab, site, excerpt, suspects), site, suspects
-            verdict, first, its_suspects = self._proven[key]
-            verdict = proof.carry_over(verdict, (first, its_suspects), (site, suspects))
+                self._proven[key] = (
+                    proof.prove(self._lab, site, subgraph, candidates),
+                    site,
+                    candidates,
+                )
+            verdict, first, its_candidates = self._proven[key]
+            verdict = proof.carry_over(verdict, (first, its_candidates), (site, candidates))
             return verdict if verdict.blockers else self._from_outside(scope, site)
         except TimeoutError:
-            verdict = proof.unproven(site, suspects, self._lab.provider)
+            verdict = proof.unproven(site, candidates, self._lab.provider)
             late = [replace(b, message=_LATE) for b in verdict.blockers if b.code == "unknown"]
             return Verdict(late or verdict.blockers, False)
 
@@ -146,7 +151,7 @@ class Diagnosis:
             if outcome and not outcome.missed(scope, site):
                 return Verdict([proof.preempted(site, rival)], True)
         message = "These nodes fuse when they are cut out of the model, but not within it."
-        return Verdict([Suspect("unknown", site.nodes[-1].name, message)], False)
+        return Verdict([Candidate("unknown", site.nodes[-1].name, message)], False)
 
 
 def _last_if_cleaning(optimizer: str) -> tuple[bool, bool, str]:
@@ -158,7 +163,7 @@ def _varied_first(sites: Sequence[Site]) -> list[int]:
     seen: Counter[object] = Counter()
     turns = []
     for site in sites:
-        kind = survey.kind_of(site, site.suspects)
+        kind = survey.kind_of(site, site.candidates)
         turns.append(seen[kind])
         seen[kind] += 1
     return sorted(range(len(sites)), key=turns.__getitem__)

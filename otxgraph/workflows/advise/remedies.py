@@ -13,12 +13,12 @@ from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.results.advice import Remedy
 from otxgraph.common.errors import WorkerError
 from otxgraph.fusions import opsets
-from otxgraph.fusions.edits import Draft
-from otxgraph.fusions.scope import is_static, shape_of
 from otxgraph.fusions.site import FIX_SHAPES, INFER_SHAPES, OFFLINE, UNLIST, Fix, disable
 from otxgraph.fusions.survey import Finding, sentence
 from otxgraph.model import protos
+from otxgraph.model.editable import EditableModel
 from otxgraph.model.optimizers import RULES
+from otxgraph.model.scope import is_static, shape_of
 from otxgraph.runtime.benchmark import fit_together, gpu_of
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.inputs.sizes import Decoder, label_shapes
@@ -213,21 +213,21 @@ class Bench:
         candidate.remedy.stops = [name for name in self._actors if name not in fired]
 
     def _apply(self, fixes: tuple[Fix, ...], key: str) -> ModelProto:
-        draft = Draft(self.lab.model)
+        editable = EditableModel(self.lab.model)
         for fix in fixes:
             try:
                 if fix.edit:
-                    fix.edit(draft)
+                    fix.edit(editable)
             except KeyError as error:
                 raise ValueError(f"the file has no node {error}") from error
         if FIX_SHAPES in fixes:
             shapes = {fed.name: fed.shape for fed in self.feed.inputs}
-            for value in draft.graph.input:
+            for value in editable.graph.input:
                 if value.name in shapes and value.type.HasField("tensor_type"):
                     del value.type.tensor_type.shape.dim[:]
                     for size in shapes[value.name]:
                         value.type.tensor_type.shape.dim.add(dim_value=size)
-        model = draft.finish() if any(fix.edit for fix in fixes) else draft.model
+        model = editable.finish() if any(fix.edit for fix in fixes) else editable.proto
         targets = {fix.opset for fix in fixes if fix.opset}
         if len(targets) > 1:
             raise ValueError("its parts need different opsets")

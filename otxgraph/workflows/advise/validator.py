@@ -9,9 +9,9 @@ import numpy as np
 from onnx import ModelProto, helper
 
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.analysis.randomness import RANDOM_OPS
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.model import protos
+from otxgraph.model.ops import RANDOM_OPS
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.inputs.sizes import Shapes, other_shapes
 from otxgraph.runtime.specs import SessionSpec
