@@ -13,18 +13,18 @@ _PERCENTILES = (0, 5, 25, 50, 75, 95, 99, 100)
 _NOISY, _CROWDED = 0.1, 0.05
 _CLEAN_RUNS = 3
 _COLD_RESTART = 0.05  # What refilling the caches after a wait may add to a run.
-_TIGHT_OF_GAIN, _TIGHT_OF_LATENCY = 0.05, 0.005
+_CONVERGED_OF_GAIN, _CONVERGED_OF_LATENCY = 0.05, 0.005
 
 
-def _settle(replicate: Replicate, key: str, paces: Floats) -> tuple[float, float]:
+def _settle(replicate: Replicate, key: str, factors: Floats) -> tuple[float, float]:
     """A session's typical latency with its cores to itself, and by how much that may be too high.
 
     Time slices are not random noise: a run just over one takes far longer than a run just under,
     in every process. So waits are measured, and either avoided, taken off or allowed for.
     """
-    pace = np.repeat(paces, len(replicate.latency_us[key]) // len(paces))
-    runs = np.array(replicate.latency_us[key]) / pace
-    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs)) / pace
+    drift = np.repeat(factors, len(replicate.latency_us[key]) // len(factors))
+    runs = np.array(replicate.latency_us[key]) / drift
+    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs)) / drift
     clean = waits <= NEGLIGIBLE_WAIT * runs
     if clean.sum() >= min(_CLEAN_RUNS, len(runs)):
         return float(typical(runs[clean])), 0.0
@@ -37,14 +37,15 @@ def _settle(replicate: Replicate, key: str, paces: Floats) -> tuple[float, float
 
 @dataclass(frozen=True)
 class Latencies:
-    """Every timed run, by replicate and variant.
+    """Every timed run, by replicate and configuration.
 
     Attributes:
-        baseline: The variant of which ``control`` is a second, identical session.
+        baseline: The configuration of which ``control`` is a second, identical session.
     """
 
     replicates: Sequence[Replicate]
     baseline: str = "disable"
+    benchmark_warnings: Sequence[str] = ()
     _settled: list[dict[str, tuple[float, float]]] = field(
         default_factory=list, init=False, repr=False, compare=False
     )
@@ -56,12 +57,12 @@ class Latencies:
     def _settle_all(self, key: str) -> Floats:
         """Replicates may still be arriving."""
         for replicate in self.replicates[len(self._settled) :]:
-            paces = drift_factors(replicate)
-            self._settled.append({k: _settle(replicate, k, paces) for k in replicate.latency_us})
+            factors = drift_factors(replicate)
+            self._settled.append({k: _settle(replicate, k, factors) for k in replicate.latency_us})
         return np.array([settled[key] for settled in self._settled]).reshape(-1, 2)
 
     def latencies(self, key: str) -> Floats:
-        """A variant's typical latency in each replicate."""
+        """A configuration's typical latency in each replicate."""
         return self._settle_all(key)[:, 0]
 
     def inflation_us(self, key: str) -> float:
@@ -99,8 +100,8 @@ class Latencies:
     def is_converged(self, gains: Floats) -> bool:
         """Whether sampling error is within 5% of a gain or 0.5% of the latency."""
         return margin_us(gains) <= max(
-            _TIGHT_OF_GAIN * abs(float(gains.mean())),
-            _TIGHT_OF_LATENCY * self.latency_us(self.baseline),
+            _CONVERGED_OF_GAIN * abs(float(gains.mean())),
+            _CONVERGED_OF_LATENCY * self.latency_us(self.baseline),
         )
 
     def all_converged(self) -> bool:
@@ -109,14 +110,14 @@ class Latencies:
         return all(self.is_converged(baseline - self.latencies(key)) for key in keys)
 
     def warnings(self, key: str) -> list[str]:
-        """Reasons to trust a variant's gain over the baseline less."""
+        """Reasons to trust a configuration's gain over the baseline less."""
         waited = sum(sum(waits) for r in self.replicates for waits in r.waited_us.values())
         share = waited / sum(sum(runs) for r in self.replicates for runs in r.latency_us.values())
         crowded = [
             f"The machine was busy: the runs waited for a core {share:.0%} of their time. That is "
             "left out where it can be, and otherwise widens the intervals."
         ]
-        return self._noise(key) + (crowded if share > _CROWDED else [])
+        return [*self._noise(key), *(crowded if share > _CROWDED else []), *self.benchmark_warnings]
 
     def _noise(self, key: str) -> list[str]:
         baseline, control = self.latency_us(self.baseline), self.control

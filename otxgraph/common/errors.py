@@ -1,5 +1,7 @@
 """Errors that are the user's to fix. Anything else that escapes is a bug in otxgraph."""
 
+from typing import Literal
+
 
 class OtxgraphError(Exception):
     """Bad input or usage. The message names the cause and the remedy."""
@@ -10,11 +12,13 @@ class WorkerError(OtxgraphError):
 
     Attributes:
         kind: ``error``, ``crash`` or ``hang``. After the last two the worker is gone.
+        stage: Whether a session was being created or run.
     """
 
     def __init__(self, message: str, kind: str = "error") -> None:
         super().__init__(message)
         self.kind = kind
+        self.stage: Literal["create", "run"] = "create"
 
 
 class MachineError(OtxgraphError):

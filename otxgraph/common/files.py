@@ -3,6 +3,7 @@
 import errno
 import os
 import shutil
+import stat
 import tempfile
 import uuid
 from collections.abc import Iterable, Iterator
@@ -148,6 +149,16 @@ def unwritable(path: StrPath, error: OSError) -> MachineError:
             )
     remedy = "Free space or choose" if error.errno in _NO_ROOM else "Choose"
     return MachineError(f"{path}: cannot be written ({reason}). {remedy} another place.")
+
+
+def require_regular_file(path: StrPath) -> None:
+    """Refuse a pipe, which would wait for its writer, and a device, which may never end.
+
+    Raises:
+        OSError: There is nothing at ``path``.
+    """
+    if stat.S_IFMT(os.stat(path).st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
+        raise OtxgraphError(f"{path}: is a pipe or a device. Save it as a file first.")
 
 
 def unreadable(path: StrPath, error: OSError) -> OtxgraphError:

@@ -7,7 +7,6 @@ import codecs
 import gzip
 import io
 import json
-import stat
 import zlib
 from collections import Counter
 from collections.abc import Iterator
@@ -18,7 +17,7 @@ from typing import Any
 from otxgraph.common import limits
 from otxgraph.common.bounds import check_plain
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import unreadable
+from otxgraph.common.files import require_regular_file, unreadable
 
 GZIP = b"\x1f\x8b"
 
@@ -114,9 +113,7 @@ def _check_size(path: Path, limit: int) -> None:
 @contextmanager
 def _open_unpacked(path: Path) -> Iterator[io.BufferedIOBase]:
     try:
-        # Opening a pipe would wait for its writer, and a device may never end.
-        if stat.S_IFMT(path.stat().st_mode) not in (stat.S_IFREG, stat.S_IFDIR):
-            raise OtxgraphError(f"{path}: is a pipe or a device. Save it as a file first.")
+        require_regular_file(path)
         with path.open("rb") as file:
             packed = file.read(len(GZIP)) == GZIP
             file.seek(0)

@@ -1,8 +1,6 @@
 """The device's ceilings: how fast ORT's own MatMul and Add run on it, at best."""
 
 from collections.abc import Iterable
-from dataclasses import replace
-from pathlib import Path
 
 import numpy as np
 import onnx
@@ -10,9 +8,8 @@ from onnx import TensorProto, helper, numpy_helper
 
 from otxgraph.capture.records import CPU, Ceilings
 from otxgraph.common.errors import WorkerError
-from otxgraph.runtime.client import Worker
-from otxgraph.runtime.providers import CUDA
-from otxgraph.runtime.specs import SessionSpec
+from otxgraph.runtime.providers import CUDA, Purpose
+from otxgraph.runtime.runner import Runner
 
 _LONG_ENOUGH_US = 4000
 _SIDES = (128, 256, 512, 1024, 2048, 4096)
@@ -26,36 +23,31 @@ _RUNS = 4
 _Trial = tuple[onnx.GraphProto, dict[str, np.ndarray]]
 
 
-def measure_ceilings(
-    worker: Worker, like: SessionSpec, folder: Path, dtypes: Iterable[str]
-) -> Ceilings | None:
-    """Use the provider and threads of ``like``. None if the provider cannot run these kernels.
+def measure_ceilings(runner: Runner, dtypes: Iterable[str]) -> Ceilings | None:
+    """Use the runner's provider and threads. None if the provider cannot run these kernels.
 
     Args:
         dtypes: Those of ``float16`` and ``int8`` to measure beside ``float32``.
     """
-    path = folder / "ceiling.onnx"
-    options = {k: v for k, v in like.provider_options.items() if k != "enable_cuda_graph"}
-    spec = replace(like, path=str(path), data_folder=None, provider_options=options)
+    path = runner.folder / "ceiling.onnx"
+    spec = runner.spec_of(path, purpose=Purpose.NEW_INPUTS)
 
     def best_us(nodes: list[onnx.NodeProto], value: np.ndarray) -> float:
-        graph, feed = (_awaited if like.provider in (CPU, CUDA) else _read_back)(nodes, value)
+        graph, feed = (_awaited if spec.provider in (CPU, CUDA) else _read_back)(nodes, value)
         model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 14)], ir_version=8)
         path.write_bytes(model.SerializeToString())
-        worker.call("set_feed", name="ceiling", feed=feed)
-        worker.call("open", key="ceiling", spec=spec, feed="ceiling")
-        times = [total for total, _ in worker.call("time", key="ceiling", runs=3)]
-        if min(times) < _TOO_LONG_US:
-            times += [total for total, _ in worker.call("time", key="ceiling", runs=_RUNS)]
-        worker.call("close", key="ceiling")
-        return float(min(times))
+        with runner.open(spec, feed) as session:
+            times = session.time(3).total_us
+            if min(times) < _TOO_LONG_US:
+                times += session.time(_RUNS).total_us
+        return min(times)
 
     def flops_per_s(dtype: str) -> float:
         nodes = [helper.make_node("MatMul", ["x", "x"], [f"y{i}"]) for i in range(_PRODUCTS)]
         if dtype == "int8":  # The fast kernels take signed weights, and on a CPU unsigned data.
             nodes = [helper.make_node("MatMulInteger", ["x", "w"], node.output) for node in nodes]
             nodes.insert(0, helper.make_node("Cast", ["x"], ["w"], to=TensorProto.INT8))
-            dtype = "uint8" if like.provider == CPU else dtype
+            dtype = "uint8" if spec.provider == CPU else dtype
         speeds = []
         for side in _SIDES:
             time_us = best_us(nodes, np.ones((side, side), dtype))
@@ -69,12 +61,12 @@ def measure_ceilings(
     adds = [helper.make_node("Add", names[i : i + 2], [names[i + 2]]) for i in range(_ADDS)]
     try:
         speeds = []
-        for size in _CPU_BYTES if like.provider == CPU else _DEVICE_BYTES:
+        for size in _CPU_BYTES if spec.provider == CPU else _DEVICE_BYTES:
             time_us = best_us(adds, np.ones(size // 4, np.float32))
             speeds.append((size, 1e6 * (3 * _ADDS - 1) * size / time_us))
             if time_us > _TOO_LONG_US:
                 break
-        if like.provider != CPU:
+        if spec.provider != CPU:
             del speeds[:-2]  # The small sizes time only the launches.
         return Ceilings({dtype: flops_per_s(dtype) for dtype in ("float32", *dtypes)}, speeds)
     except WorkerError:

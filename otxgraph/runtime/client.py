@@ -9,12 +9,15 @@ import subprocess
 import sys
 import threading
 import uuid
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Literal, NamedTuple, Self
+
+import msgspec
 
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.files import require_room, unwritable
+from otxgraph.runtime.inputs.wire import from_wire
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker import wire
 
@@ -43,6 +46,27 @@ def brief(message: str, limit: int = 400) -> str:
     )
 
 
+@dataclasses.dataclass(frozen=True)
+class Description:
+    """An ORT build, the Python that it runs in, and the number of NVIDIA GPUs that it sees."""
+
+    version: str
+    python: str
+    providers: list[str]
+    levels: list[str]
+    gpus: int
+
+    def __getitem__(self, name: str) -> Any:  # TRANSITIONAL
+        return getattr(self, name)
+
+
+class Partition(NamedTuple):
+    """The nodes that a provider took together, each as its name, op and domain."""
+
+    provider: str
+    nodes: list[tuple[str, str, str]]
+
+
 class Worker:
     """A process that runs ORT. It starts on first use, and again after a crash or :meth:`kill`.
 
@@ -52,7 +76,8 @@ class Worker:
         environment: Variables to set for it.
 
     Attributes:
-        timeout: Seconds that a request may take. It may be changed between requests.
+        timeout: Seconds that a request may take.
+        feeds: The inputs of each open session, by its key.
     """
 
     def __init__(
@@ -70,6 +95,7 @@ class Worker:
             **dict.fromkeys(("TMPDIR", "TEMP", "TMP"), str(folder)),
         }
         self.timeout = options.timeout
+        self.feeds: dict[int, Mapping[str, Any] | None] = {}
         self._options = options
         self._python = options.python or sys.executable
         self._launcher = list(launcher)
@@ -77,7 +103,7 @@ class Worker:
         self._log_start = 0
         self._process: subprocess.Popen[bytes] | None = None
         self._greeted = False
-        self._description: dict[str, Any] = {}
+        self._description: Description | None = None
 
     def __enter__(self) -> Self:
         return self
@@ -86,37 +112,86 @@ class Worker:
         self.kill()
 
     @property
-    def description(self) -> dict[str, Any]:
-        """ORT's version, providers and levels, and the number of GPUs."""
-        if not self._description:
+    def description(self) -> Description:
+        if self._description is None:
             self._start()
+        assert self._description
         return self._description
 
-    def call(self, method: str, **arguments: Any) -> Any:
-        """Make one request of :class:`otxgraph.runtime.worker.server.Server`.
+    def create(self, spec: SessionSpec) -> dict[str, str]:
+        """Create a session and drop it. Returns its provider's options as they took effect."""
+        return dict(self.request("create", spec=spec))
+
+    def assignment(self, spec: SessionSpec) -> list[Partition] | None:
+        """Each part of the graph as a provider took it, or None if this ORT cannot tell."""
+        found = self.request("assignment", spec=spec)
+        return None if found is None else msgspec.convert(found, list[Partition])
+
+    def distributions(self) -> dict[str, str]:
+        """The installed packages that each wrote the ``onnxruntime`` folder, with versions."""
+        return dict(self.request("distributions"))
+
+    def bus_id(self, device: int) -> str | None:
+        """The PCI address of a GPU, as CUDA numbers them."""
+        address: str | None = self.request("bus_id", device=device)
+        return address
+
+    def run_tool(
+        self, tool: Literal["shapes", "transformers"], source: Path, target: Path, data_folder: Path
+    ) -> None:
+        """Run ORT's symbolic shape inference or its offline optimizer on a file."""
+        paths = {"source": str(source), "target": str(target), "data_folder": str(data_folder)}
+        self.request("rewrite", tool=tool, **paths)
+
+    def import_reference(self) -> None:
+        """Import ONNX's reference evaluator, which takes a second. It needs our own Python."""
+        self.request("import_reference")
+
+    def evaluate_reference(self, path: Path) -> dict[str, Any]:
+        """The outputs of a model that has no inputs, by ONNX's reference evaluator."""
+        outputs = self.request("evaluate_reference", path=str(path))
+        return {name: from_wire(value) for name, value in outputs.items()}
+
+    @contextlib.contextmanager
+    def time_limit(self, seconds: float | None) -> Iterator[None]:
+        """Give each request in the block another timeout."""
+        usual = self.timeout
+        self.timeout = seconds or usual
+        try:
+            yield
+        finally:
+            self.timeout = usual
+
+    def call(self, method: str, **arguments: Any) -> Any:  # TRANSITIONAL
+        return self.request(method, **arguments)
+
+    def request(self, method: str, spec: SessionSpec | None = None, **arguments: Any) -> Any:
+        """Call a method of the worker's ``Server``. Only this class and WorkerSession do.
 
         Raises:
             WorkerError: ORT raised, crashed, or did not answer within the timeout.
             MachineError: The worker was killed, or had no room for its files.
         """
-        plain = {
-            name: dataclasses.asdict(value) if isinstance(value, SessionSpec) else value
-            for name, value in arguments.items()
-        }
-        process = self._process if self._process and self._greeted else self._start()
-        spec = plain.get("spec", {})
-        written = [self._log, *filter(None, [spec.get("save_to")])]
+        if spec:
+            arguments["spec"] = dataclasses.asdict(spec)
+        written = [self._log, spec.save_to] if spec and spec.save_to else [self._log]
         try:
-            result = self._exchange(process, method, plain, self.timeout)
+            result = self._answer(method, arguments)
         except WorkerError:
             for path in written:
                 require_room(path)
             raise
-        if method == "close":
-            written += filter(None, result[:1])  # The profile.
-        for path in written if spec or method == "close" else ():
+        for path in written if spec else ():
             require_room(path)
         return result
+
+    def _answer(self, method: str, arguments: dict[str, Any]) -> Any:
+        process = self._process if self._process and self._greeted else self._start()
+        return self._exchange(process, method, arguments, self.timeout)
+
+    def wait_until_ready(self) -> None:
+        if not (self._process and self._greeted):
+            self._start()
 
     def log(self) -> str:
         """What the worker printed during the latest request, ORT's native log included."""
@@ -135,6 +210,7 @@ class Worker:
 
     def kill(self) -> None:
         process, self._process = self._process, None
+        self.feeds.clear()
         if process is None:
             return
         kill_group(process)
@@ -176,7 +252,7 @@ class Worker:
         self._greeted = True
         try:
             timeout = max(self._options.timeout, _START_TIMEOUT_S)
-            self._description = self._exchange(process, "describe", {}, timeout)
+            self._description = Description(**self._exchange(process, "describe", {}, timeout))
         except WorkerError as error:
             if self._launcher:
                 raise

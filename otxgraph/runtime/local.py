@@ -6,8 +6,9 @@ from functools import cached_property
 from typing import Any
 
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.runtime.client import Worker, brief
+from otxgraph.runtime.client import Description, Worker, brief
 from otxgraph.runtime.specs import SessionSpec
+from otxgraph.runtime.worker_session import WorkerSession
 
 
 class LocalWorker(Worker):
@@ -25,25 +26,31 @@ class LocalWorker(Worker):
         return Server()
 
     @property
-    def description(self) -> dict[str, Any]:
-        return dict(self._server.describe())
+    def description(self) -> Description:
+        return Description(**self._server.describe())
 
-    def call(self, method: str, **arguments: Any) -> Any:
-        plain = {
-            name: dataclasses.asdict(value) if isinstance(value, SessionSpec) else value
-            for name, value in arguments.items()
-        }
+    def _answer(self, method: str, arguments: dict[str, Any]) -> Any:
         request = getattr(self._server, method)
         try:
-            return request(**plain)
+            return request(**arguments)
         except Exception as error:  # ORT's exception classes share no base.
             raise WorkerError(brief(str(error))) from error
+
+    def inference_session(self, session: WorkerSession) -> Any:
+        """ORT's own object behind a session of this worker."""
+        return self._server.runners[session.key].session
+
+    def kill(self) -> None:
+        """Drop every session."""
+        for key in self.feeds:
+            self._server.close_session(key)
+        self.feeds.clear()
 
     def log(self) -> str:
         """ORT's log goes straight to this process's standard error."""
         return ""
 
-    def session(self, spec: SessionSpec) -> Any:
+    def session(self, spec: SessionSpec) -> Any:  # TRANSITIONAL
         """A live InferenceSession. Choose a provider first, which imports ORT in the right way."""
         from otxgraph.runtime.worker import sessions
 

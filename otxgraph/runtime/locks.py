@@ -51,10 +51,10 @@ def exclusive(find_gpu: Callable[[], str | None]) -> Iterator[str | None]:
                 for path in folder.glob("gpu-*.lock"):
                     held.enter_context(FileLock(path).acquire(poll_interval=_POLL_S))
         while gpu is not None:
-            card = FileLock(folder / f"gpu-{re.sub(r'[^0-9a-z]', '-', gpu.lower())}.lock")
-            # To wait for the card while holding the machine would keep the other cards idle.
+            lock = FileLock(folder / f"gpu-{re.sub(r'[^0-9a-z]', '-', gpu.lower())}.lock")
+            # To wait for the GPU while holding the machine would keep the other GPUs idle.
             with machine.acquire(poll_interval=_POLL_S), suppress(Timeout):
-                held.enter_context(card.acquire(timeout=0))
+                held.enter_context(lock.acquire(timeout=0))
                 break
             time.sleep(_POLL_S)
         yield gpu

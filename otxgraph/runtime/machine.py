@@ -1,14 +1,18 @@
 """Facts about the host."""
 
 import functools
+import importlib.metadata
 import os
 import platform
 import subprocess
 import sys
 from contextlib import suppress
+from datetime import UTC, datetime
 from pathlib import Path
 
 import psutil
+
+from otxgraph.capture.records import Environment
 
 
 @functools.cache
@@ -47,3 +51,22 @@ def available_bytes() -> int:
         return min(available, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
     except (OSError, ValueError):
         return available
+
+
+def describe_machine() -> Environment:
+    """An environment in which ORT has no part."""
+    try:
+        version = importlib.metadata.version("otxgraph")
+    except importlib.metadata.PackageNotFoundError:
+        version = "unknown"
+    return Environment(
+        otxgraph_version=version,
+        ort_version="",
+        provider="",
+        provider_options={},
+        threads=None,
+        cpu=cpu_name(),
+        cores=usable_cores(),
+        system=f"{platform.system()} {platform.machine()}",
+        created=datetime.now(UTC).isoformat(timespec="seconds"),
+    )

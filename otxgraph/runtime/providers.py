@@ -1,23 +1,40 @@
 """Choosing an execution provider, and proving that it starts."""
 
 from dataclasses import dataclass
+from enum import Enum, auto
 from itertools import pairwise
 from pathlib import Path
 from statistics import median
 
-import msgspec
-
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.profiles.correlate import Activity
 from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.worker_session import WorkerSession
 
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 INSTALL_CUDA = "Install otxgraph's `cuda` extra"
+
+
+_CUDA_GRAPHS = ("enable_cuda_graph", "trt_cuda_graph_enable")
+
+
+class Purpose(Enum):
+    """What a session is for, which decides two of its provider's options.
+
+    Attributes:
+        TIMING: Runs on one bound feed, with the options as the user gave them.
+        NEW_INPUTS: Runs on a new feed each time. A CUDA graph would replay the first, and is off.
+        COMPARING: The same, and TF32 is off unless the user asked for it. Its rounding depends on
+            the kernel chosen, and would hide or mimic a wrong rewrite.
+    """
+
+    TIMING = auto()
+    NEW_INPUTS = auto()
+    COMPARING = auto()
 
 
 @dataclass(frozen=True)
@@ -28,6 +45,14 @@ class Provider:
     options: dict[str, str]
     effective: dict[str, str]
 
+    def options_for(self, purpose: Purpose) -> dict[str, str]:
+        if purpose is Purpose.TIMING:
+            return self.options
+        options = {key: value for key, value in self.options.items() if key not in _CUDA_GRAPHS}
+        if purpose is Purpose.COMPARING and self.name == CUDA:
+            options.setdefault("use_tf32", "0")
+        return options
+
 
 class UnavailableError(Exception):
     """Why a provider does not start, and what to do about it."""
@@ -35,10 +60,10 @@ class UnavailableError(Exception):
 
 def start_provider(worker: Worker, probe: Path, name: str, options: RunOptions) -> Provider:
     """Create a session on a provider. ORT lists providers that cannot start, and drops them."""
-    built, gpus = worker.description["providers"], worker.description["gpus"]
+    built, gpus = worker.description.providers, worker.description.gpus
     if name not in built:
         raise UnavailableError(
-            f"this ONNX Runtime ({worker.description['version']}) has only "
+            f"this ONNX Runtime ({worker.description.version}) has only "
             f"{', '.join(map(short_name, built))}. Use one of them, or another build with --python"
         )
     settings = {key: str(value) for key, value in options.provider_options.items()}
@@ -52,7 +77,7 @@ def start_provider(worker: Worker, probe: Path, name: str, options: RunOptions) 
         settings.setdefault("device_id", str(options.device_id))
     try:
         spec = SessionSpec(str(probe), provider=name, provider_options=settings)
-        return Provider(name, settings, worker.call("create", spec=spec))
+        return Provider(name, settings, worker.create(spec))
     except WorkerError as error:
         missing = [line for line in worker.log().splitlines() if "Failed to load" in line]
         if missing:
@@ -68,12 +93,11 @@ def choose_provider(
     """The provider asked for, or for ``auto`` CUDA where it starts and otherwise the CPU."""
     asked = options.provider
     known = {
-        short_name(name): name
-        for name in (CUDA, TENSORRT, WEBGPU, *worker.description["providers"])
+        short_name(name): name for name in (CUDA, TENSORRT, WEBGPU, *worker.description.providers)
     }
     name = known.get(short_name(asked), asked)
     if asked == "auto":
-        name = CUDA if worker.description["gpus"] else CPU
+        name = CUDA if worker.description.gpus else CPU
     try:
         provider = start_provider(worker, probe, name, options)
     except UnavailableError as error:
@@ -95,12 +119,10 @@ def try_cupti(worker: Worker, probe: Path, options: dict[str, str]) -> float:
     """
     spec = SessionSpec(str(probe), provider=CUDA, provider_options=options)
     try:
-        # Large enough that on any card the host launches faster than the kernels run.
-        worker.call("set_feed", name="probe", feed=probe_feed(2**23))
-        worker.call("open", key="probe", spec=spec, feed="probe")
-        worker.call("time", key="probe", runs=1)
-        activity = msgspec.convert(worker.call("trace", key="probe", runs=1), Activity)
-        worker.call("close", key="probe")
+        # Large enough that on any GPU the host launches faster than the kernels run.
+        with WorkerSession(worker, spec, probe_feed(2**23)) as session:
+            session.time(1)
+            activity = session.trace(1)
     except WorkerError as error:
         raise UnavailableError(
             f"CUPTI does not start ({error}). {INSTALL_CUDA}, on Linux"

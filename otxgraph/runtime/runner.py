@@ -1,101 +1,236 @@
-"""What every job that needs ORT sets up: a temporary folder, ORT's copy of the model, a worker."""
+"""ORT on one provider, and one model on it: every session of a job is opened here."""
 
 import copy
 import dataclasses
-import importlib.metadata
 import os
-import platform
 import re
-from collections.abc import Callable, Iterator, Sequence
-from contextlib import contextmanager
-from datetime import UTC, datetime
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any
+from typing import Any, Self, TypeVar
 
 import msgspec
 
-from otxgraph.capture.records import Environment
-from otxgraph.common.errors import CompiledGraphError, OtxgraphError, WorkerError
+from otxgraph.capture.records import Environment, Failure
+from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, temporary_folder
+from otxgraph.common.progress import Progress as Progress  # TRANSITIONAL
+from otxgraph.common.progress import silent as silent  # TRANSITIONAL
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.model.prepare import Prepared, prepare
-from otxgraph.runtime import machine
+from otxgraph.profiles.events import Recording
+from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Worker
+from otxgraph.runtime.gpu.nvml import Gpu, gpu_address, open_gpu
+from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.machine import describe_machine as describe_machine  # TRANSITIONAL
 from otxgraph.runtime.probe import write_probe
-from otxgraph.runtime.providers import TENSORRT, Provider, choose_provider
+from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provider
+from otxgraph.runtime.replicate import Configuration
+from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.worker_session import WorkerSession
 
-Progress = Callable[[str, float], None]
+_T = TypeVar("_T")
 
-# The weights that ORT folds or converts are saved inline, unless that would pass 2 GB.
 _TOO_LARGE = re.compile(r"Protobuf serialization failed|protobuf size of 2GB|larger than 2GB")
-_SPILL_OPTION = "session.optimized_model_external_initializers_file_name"
+_EXTERNAL = "session.optimized_model_external_initializers"
+# Shape inference cannot read an external constant, and this holds any list of sizes or axes.
+_EXTERNAL_FROM_BYTES = 2**16 + 1
+# A session holds its weights as they are and packed, and a fifth of the memory is left free.
+_WEIGHT_COPIES = 2.5
+_PROCESS_BYTES, _CUDA_CONTEXT_BYTES = 1 << 28, 1 << 30
 
 
-def silent(stage: str, done: float) -> None:
-    """The default progress callback."""
+@dataclasses.dataclass(frozen=True)
+class SavedGraph:
+    """A file that ORT saved.
+
+    Attributes:
+        data_folder: Where its external weights are. Give it to any session of this file.
+        log: The optimizers that made it.
+    """
+
+    path: Path
+    data_folder: Path
+    log: OptimizerLog
 
 
-def describe_machine() -> Environment:
-    """An environment in which ORT has no part."""
-    try:
-        version = importlib.metadata.version("otxgraph")
-    except importlib.metadata.PackageNotFoundError:
-        version = "unknown"
-    return Environment(
-        otxgraph_version=version,
-        ort_version="",
-        provider="",
-        provider_options={},
-        threads=None,
-        cpu=machine.cpu_name(),
-        cores=machine.usable_cores(),
-        system=f"{platform.system()} {platform.machine()}",
-        created=datetime.now(UTC).isoformat(timespec="seconds"),
-    )
+class Runner:
+    """ORT in one worker, on one provider. It is the host of the sessions that it opens.
 
+    Attributes:
+        folder: For temporary files.
+        warnings: What the user should know, gathered along the job.
+    """
 
-class ModelRunner:
-    """One model on one provider."""
-
-    def __init__(self, model: Prepared, options: RunOptions, folder: Path, worker: Worker) -> None:
-        self.model = model
-        self.options = options
-        self.folder = folder
-        self.worker = worker
+    def __init__(self, options: RunOptions, folder: Path, worker: Worker) -> None:
+        self.options, self.folder, self.worker = options, folder, worker
         self.probe = write_probe(folder)
         self.warnings: list[str] = []
-        self._inline = self._spill = False
-        self._off: tuple[str, ...] = ()
+        self._weights_apart = False
+        self._resources = ExitStack()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._resources.close()
+
+    @property
+    def levels(self) -> list[str]:
+        """The levels that this ORT has."""
+        return self.worker.description.levels
+
+    @cached_property
+    def provider(self) -> Provider:
+        return choose_provider(self.worker, self.probe, self.options, self.warnings)
+
+    @cached_property
+    def gpu(self) -> Gpu | None:
+        """The NVIDIA GPU that the provider uses, if NVML can read it."""
+        address = gpu_address(self.worker, self.provider.name, self.provider.options)
+        return self._resources.enter_context(open_gpu(address))
+
+    def environment(self, purpose: Purpose = Purpose.TIMING) -> Environment:
+        provider = self.provider
+        options = provider.options | provider.effective
+        if purpose is not Purpose.TIMING:
+            options |= provider.options_for(purpose)
+        return msgspec.structs.replace(
+            machine.describe_machine(),
+            ort_version=self.worker.description.version,
+            provider=provider.name,
+            provider_options=options,
+            threads=self.options.threads,
+            gpu=self.gpu.name if self.gpu else None,
+            driver=self.gpu.driver if self.gpu else None,
+        )
+
+    def warn_if_gpu_is_shared(self) -> None:
+        if self.gpu and (others := self.gpu.sample().other_processes):
+            self.warnings.append(
+                f"Other processes ({others}) use the GPU. They may slow it, and count in its memory."
+            )
+
+    def spec_of(
+        self, path: StrPath, level: str = "disable", purpose: Purpose = Purpose.TIMING
+    ) -> SessionSpec:
+        """A session of any file, with the job's provider and options."""
+        return SessionSpec(
+            path=os.fspath(path),
+            level=level,
+            provider=self.provider.name,
+            provider_options=self.provider.options_for(purpose),
+            threads=self.options.threads,
+            custom_ops=tuple(map(os.path.abspath, self.options.custom_ops)),
+        )
+
+    def open(self, spec: SessionSpec, feed: Mapping[str, Any] | None = None) -> WorkerSession:
+        """Create a session. ``feed`` is what it will be timed on."""
+        return self._saving(spec, lambda final: WorkerSession(self.worker, final, feed))
+
+    def run(self, spec: SessionSpec, feed: Mapping[str, Any], runs: int = 1) -> list[Values]:
+        """The outputs of each of some runs of a new session."""
+        with self.open(spec) as session:
+            return [session.run(feed) for _ in range(runs)]
+
+    def try_running(self, spec: SessionSpec, feed: Feed) -> None:
+        """Run a new session once, in the way that it would be timed."""
+        with self.open(spec, feed.values) as session:
+            session.time(1)
+
+    def profile(self, spec: SessionSpec, feed: Feed, runs: int) -> Recording:
+        """ORT's profile of some runs of a new session."""
+        spec = dataclasses.replace(spec, profile_prefix=str(self.folder / "profile"))
+        with self.open(spec, feed.values) as session:
+            session.time(runs)
+            return session.end_profile().read()
+
+    def graph_path(self, name: str) -> Path:
+        """A place to save a graph: in a folder of its own, since its weights may go beside it."""
+        (self.folder / name).mkdir(exist_ok=True)
+        return self.folder / name / "graph.onnx"
+
+    def save(
+        self, spec: SessionSpec, target: Path | None = None, weights_name: str | None = None
+    ) -> SavedGraph:
+        """Have ORT optimize a model and save the result, without running it.
+
+        Args:
+            target: By default, a file that the next call overwrites.
+            weights_name: A file beside ``target`` that takes all large weights.
+        """
+        path = target or self.graph_path("optimized")
+        spec = dataclasses.replace(spec, graph_only=True, save_to=str(path))
+        if weights_name:
+            self.worker.create(_with_weights_in(weights_name, spec))
+        else:
+            self._saving(spec, self.worker.create)
+        # Without a data file of its own, ORT leaves untouched weights pointing at the old one.
+        source = Path(spec.data_folder or Path(spec.path).parent)
+        data_folder = path.parent if weights_name or self._weights_apart else source
+        return SavedGraph(path, data_folder, OptimizerLog.parse(self.worker.log()))
+
+    def _saving(self, spec: SessionSpec, create: Callable[[SessionSpec], _T]) -> _T:
+        """ORT saves the weights that it folds or converts inline, which fails past 2 GB."""
+        if spec.save_to and self._weights_apart:
+            return create(_with_weights_in(SPILL_FILE, spec))
+        try:
+            return create(spec)
+        except WorkerError as error:
+            if not (spec.save_to and _TOO_LARGE.search(f"{error} {self.worker.log()[-2000:]}")):
+                raise
+        self._weights_apart = True
+        return self._saving(spec, create)
+
+    def restart(self) -> None:
+        self.worker.kill()
+        self.worker.launch()
+
+    def wait_until_ready(self) -> None:
+        self.worker.wait_until_ready()
+
+    def fits(self, weight_bytes: int, new_processes: int = 0) -> bool:
+        """Whether sessions with this many bytes of weights in all fit in memory at once."""
+        needed = _WEIGHT_COPIES * weight_bytes + new_processes * _PROCESS_BYTES
+        free = self.gpu.free_bytes() if self.gpu else None
+        on_gpu = free is None or needed + new_processes * _CUDA_CONTEXT_BYTES < free
+        return on_gpu and needed < machine.available_bytes()
+
+
+class ModelRunner(Runner):
+    """A runner with ORT's working copy of one model."""
+
+    def __init__(self, model: Prepared, options: RunOptions, folder: Path, worker: Worker) -> None:
+        super().__init__(options, folder, worker)
+        self.model = model
+        self._inline = False
+        self._disabled: tuple[str, ...] = ()
         self._reader = OptimizedReader(model.graph, model.places)
 
     def without(self, names: Sequence[str]) -> "ModelRunner":
         """The same model and worker, with these optimizers disabled in every session."""
         _ = self.provider  # Chosen once, so that both share it.
         other = copy.copy(self)
-        other.warnings, other._off = [], (*self._off, *names)
+        other.warnings, other._disabled = [], (*self._disabled, *names)
         return other
 
-    @cached_property
-    def provider(self) -> Provider:
-        return choose_provider(self.worker, self.probe, self.options, self.warnings)
+    def spec(self, level: str, purpose: Purpose = Purpose.TIMING, **changes: Any) -> SessionSpec:
+        """The model's session at a level. ``changes`` replace fields of the spec."""
+        folder = self.model.data_folder
+        changes = {"data_folder": str(folder) if folder else None} | changes
+        spec = dataclasses.replace(self.spec_of(self.model.path, level, purpose), **changes)
+        return dataclasses.replace(spec, disabled=(*spec.disabled, *self._disabled))
 
-    def spec(self, level: str, **changes: Any) -> SessionSpec:
-        """The model's session at a level."""
-        spec = SessionSpec(
-            path=str(self.model.path),
-            data_folder=str(self.model.data_folder) if self.model.data_folder else None,
-            level=level,
-            provider=self.provider.name,
-            provider_options=self.provider.options,
-            threads=self.options.threads,
-            custom_ops=tuple(map(os.path.abspath, self.options.custom_ops)),
-        )
-        spec = dataclasses.replace(spec, **changes)
-        return dataclasses.replace(spec, disabled=(*spec.disabled, *self._off))
+    def configuration(
+        self, key: str, spec: SessionSpec, feed: Feed, profiled_runs: float | None = None
+    ) -> Configuration[SessionSpec]:
+        """A session of the model, or of an edited copy, for :func:`benchmark`."""
+        return Configuration(key, self, spec, feed.values, self.model.weight_bytes, profiled_runs)
 
     def optimize(
         self, level: str, disabled: tuple[str, ...] = (), **changes: Any
@@ -103,73 +238,94 @@ class ModelRunner:
         """ORT's graph at a level, and its log of who made it. ``changes`` are to the spec."""
         if self.provider.name == TENSORRT:  # Refused now, and not after building its engines.
             raise WorkerError("it contains compiled nodes")
-        path = self.folder / "optimized.onnx"
-        settings = {"graph_only": True, "save_to": str(path), "threads": 1} | changes
-        if self._spill:
-            settings["config"] = {**changes.get("config", {}), _SPILL_OPTION: SPILL_FILE}
         try:
-            self.worker.call("create", spec=self.spec(level, disabled=disabled, **settings))
+            saved = self.save(self.spec(level, disabled=disabled, **({"threads": 1} | changes)))
         except WorkerError as error:
-            if _TOO_LARGE.search(f"{error} {self.worker.log()[-2000:]}") and not self._spill:
-                self._spill = True
-                return self.optimize(level, disabled, **changes)
             # Shape inference sometimes reads a constant as large as a weight.
             if "external tensors" not in str(error) or self._inline:
                 raise
             self.model, self._inline = prepare(self.model.label, self.folder, False), True
             self._reader = OptimizedReader(self.model.graph, self.model.places)
             return self.optimize(level, disabled, **changes)
-        return self._reader.read(path), OptimizerLog.parse(self.worker.log())
+        return self.read_graph(saved.path), saved.log
 
-    def environment(self) -> Environment:
-        return msgspec.structs.replace(
-            describe_machine(),
-            ort_version=self.worker.description["version"],
-            provider=self.provider.name,
-            provider_options=self.provider.options | self.provider.effective,
-            threads=self.options.threads,
-        )
+    def read_graph(self, path: StrPath) -> Graph:
+        """Read and delete a graph that ORT saved of this model."""
+        return self._reader.read(Path(path))
+
+    def outputs(self, level: str, feed: Feed, runs: int = 1) -> list[Values]:
+        """The model's outputs at a level, for comparing, in each of some runs of one session."""
+        return self.run(self.spec(level, Purpose.COMPARING), feed.values, runs)
+
+    def reference_outputs(self, feed: Feed, runs: int = 2) -> list[Values]:
+        """The outputs with optimization off, which any other session's are held against.
+
+        Raises:
+            OtxgraphError: The model does not load or run.
+        """
+        try:
+            return self.outputs("disable", feed, runs)
+        except WorkerError as error:
+            raise self.baseline_error(error, feed) from error
+
+    def working_levels(
+        self,
+        attempt: Callable[[str], _T],
+        feed: Feed | None = None,
+        levels: Sequence[str] | None = None,
+    ) -> tuple[dict[str, _T], Failure | None]:
+        """What ``attempt`` returns for each level up to the first that fails, and that failure.
+
+        Args:
+            feed: What ``attempt`` runs the model on, if it does.
+            levels: By default, all that this ORT has.
+
+        Raises:
+            OtxgraphError: It fails at ``disable``.
+        """
+        results: dict[str, _T] = {}
+        for level in self.levels if levels is None else levels:
+            try:
+                results[level] = attempt(level)
+            except WorkerError as error:
+                if level == "disable":
+                    raise self.baseline_error(error, feed) from error
+                return results, Failure(level, error.stage, error.kind, self.describe(error))
+        return results, None
 
     def describe(self, error: WorkerError) -> str:
         """ORT's message, speaking of the user's model and not of our copy."""
         return str(error).replace(str(self.model.path), self.model.label).rstrip(".")
 
-    def cannot_load(self, error: WorkerError) -> OtxgraphError:
-        """The error for a model that ORT refuses even with optimization off."""
+    def baseline_error(self, error: WorkerError, feed: Feed | None = None) -> OtxgraphError:
+        """The error for a model that does not load or run even with optimization off."""
         model, message = self.model, self.describe(error)
-        ort = f"ONNX Runtime {self.worker.description['version']}"
-        newer = "or use a newer ONNX Runtime with --python"
-        opset = re.search(
-            r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)", message
+        if feed and error.stage == "run":
+            return baseline_errors.does_not_run(model.label, message, feed)
+        version = self.worker.description.version
+        return baseline_errors.cannot_load(
+            model, message, version, self.provider.name, self.options
         )
-        if opset:
-            problem = (
-                f"uses opset {opset[1]} of {opset[2]}, and {ort} supports up to {opset[3]}. "
-                f"Export it at a lower opset, {newer}"
-            )
-        elif limit := re.search(r"max supported IR version: (\d+)", message):
-            problem = (
-                f"has IR version {model.ir_version} (opset {model.opset}), and {ort} reads up to "
-                f"IR version {limit[1]}. Export it with a lower ir_version, {newer}"
-            )
-        elif locale := re.search(r"Failed to construct locale with name:([\w.-]+)", message):
-            how = " (on Linux, `localedef -i en_US -f UTF-8 en_US.UTF-8`)"
-            problem = (
-                f"needs the locale {locale[1]}, which this system lacks. Install it"
-                f"{how * (locale[1] == 'en_US.UTF-8')}, or export with skl2onnx's option locale='C'"
-            )
-        elif "compiled nodes" in message:
-            return CompiledGraphError(
-                f"{model.label}: {self.provider.name} compiles the graph, so ORT cannot show what "
-                "it changed. `otxgraph trt partitions` lists what it took; or use --provider cuda."
-            )
-        elif self.options.custom_ops and re.search("load library|RegisterCustomOps", message):
-            return OtxgraphError(f"--custom-ops: {message}. Name a library built for {ort}.")
-        elif "is not a registered function/op" in message:
-            problem = f"{ort} cannot load it: {message}. Give its library with --custom-ops"
-        else:
-            problem = f"{ort} cannot load it, even with optimization off: {message}"
-        return OtxgraphError(f"{model.label}: {problem}.")
+
+    def cannot_load(self, error: WorkerError) -> OtxgraphError:  # TRANSITIONAL
+        return self.baseline_error(error)
+
+    @contextmanager
+    def timing_failures(self) -> Iterator[None]:
+        """For timing sessions that have each run once."""
+        try:
+            yield
+        except WorkerError as error:
+            raise OtxgraphError(
+                f"{self.model.label}: ran once at every level, but failed while being timed: "
+                f"{self.describe(error)}. Try smaller inputs, or give real ones with --inputs."
+            ) from error
+
+
+def _with_weights_in(name: str, spec: SessionSpec) -> SessionSpec:
+    entries = {"file_name": name, "min_size_in_bytes": str(_EXTERNAL_FROM_BYTES)}
+    config = {f"{_EXTERNAL}_{key}": value for key, value in entries.items()}
+    return dataclasses.replace(spec, config=spec.config | config)
 
 
 @contextmanager
@@ -180,4 +336,5 @@ def open_runner(model: StrPath, options: RunOptions) -> Iterator[ModelRunner]:
             raise OtxgraphError(f"--custom-ops {library}: no such file. Name a shared library.")
     with temporary_folder() as folder, Worker(options, folder) as worker:
         worker.launch()
-        yield ModelRunner(prepare(model, folder), options, folder, worker)
+        with ModelRunner(prepare(model, folder), options, folder, worker) as runner:
+            yield runner

@@ -37,6 +37,7 @@ class SessionSpec:
 
     Attributes:
         graph_only: Log which transformers fire, and skip packing weights for a run.
+        traced: End its profile with some runs under CUPTI.
         config: Session configuration entries.
         fixed_dims: Symbolic dimensions that ORT may treat as these sizes.
         custom_ops: Shared libraries to register.
@@ -52,6 +53,7 @@ class SessionSpec:
     graph_only: bool = False
     save_to: str | None = None
     profile_prefix: str | None = None
+    traced: bool = False
     config: dict[str, str] = field(default_factory=dict)
     fixed_dims: dict[str, int] = field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()

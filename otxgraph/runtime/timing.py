@@ -1,4 +1,4 @@
-"""One replicate: fresh sessions in a fresh process, run in turn in random order."""
+"""TRANSITIONAL. One replicate: fresh sessions in a fresh process, run in turn in random order."""
 
 import math
 import random

@@ -4,17 +4,16 @@ import time
 from collections.abc import Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 from otxgraph.capture.records import ALWAYS_ON, CPU, Failure
 from otxgraph.common.errors import WorkerError
 from otxgraph.model.optimizers import RULES, OptimizerLog
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.inputs.feed import from_wire, pack
-from otxgraph.runtime.providers import CUDA, Provider
+from otxgraph.runtime.providers import Provider, Purpose
+from otxgraph.runtime.session import Values as Values  # TRANSITIONAL
 from otxgraph.runtime.specs import SessionSpec
-
-Values = dict[str, Any]
+from otxgraph.runtime.worker_session import WorkerSession
 
 
 @dataclass(frozen=True)
@@ -35,16 +34,8 @@ def patience(baseline_s: float, expecting_hang: bool = False) -> int:
     return round(max(least, factor * baseline_s))
 
 
-def exact_options(provider: Provider) -> dict[str, str]:
-    """A provider's options for comparing values.
-
-    TF32's rounding depends on the kernel chosen, and would hide or mimic a wrong rewrite, so it is
-    off unless asked for. A CUDA graph needs bound buffers, and changes no value.
-    """
-    if provider.name != CUDA:
-        return provider.options
-    options = {"use_tf32": "0"} | provider.options
-    return {key: value for key, value in options.items() if key != "enable_cuda_graph"}
+def exact_options(provider: Provider) -> dict[str, str]:  # TRANSITIONAL
+    return provider.options_for(Purpose.COMPARING)
 
 
 class Trials:
@@ -67,27 +58,23 @@ class Trials:
         """Create a session and run it. ``limit_s`` replaces the worker's timeout."""
         worker = self._worker
         if self._cold:  # Starting a provider must not count against the limit.
-            worker.call("create", spec=self._probe)
+            worker.create(self._probe)
             self._cold = False
-        packed = {name: pack(value) for name, value in feed.items()}
-        stage: Literal["create", "run"] = "create"
         results: list[Values] = []
-        failure = None
-        usual, start = worker.timeout, time.monotonic()
-        worker.timeout = limit_s or usual
+        failure, start = None, time.monotonic()
         try:
-            worker.call("trial_create", spec=spec)
-            stage = "run"
-            for index in range(runs):
-                outputs = worker.call("trial_run", feed=packed, last=index == runs - 1)
-                results.append({name: from_wire(value) for name, value in outputs.items()})
+            with worker.time_limit(limit_s):
+                if runs:
+                    with WorkerSession(worker, spec) as session:
+                        for _ in range(runs):
+                            results.append(session.run(feed))
+                else:
+                    worker.create(spec)
         except WorkerError as error:
-            failure = Failure(spec.level, stage, error.kind, str(error))
+            failure = Failure(spec.level, error.stage, error.kind, str(error))
             # After a device fault, every later call of the process fails too.
             if error.kind != "error" or (spec.provider != CPU and "CUDA" in str(error)):
                 self.restart()
-        finally:
-            worker.timeout = usual
         return Attempt(results, failure, time.monotonic() - start)
 
     def restart(self) -> None:
@@ -97,7 +84,7 @@ class Trials:
 
     def optimizers(self, level: str) -> list[str]:
         """Every name that can be disabled at a level, in the order in which ORT applies them."""
-        self._worker.call("create", spec=replace(self._probe, level=level, graph_only=True))
+        self._worker.create(replace(self._probe, level=level, graph_only=True))
         words = self._worker.log().split()
         ran = OptimizerLog.parse(" ".join(words)).ran - ALWAYS_ON
         transformers = sorted(ran, key=words.index)

@@ -14,6 +14,7 @@ from otxgraph.profiles.ncu_csv import METRICS, read_ncu_csv
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker.activity import demangle
+from otxgraph.runtime.worker_session import WorkerSession
 
 _WARM_UP_RUNS = 3
 _IMPORT_TIMEOUT_S = 600
@@ -27,7 +28,7 @@ def find_ncu() -> str | None:
 
 
 def ncu_command(program: str, output: Path) -> list[str]:
-    """The launcher. It leaves the card's clocks alone, which others may depend on."""
+    """The launcher. It leaves the GPU's clocks alone, which others may depend on."""
     return [
         program,
         *("--profile-from-start", "off"),
@@ -92,10 +93,9 @@ def count_kernels(
     # ncu writes numbers as the locale does.
     with Worker(options, folder, ncu_command(program, output), {"LC_ALL": "C"}) as worker:
         try:
-            worker.call("set_feed", name="model", feed=dict(feed))
-            worker.call("open", key="counted", spec=spec, feed="model")
-            worker.call("time", key="counted", runs=_WARM_UP_RUNS)
-            worker.call("count", key="counted")
+            session = WorkerSession(worker, spec, feed)
+            session.time(_WARM_UP_RUNS)
+            session.run_under_ncu()
         except WorkerError as error:
             failure = str(error)
         with contextlib.suppress(OSError):

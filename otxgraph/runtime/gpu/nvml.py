@@ -43,22 +43,22 @@ class Gpu:
         return _optional(lambda: int(pynvml.nvmlDeviceGetMemoryInfo(self._handle).free))
 
     def sample(self) -> GpuSample:
-        """Read the card while one worker is using it."""
-        card = self._handle
-        reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(card))
+        """Read the GPU while one worker is using it."""
+        handle = self._handle
+        reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle))
         if reasons is None:  # Its name before driver 535.
-            reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(card))
+            reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle))
         # In a container NVML gives the host's process ids, so ours is counted off, not looked for.
-        processes = _optional(lambda: len(pynvml.nvmlDeviceGetComputeRunningProcesses(card)))
+        processes = _optional(lambda: len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)))
         return GpuSample(
-            utilization_percent=_optional(lambda: pynvml.nvmlDeviceGetUtilizationRates(card).gpu),
-            memory_bytes=_optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(card).used),
-            power_w=_optional(lambda: pynvml.nvmlDeviceGetPowerUsage(card) / 1000),
+            utilization_percent=_optional(lambda: pynvml.nvmlDeviceGetUtilizationRates(handle).gpu),
+            memory_bytes=_optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
+            power_w=_optional(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
             sm_clock_mhz=_optional(
-                lambda: pynvml.nvmlDeviceGetClockInfo(card, pynvml.NVML_CLOCK_SM)
+                lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
             ),
             temperature_c=_optional(
-                lambda: pynvml.nvmlDeviceGetTemperature(card, pynvml.NVML_TEMPERATURE_GPU)
+                lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
             ),
             throttled=None
             if reasons is None
@@ -86,16 +86,15 @@ class Gpu:
 
 
 def gpu_address(worker: Worker, provider: str, options: Mapping[str, str]) -> str | None:
-    """The PCI address of the NVIDIA card that a provider uses with these options, if any."""
+    """The PCI address of the NVIDIA GPU that a provider uses with these options, if any."""
     if provider not in (CUDA, TENSORRT):
         return None
-    address: str | None = worker.call("bus_id", device=int(options.get("device_id", 0)))
-    return address
+    return worker.bus_id(int(options.get("device_id", 0)))
 
 
 @contextmanager
 def open_gpu(bus_id: str | None) -> Iterator[Gpu | None]:
-    """The card at a PCI address, or None without an address or without NVML."""
+    """The GPU at a PCI address, or None without an address or without NVML."""
     if bus_id is None or _optional(lambda: pynvml.nvmlInit() or True) is None:
         yield None
         return

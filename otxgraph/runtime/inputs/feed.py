@@ -9,8 +9,7 @@ from typing import Any
 
 import numpy as np
 import onnx
-from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, helper
 
 from otxgraph.capture.records import Input
 from otxgraph.common import limits
@@ -21,9 +20,10 @@ from otxgraph.model.convert import describe_type
 from otxgraph.model.prepare import Prepared
 from otxgraph.runtime.inputs.generator import Generator
 from otxgraph.runtime.inputs.sizes import encoded_length, label_shapes, resolve_shapes
-from otxgraph.runtime.worker.wire import RawTensor
-
-Array = NDArray[Any]
+from otxgraph.runtime.inputs.wire import Array as Array  # TRANSITIONAL
+from otxgraph.runtime.inputs.wire import from_wire as from_wire
+from otxgraph.runtime.inputs.wire import pack as pack
+from otxgraph.runtime.inputs.wire import to_wire
 
 _MAX_RANK = 32  # Of numpy 1.
 _STRING_BYTES = 64
@@ -96,35 +96,6 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
         values[each.name], how = made
         inputs.append(Input(each.name, "map", (len(values[each.name]),), how))
     return Feed(values, inputs, assumed)
-
-
-def to_wire(array: Array, element: int) -> Array | RawTensor:
-    """Pack the element types that the worker's numpy does not know."""
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return RawTensor(element, array.shape, numpy_helper.from_array(array).raw_data)
-
-
-def pack(value: Any) -> Any:
-    """Any of ONNX's values, in the form that the worker takes."""
-    if isinstance(value, TensorProto):
-        value = numpy_helper.to_array(value)
-    if isinstance(value, list | tuple):
-        return [pack(item) for item in value]
-    if not isinstance(value, np.ndarray | np.generic):
-        return value
-    array = np.asarray(value)
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return to_wire(array, helper.np_dtype_to_tensor_dtype(array.dtype))
-
-
-def from_wire(value: Any) -> Any:
-    """Unpack a :class:`RawTensor`; leave any other value as it is."""
-    if not isinstance(value, RawTensor):
-        return value
-    proto = TensorProto(data_type=value.element_type, dims=value.shape, raw_data=value.data)
-    return numpy_helper.to_array(proto)
 
 
 def npz_bytes(arrays: Mapping[str, Array]) -> bytes:

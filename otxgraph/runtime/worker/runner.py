@@ -10,21 +10,29 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from .memory import resident_bytes
 from .sessions import NVIDIA, create
-from .values import is_raw, ort_value, raw_tensor
+from .values import is_raw, ort_value
 from .waits import Waits, thread_ids
 from .wire import RawTensor
 
 
 class Runner:
-    """A session with its inputs."""
+    """A session, and the inputs that it is timed on."""
 
-    def __init__(self, spec: dict[str, Any], feed: dict[str, Any]) -> None:
+    def __init__(self, spec: dict[str, Any], feed: dict[str, Any] | None) -> None:
+        resident, peak = resident_bytes()
+        self.bytes_before = resident or peak
         others, start = thread_ids(), time.perf_counter_ns()
         self.session = create(spec)
         self.load_us = (time.perf_counter_ns() - start) / 1000
         self._pool = thread_ids() - others
         self._serial = spec["provider"] == "CPUExecutionProvider" and not self._pool
+        self.feed = feed
+        if feed is not None:
+            self._bind(spec, feed)
+
+    def _bind(self, spec: dict[str, Any], feed: dict[str, Any]) -> None:
         self._names = [output.name for output in self.session.get_outputs()]
         types = [output.type for output in self.session.get_outputs()]
         self._raw_outputs = any(map(is_raw, types))
@@ -59,18 +67,9 @@ class Runner:
         for name in self._names:
             binding.bind_output(name, "cuda", self._device)
 
-    def outputs(self) -> dict[str, Any]:
-        """Run once and return every output by name."""
-        if self._raw_outputs:
-            results = self.session.run_with_ort_values(self._names, self._feed)
-            values = (raw_tensor(v) if is_raw(v.data_type()) else v.numpy() for v in results)
-            return dict(zip(self._names, values))
-        if self._binding is None:
-            return dict(zip(self._names, self.session.run(self._names, self._feed)))
-        self.time(1)
-        return dict(zip(self._names, self._binding.copy_outputs_to_cpu()))
-
-    def visit(self, runs: int) -> tuple[list[tuple[float, float | None]], list[float], bool]:
+    def time_with_waits(
+        self, runs: int
+    ) -> tuple[list[tuple[float, float | None]], list[float], bool]:
         """:meth:`time`, each run's wait for a core, and whether one thread does all the work."""
         watch = Waits(self._pool)
         waited: list[float] = []

@@ -4,18 +4,32 @@ from __future__ import annotations
 
 import importlib.metadata
 import platform
+import time
 from pathlib import Path
 from typing import IO, Any
 
 import onnxruntime as ort
 
-from . import activity, cuda, memory, runner, sessions, stream, tools, trials, wire
+from . import (
+    activity,
+    cuda,
+    memory,
+    reference,
+    runner,
+    sessions,
+    stream,
+    tools,
+    transitional,
+    values,
+    wire,
+)
 
 
-class Server(trials.Trials, stream.Streaming):
+class Server(transitional.Old, stream.Streaming):
     def __init__(self) -> None:
-        self._feeds: dict[str, dict[str, Any]] = {}
-        self._runners: dict[str, runner.Runner] = {}
+        self._feeds = {}
+        self._runners = {}
+        self.runners: dict[int, runner.Runner] = {}
         self._recorder: activity.Recorder | None = None
 
     def describe(self) -> dict[str, Any]:
@@ -58,47 +72,63 @@ class Server(trials.Trials, stream.Streaming):
     def rewrite(self, tool: str, source: str, target: str, data_folder: str) -> None:
         tools.rewrite(tool, source, target, data_folder)
 
-    def memory(self) -> list[int | None]:
-        """This process's resident bytes: now, and at most so far."""
-        return [*memory.resident_bytes()]
+    def import_reference(self) -> None:
+        reference.load()
 
-    def set_feed(self, name: str, feed: dict[str, Any]) -> None:
-        self._feeds[name] = feed
+    def evaluate_reference(self, path: str) -> dict[str, Any]:
+        return reference.evaluate(path)
 
-    def open(self, key: str, spec: dict[str, Any], feed: str) -> float:
-        """Returns the microseconds that creating the session took."""
-        self._runners[key] = runner.Runner(spec, self._feeds[feed])
-        return self._runners[key].load_us
+    def open_session(
+        self,
+        key: int,
+        spec: dict[str, Any],
+        feed: dict[str, Any] | None = None,
+        feed_of: int | None = None,
+    ) -> list[Any]:
+        """Returns the microseconds that it took, and then the inputs and the outputs."""
+        feed = feed if feed_of is None else self.runners[feed_of].feed
+        self.runners[key] = opened = runner.Runner(spec, feed)
+        sides = opened.session.get_inputs(), opened.session.get_outputs()
+        return [opened.load_us, *([[v.name, v.shape, v.type] for v in side] for side in sides)]
 
-    def outputs(self, key: str) -> dict[str, Any]:
-        return self._runners[key].outputs()
+    def run(self, key: int, feed: dict[str, Any] | None) -> dict[str, Any]:
+        opened = self.runners[key]
+        return values.run(opened.session, (opened.feed or {}) if feed is None else feed)
 
-    def time(self, key: str, runs: int) -> list[tuple[float, float | None]]:
-        return self._runners[key].time(runs)
+    def run_sample(self, key: int, feed: dict[str, Any]) -> tuple[list[Any], float]:
+        session = self.runners[key].session
+        start = time.perf_counter_ns()
+        result = session.run(None, feed)
+        return result, (time.perf_counter_ns() - start) / 1000
 
-    def visit(self, key: str, runs: int) -> list[Any]:
-        return [*self._runners[key].visit(runs)]
+    def time_runs(self, key: int, runs: int) -> list[Any]:
+        return [*self.runners[key].time_with_waits(runs)]
 
-    def close(self, key: str) -> list[Any]:
-        """Returns the profile's path, or ``""``, and its start in epoch nanoseconds."""
-        session = self._runners.pop(key).session
-        start = session.get_profiling_start_time_ns()
-        return [session.end_profiling(), start]
-
-    def trace(self, key: str, runs: int) -> dict[str, Any]:
-        """Run under CUPTI."""
+    def trace_runs(self, key: int, runs: int) -> dict[str, Any]:
         self._recorder = self._recorder or activity.Recorder()
         self._recorder.start()
         try:
-            self._runners[key].time(runs)
+            self.runners[key].time(runs)
         finally:
             records = self._recorder.stop()
         return records
 
-    def count(self, key: str) -> None:
-        """Run once inside the range that Nsight Compute measures."""
+    def run_under_ncu(self, key: int) -> None:
         with cuda.profiler_range():
-            self._runners[key].time(1)
+            self.runners[key].time(1)
+
+    def host_bytes(self, key: int) -> int | None:
+        before, peak = self.runners[key].bytes_before, memory.resident_bytes()[1]
+        return None if before is None or peak is None else peak - before
+
+    def end_profile(self, key: int) -> list[Any]:
+        """Returns the profile's path, and its start in epoch nanoseconds."""
+        session = self.runners[key].session
+        start = session.get_profiling_start_time_ns()
+        return [session.end_profiling(), start]
+
+    def close_session(self, key: int) -> None:
+        del self.runners[key]
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:

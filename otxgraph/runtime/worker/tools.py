@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import importlib
 import logging
 from pathlib import Path
 from typing import Any
@@ -13,15 +12,17 @@ def rewrite(tool: str, source: str, target: str, data_folder: str) -> None:
 
     The second reads the weights from ``data_folder``, and writes its own beside ``target``.
     """
-    onnx = importlib.import_module("onnx")
+    import onnx
+
     model = onnx.load(source, load_external_data=False)
     logging.disable(logging.CRITICAL)
     if tool == "shapes":
         Path(target).write_bytes(_with_shapes(onnx, model, data_folder).SerializeToString())
         return
     onnx.load_external_data_for_model(model, data_folder)
-    module = importlib.import_module("onnxruntime.transformers.optimizer")
-    optimized = module.optimize_by_fusion(model, "bert")
+    from onnxruntime.transformers.optimizer import optimize_by_fusion
+
+    optimized = optimize_by_fusion(model, "bert")
     optimized.topological_sort()
     name = f"{Path(target).name}.data"
     onnx.save(optimized.model, target, save_as_external_data=True, location=name)
@@ -41,8 +42,9 @@ def _with_shapes(onnx: Any, model: Any, data_folder: str) -> Any:
                 graph.input.append(describe(tensor.name, tensor.data_type, tensor.dims))
             del graph.initializer[index]
     onnx.load_external_data_for_model(model, data_folder)
-    module = importlib.import_module("onnxruntime.tools.symbolic_shape_infer")
-    inference = module.SymbolicShapeInference(2**31 - 1, True, False, 0)
+    from onnxruntime.tools.symbolic_shape_infer import SymbolicShapeInference
+
+    inference = SymbolicShapeInference(2**31 - 1, True, False, 0)
     # Not infer_shapes(): where it cannot finish, that dumps the model into the user's folder.
     inference._preprocess(model)
     while inference.run_:

@@ -1,4 +1,4 @@
-"""Timing sessions against each other, without the profiler."""
+"""TRANSITIONAL. Timing sessions against each other, without the profiler."""
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
@@ -6,8 +6,8 @@ from typing import Any
 
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Replicate
-from otxgraph.runtime.benchmark import Sampler
 from otxgraph.runtime.client import Worker
+from otxgraph.runtime.old_benchmark import Sampler
 from otxgraph.runtime.runner import Progress, silent
 from otxgraph.runtime.timing import Variant, unprofiled
 
