@@ -1,4 +1,84 @@
 """``bench`` and its result."""
 
-from otxgraph.analysis.results.bench import Bench as Bench
-from otxgraph.workflows.bench import bench as bench
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from otxgraph.analysis.bench import BenchResult, BenchRow
+from otxgraph.api.arguments import job_for
+from otxgraph.capture.records import Environment, Failure
+from otxgraph.common.files import StrPath
+from otxgraph.common.progress import Progress, silent
+from otxgraph.common.rows import as_json
+from otxgraph.report.frames import dataset_frame, frame
+from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+from otxgraph.runtime.inputs.feed import InputOptions
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.workflows.bench import run_bench
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Bench:
+    """Latency, throughput, load time and memory at each level.
+
+    Attributes:
+        model: The model as it was named.
+        environment: The ORT version, provider and machine.
+        failure: The first level that did not work, if any. The results end before it.
+        warnings: What to know before relying on the result.
+    """
+
+    model: str
+    environment: Environment = field(repr=False)
+    failure: Failure | None
+    warnings: list[str]
+    _result: BenchResult = field(repr=False)
+
+    @property
+    def levels(self) -> "pd.DataFrame":
+        """One row per level, with its gain over ``disable``."""
+        return frame(self._result.levels, " ".join(BenchRow.__struct_fields__))
+
+    @property
+    def dataset(self) -> "pd.DataFrame | None":
+        """For a :class:`otxgraph.Model`: accuracy, agreement, latency and memory per level."""
+        return dataset_frame(self._result.dataset)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return dict(as_json(self._result))
+
+
+def bench(
+    model: StrPath,
+    *,
+    provider: str = "auto",
+    device_id: int = 0,
+    provider_options: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: StrPath | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    python: str | None = None,
+    custom_ops: Sequence[StrPath] = (),
+    timeout: float = DEFAULT_TIMEOUT_S,
+    budget: float = DEFAULT_BUDGET_S,
+    progress: Progress = silent,
+) -> Bench:
+    """Time a model at every level, without the profiler, and weigh loading it.
+
+    The arguments are those of :func:`otxgraph.explain`. Loading is not part of ``budget``.
+
+    Raises:
+        OtxgraphError: The model or an argument is unusable, or the baseline does not run.
+    """
+    options = RunOptions(
+        provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
+    )
+    job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
+    result = run_bench(job, budget, progress)
+    return Bench(result.model, result.environment, result.failure, result.warnings, result)

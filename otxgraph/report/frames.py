@@ -5,6 +5,7 @@ from typing import TYPE_CHECKING
 
 from msgspec import Struct
 
+from otxgraph.capture.scores import DatasetScores, LevelScore
 from otxgraph.common.rows import as_json
 
 if TYPE_CHECKING:
@@ -24,3 +25,7 @@ def frame(rows: Iterable[Struct], columns: str) -> "pd.DataFrame":
         if name.endswith(("_us", "_before", "_after")) and name != "percentiles_us"
     ]
     return table.astype(dict.fromkeys(figures, "float64"))
+
+
+def dataset_frame(scores: DatasetScores | None) -> "pd.DataFrame | None":
+    return frame(scores.levels, " ".join(LevelScore.__struct_fields__)) if scores else None

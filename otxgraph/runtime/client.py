@@ -141,7 +141,7 @@ class Worker:
     ) -> None:
         """Run ORT's symbolic shape inference or its offline optimizer on a file."""
         paths = {"source": str(source), "target": str(target), "data_folder": str(data_folder)}
-        self.request("rewrite", tool=tool, **paths)
+        self.request("rewrite", None, tool=tool, **paths)
 
     def import_reference(self) -> None:
         """Import ONNX's reference evaluator, which takes a second. It needs our own Python."""
@@ -174,7 +174,7 @@ class Worker:
         """
         if spec:
             arguments["spec"] = dataclasses.asdict(spec)
-        written = [self._log, spec.save_to] if spec and spec.save_to else [self._log]
+        written = [self._log, Path(spec.save_to)] if spec and spec.save_to else [self._log]
         try:
             result = self._answer(method, arguments)
         except WorkerError:

@@ -127,7 +127,7 @@ def run_replicate(
         until = now + (deadline - now) / (len(groups) - done)
         timers = [_Timer(each, counts) for each in group]
         for timer in timers:
-            timer.plan_turns(timers)
+            timer.plan_turns([each.latency_us for each in timers])
         rounds = 0
         while due := [timer for timer in timers if timer.is_due(rounds, until)]:
             for timer in order.sample(due, len(due)):
@@ -136,6 +136,15 @@ def run_replicate(
             on_round()
         results |= {timer.configuration.key: timer.finish() for timer in timers}
     return {each.key: results[each.key] for each in configurations}
+
+
+def plan_turn(latency_us: float, others_us: Sequence[float], max_runs: float) -> tuple[int, int]:
+    """How many runs of a turn win the caches back from other sessions, and how many then count."""
+    # Sessions of like speed get the same turns, or the faster would also be the warmer.
+    latency_us = max(min([latency_us, *(us for us in others_us if 2 * us >= latency_us)]), 1)
+    room = max(max_runs / _MIN_ROUNDS, 2)
+    lead_in = int(min(_LEAD_IN_US / latency_us, _LEAD_IN_RUNS, room * 2 / 3))
+    return lead_in, max(1, int(min(_TURN_US / latency_us, _MAX_TURN_RUNS, room - lead_in)))
 
 
 class _Timer:
@@ -155,14 +164,10 @@ class _Timer:
                 warm_up = self._session.time(self._counts.warm_up).total_us
                 self.latency_us = min(warm_up[-3:], default=math.inf)
 
-    def plan_turns(self, timers: Sequence["_Timer"]) -> None:
-        """Set how many runs of a turn win the caches back, and how many then count."""
-        # Sessions of like speed get the same turns, or the faster would also be the warmer.
-        alike = [t.latency_us for t in timers if t.configuration.feed is self.configuration.feed]
-        latency_us = max(min(us for us in alike if 2 * us >= self.latency_us), 1)
-        room = max(self.configuration.max_runs / _MIN_ROUNDS, 2)
-        self._lead_in = int(min(_LEAD_IN_US / latency_us, _LEAD_IN_RUNS, room * 2 / 3))
-        self._turn = max(1, int(min(_TURN_US / latency_us, _MAX_TURN_RUNS, room - self._lead_in)))
+    def plan_turns(self, latencies_us: Sequence[float]) -> None:
+        self._lead_in, self._turn = plan_turn(
+            self.latency_us, latencies_us, self.configuration.max_runs
+        )
         if runs := self._counts.runs:
             # The drift between rounds can be corrected only if all turns are equally long.
             even = [n for n in range(_COUNTED_ROUNDS, _MAX_ROUNDS + 1) if runs % n == 0]

@@ -113,7 +113,8 @@ class Runner:
     def warn_if_gpu_is_shared(self) -> None:
         if self.gpu and (others := self.gpu.sample().other_processes):
             self.warnings.append(
-                f"Other processes ({others}) use the GPU. They may slow it, and count in its memory."
+                f"Other processes ({others}) use the GPU. "
+                "They may slow it, and count in its memory."
             )
 
     def spec_of(
@@ -238,8 +239,9 @@ class ModelRunner(Runner):
         """ORT's graph at a level, and its log of who made it. ``changes`` are to the spec."""
         if self.provider.name == TENSORRT:  # Refused now, and not after building its engines.
             raise WorkerError("it contains compiled nodes")
+        changes.setdefault("threads", 1)
         try:
-            saved = self.save(self.spec(level, disabled=disabled, **({"threads": 1} | changes)))
+            saved = self.save(self.spec(level, disabled=disabled, **changes))
         except WorkerError as error:
             # Shape inference sometimes reads a constant as large as a weight.
             if "external tensors" not in str(error) or self._inline:

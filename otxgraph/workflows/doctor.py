@@ -3,7 +3,7 @@
 from collections.abc import Iterator
 from pathlib import Path
 
-from otxgraph.analysis.results.records import SCHEMA, Record
+from otxgraph.analysis.doctor import DoctorCheck, DoctorResult
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import temporary_folder
@@ -15,69 +15,67 @@ from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import CUDA, UnavailableError, short_name, start_provider, try_cupti
 from otxgraph.runtime.specs import RunOptions
 
-_Check = tuple[str, str, str]
 
-
-def doctor(python: str | None = None) -> Record:
-    """Each check is ``ok``, ``absent`` (optional and not here) or ``problem``."""
+def doctor(python: str | None = None) -> DoctorResult:
     options = RunOptions(python=python)
-    checks: list[_Check] = []
+    checks: list[DoctorCheck] = []
     with temporary_folder() as folder, Worker(options, folder) as worker:
         try:
             checks.extend(_runtime(worker, options, write_probe(folder)))
         except OtxgraphError as error:
-            checks.append(("ONNX Runtime", "problem", str(error)))
+            checks.append(DoctorCheck("ONNX Runtime", "problem", str(error)))
     engine, ncu = layout_engine(), find_ncu()
     checks += [
-        ("Graphviz", "ok", engine) if engine else ("Graphviz", "problem", NO_ENGINE),
-        ("Nsight Compute", "ok", ncu)
-        if ncu
-        else ("Nsight Compute", "absent", "Needed only for --ncu"),
+        DoctorCheck("Graphviz", "ok" if engine else "problem", engine or NO_ENGINE),
+        DoctorCheck("Nsight Compute", "ok" if ncu else "absent", ncu or "Needed only for --ncu"),
     ]
-    records = [dict(zip(("name", "status", "detail"), check, strict=True)) for check in checks]
-    return {"schema": SCHEMA, "checks": records}
+    return DoctorResult(checks=checks)
 
 
-def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[_Check]:
+def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[DoctorCheck]:
     found = worker.description
-    yield "ONNX Runtime", "ok", f"{found['version']} on Python {found['python']}"
-    packages: dict[str, str] = worker.call("distributions")
+    yield DoctorCheck("ONNX Runtime", "ok", f"{found.version} on Python {found.python}")
+    packages = worker.distributions()
     listed = ", ".join(f"{name} {version}" for name, version in packages.items())
     if len(packages) > 1:
         remedy = f"Run `pip uninstall {' '.join(packages)}`, then install one of them"
-        yield "Package", "problem", f"{listed} overwrite each other's files. {remedy}"
+        yield DoctorCheck("Package", "problem", f"{listed} overwrite each other's files. {remedy}")
     else:
-        yield "Package", "ok", listed or "not from a wheel"
+        yield DoctorCheck("Package", "ok", listed or "not from a wheel")
     started = set()
-    for name in found["providers"]:
+    for name in found.providers:
         try:
             start_provider(worker, probe, name, options)
         except UnavailableError as error:
-            needed = name == CPU or (name == CUDA and found["gpus"])
-            yield f"Provider {short_name(name)}", "problem" if needed else "absent", str(error)
+            needed = name == CPU or (name == CUDA and found.gpus)
+            yield DoctorCheck(
+                f"Provider {short_name(name)}", "problem" if needed else "absent", str(error)
+            )
         else:
             started.add(name)
-            yield f"Provider {short_name(name)}", "ok", "starts"
-    for device in range(found["gpus"]):
-        with open_gpu(worker.call("bus_id", device=device)) as card:
-            if card:
-                yield f"GPU {device} (NVML)", "ok", f"{card.name}, driver {card.driver}"
+            yield DoctorCheck(f"Provider {short_name(name)}", "ok", "starts")
+    for device in range(found.gpus):
+        with open_gpu(worker.bus_id(device)) as gpu:
+            if gpu:
+                yield DoctorCheck(f"GPU {device} (NVML)", "ok", f"{gpu.name}, driver {gpu.driver}")
             else:
-                yield f"GPU {device} (NVML)", "problem", "NVML cannot read it; reinstall the driver"
-    if not found["gpus"]:
-        yield "GPU (NVML)", "absent", "No NVIDIA GPU is visible"
-    elif CUDA not in found["providers"]:
-        yield (
+                yield DoctorCheck(
+                    f"GPU {device} (NVML)", "problem", "NVML cannot read it; reinstall the driver"
+                )
+    if not found.gpus:
+        yield DoctorCheck("GPU (NVML)", "absent", "No NVIDIA GPU is visible")
+    elif CUDA not in found.providers:
+        yield DoctorCheck(
             "Provider cuda",
             "problem",
             "A GPU is present; replace this build with onnxruntime-gpu",
         )
     if CUDA not in started:
-        yield "CUPTI", "absent", "Needs the CUDA provider"
+        yield DoctorCheck("CUPTI", "absent", "Needs the CUDA provider")
         return
     try:
         try_cupti(worker, probe, {})
     except UnavailableError as error:
-        yield "CUPTI", "problem", str(error)
+        yield DoctorCheck("CUPTI", "problem", str(error))
     else:
-        yield "CUPTI", "ok", "records kernels"
+        yield DoctorCheck("CUPTI", "ok", "records kernels")

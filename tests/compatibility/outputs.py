@@ -147,7 +147,9 @@ def lines_of(name, data):
     if name.endswith(".json") and text.startswith(("{", "[")):
         value, end = json.JSONDecoder().raw_decode(text)
         text = json.dumps(value, indent=0, sort_keys=True) + text[end:]
-    return text.splitlines()
+    # Sums in another order move the last digits.
+    text = re.sub(r"\d+\.\d{9,}", lambda m: f"{float(m[0]):.10g}", text)
+    return re.sub(r'("seconds": | time=")[\d.]+', r"\1...", text).splitlines()
 
 
 def first_difference(old, new):

@@ -25,5 +25,5 @@ def bench(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
     subject = task_flags.open_task(model, flags)
     save = outputs.json_writer(output_dir, "bench.json")
     with progress_bar() as progress:
-        result = otxgraph.bench(subject, progress=progress, **options.given(flags)).to_dict()
+        result = otxgraph.bench(subject, progress=progress, **options.given(flags))._result
     emit(result, as_json, show_bench, save(result))

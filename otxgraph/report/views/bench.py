@@ -2,60 +2,62 @@
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.bench import BenchResult, BenchRow
+from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.units import amount, count, duration, interval
-from otxgraph.report import sentences
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.views.dataset import show_dataset
+from otxgraph.report.words import run as words
 
 _RUNS_FOR = {"5": 20, "50": 1, "95": 20, "99": 100}  # With fewer, it is only the extreme run.
 
 
-def show_bench(console: Console, result: Record) -> None:
-    say(console, result["model"], "bold")
-    say(console, sentences.setting(result))
-    say(console, sentences.sizes(result))
-    levels = result["levels"]
+def show_bench(console: Console, result: BenchResult) -> None:
+    say(console, result.model, "bold")
+    say(console, words.setting(result.environment, timed=True))
+    say(console, words.sizes(result.inputs, result.assumed))
+    levels = result.levels
     console.print()
     headers = ["Level", ">Latency", ">Gain  ", ">95% interval", *(f">p{p}" for p in _RUNS_FOR)]
-    timed = [level for level in levels if not level["same_as"]]
+    timed = [level for level in levels if not level.same_as]
     console.print(table([*headers, ">Runs/s"], map(_speed, timed)))
-    if repeats := [level["level"] for level in levels if level["same_as"]]:
+    if repeats := [level.level for level in levels if level.same_as]:
         say(console, f"The same graph as the level before: {', '.join(repeats)}.", "dim")
-    if any(level["verdict"] == "within_noise" for level in timed[1:]):
+    if any(level.verdict == "within_noise" for level in timed[1:]):
         say(console, "~ within noise", "dim")
     console.print()
     headers = ["Level", ">Nodes", ">Load", ">95% interval", ">First run", ">Peak memory"]
-    headers += [">GPU memory"] * any(level["device_bytes"] is not None for level in levels)
+    if any(level.device_bytes is not None for level in levels):
+        headers.append(">GPU memory")
     console.print(table(headers, [(_loading(level)[: len(headers)], "") for level in levels]))
-    runs = min(level["runs"] for level in levels)
+    runs = min(level.runs for level in levels)
     say(
         console,
-        f"At least {count(runs, 'run')} a level, in {result['replicates']} processes.",
+        f"At least {count(runs, 'run')} a level, in {result.replicates} processes.",
         "dim",
     )
-    say(console, sentences.failure(result), "bold red")
-    show_dataset(console, result["dataset"])
+    say(console, words.failure(result.failure), "bold red")
+    show_dataset(console, result.dataset)
 
 
-def _speed(level: Record) -> tuple[list[str], str]:
-    cells, style = [level["level"], duration(level["latency_us"]), "", ""], ""
-    if level["level"] != "disable":
-        cells[2:] = gain_cells(level)
-        style = VERDICT_STYLES[level["verdict"]]
+def _speed(level: BenchRow) -> tuple[list[str], str]:
+    cells, style = [level.level, duration(level.latency_us), "", ""], ""
+    if level.level != "disable":
+        cells[2:] = gain_cells(Estimate(level.gain_us, level.low_us, level.high_us))
+        style = VERDICT_STYLES[level.verdict]
     for percent, least in _RUNS_FOR.items():
-        cells.append(duration(level["percentiles_us"][percent] if level["runs"] >= least else None))
-    rate = level["throughput_per_s"]
+        cells.append(duration(level.percentiles_us[percent] if level.runs >= least else None))
+    rate = level.throughput_per_s
     return [*cells, f"{rate:,.0f}" if rate >= 100 else f"{rate:.3g}"], style
 
 
-def _loading(level: Record) -> list[str]:
+def _loading(level: BenchRow) -> list[str]:
     return [
-        level["level"],
-        "-" if level["nodes"] is None else f"{level['nodes']:,}",
-        duration(level["load_us"]),
-        interval(level["load_low_us"], level["load_high_us"]),
-        duration(level["first_run_us"]),
-        amount(level["host_bytes"], "B"),
-        amount(level["device_bytes"], "B"),
+        level.level,
+        "-" if level.nodes is None else f"{level.nodes:,}",
+        duration(level.load_us),
+        interval(level.load_low_us, level.load_high_us),
+        duration(level.first_run_us),
+        amount(level.host_bytes, "B"),
+        amount(level.device_bytes, "B"),
     ]

@@ -1,92 +1,96 @@
 """Timing the last level of one model or of two, each in its own worker, in the same rounds."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
-from typing import Any
 
 import numpy as np
 from onnx import TensorProto, helper
 
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Capture, Replicate, distinct
-from otxgraph.runtime.benchmark import TAKING_TURNS, Sampler, fit_together, gpu_of
+from otxgraph.common.progress import Progress
+from otxgraph.runtime.benchmark import benchmark
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.runner import ModelRunner, Progress
+from otxgraph.runtime.replicate import Configuration, Timed, unprofiled
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.runtime.timing import Variant, unprofiled
+from otxgraph.workflows.timing.latencies import convergence
 from otxgraph.workflows.timing.measure import Measurement
 
-_YARDSTICK = "yardstick"
+_CALIBRATION = "calibration"
 _SIZE = 256
 
 
 @dataclass
-class Entrant:
+class LiveSide:
     """A model that has run once.
 
     Attributes:
-        yardstick_us: By replicate, the time of a fixed MatMul on the CPU: the machine's speed.
+        calibration_us: By replicate, the time of a fixed MatMul on the CPU: the machine's speed.
     """
 
     runner: ModelRunner
     capture: Capture
     feed: Feed
-    yardstick_us: list[float] = field(default_factory=list)
+    calibration_us: list[float] = field(default_factory=list)
+
+    @property
+    def yardstick_us(self) -> list[float]:  # TRANSITIONAL
+        return self.calibration_us
 
 
-def measure_abreast(entrants: Sequence[Entrant], budget: float, progress: Progress) -> Latencies:
-    """Add replicates to each capture. The race has the entrants as ``"0"`` and ``"1"``."""
-    with ExitStack() as stack:
-        cards = [stack.enter_context(gpu_of(entrant.runner)) for entrant in entrants]
-        plans, variants = [], []
-        feeds: dict[str, dict[str, Any]] = {}
-        for index, (entrant, card) in enumerate(zip(entrants, cards, strict=True)):
-            runner, capture = entrant.runner, entrant.capture
-            if card:
-                capture.environment.gpu, capture.environment.driver = card.name, card.driver
-            plan = Measurement(runner, capture, entrant.feed, card, last_only=True)
-            plans.append(plan)
-            variants += [
-                replace(v, key=f"{index}:{v.key}", feed=f"{index}:{v.feed}", worker=runner.worker)
-                for v in (*plan.variants, _yardstick(runner))
-            ]
-            fed = plan.feeds | {_YARDSTICK: {"x": np.ones((_SIZE, _SIZE), np.float32)}}
-            feeds |= {f"{index}:{name}": values for name, values in fed.items()}
+def measure_sides(sides: Sequence[LiveSide], budget: float, progress: Progress) -> Latencies:
+    """Add replicates to each capture. The result has the sides as ``"0"`` and ``"1"``."""
+    plans = [Measurement(side.runner, side.capture, side.feed, None) for side in sides]
+    configurations = [
+        replace(each, key=f"{index}:{each.key}")
+        for index, (side, plan) in enumerate(zip(sides, plans, strict=True))
+        for each in (*plan.configurations, _calibration(side.runner))
+    ]
 
-        @contextmanager
-        def watch() -> Iterator[None]:
-            with ExitStack() as watching:
-                for entrant, card in zip(entrants, cards, strict=True):
-                    if card:
-                        watching.enter_context(card.sampling(entrant.capture.gpu_samples))
-                yield
+    def reduce(timed: Mapping[str, Timed]) -> Replicate:
+        last_levels = {CONTROL: timed[f"0:{CONTROL}"]}
+        for index, (side, plan) in enumerate(zip(sides, plans, strict=True)):
+            own = {each.key: timed[f"{index}:{each.key}"] for each in plan.configurations}
+            plan.add_replicate(own)
+            last_levels[str(index)] = own[distinct(side.capture.levels)[-1][0].name]
+            alone = Latencies([unprofiled({_CALIBRATION: timed[f"{index}:{_CALIBRATION}"]})])
+            side.calibration_us.append(alone.latency_us(_CALIBRATION))
+        return unprofiled(last_levels)
 
-        first = entrants[0]
-        weight_bytes = sum(entrant.runner.model.weight_bytes for entrant in entrants)
-        together = all(fit_together(weight_bytes, 3, card) for card in cards)
-        sampler = Sampler(first.runner.worker, variants, feeds, first.capture.seed, together, watch)
-        replicates: list[Replicate] = []
-        race = Latencies(replicates, "0")
-        for timed in sampler.replicates(budget, race.all_converged, progress):
-            lasts = {CONTROL: timed[f"0:{CONTROL}"]}
-            for index, (entrant, plan) in enumerate(zip(entrants, plans, strict=True)):
-                own = {variant.key: timed[f"{index}:{variant.key}"] for variant in plan.variants}
-                entrant.capture.replicates.append(plan.reduce(own))
-                lasts[str(index)] = own[distinct(entrant.capture.levels)[-1][0].name]
-                alone = Latencies([unprofiled({_YARDSTICK: timed[f"{index}:{_YARDSTICK}"]})])
-                entrant.yardstick_us.append(alone.latency_us(_YARDSTICK))
-            replicates.append(unprofiled(lasts))
-        if not sampler.together:
-            first.runner.warnings.append(TAKING_TURNS)
-    return race
+    @contextmanager
+    def watch() -> Iterator[None]:
+        with ExitStack() as stack:
+            for plan in plans:
+                stack.enter_context(plan.watch_gpu())
+            yield
+
+    timings = benchmark(
+        configurations,
+        budget,
+        convergence("0"),
+        seed=sides[0].capture.seed,
+        progress=progress,
+        reduce=reduce,
+        watch=watch,
+    )
+    sides[0].runner.warnings += timings.warnings
+    return Latencies(timings.replicates, "0")
 
 
-def _yardstick(runner: ModelRunner) -> Variant:
+Entrant = LiveSide  # TRANSITIONAL
+measure_abreast = measure_sides  # TRANSITIONAL
+
+
+def _calibration(runner: ModelRunner) -> Configuration[SessionSpec]:
     """Baseline files hold this model's time, so to change it is to change their format."""
     x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, [_SIZE, _SIZE]) for n in "xy")
-    graph = helper.make_graph([helper.make_node("MatMul", ["x", "x"], ["y"])], _YARDSTICK, [x], [y])
+    graph = helper.make_graph(
+        [helper.make_node("MatMul", ["x", "x"], ["y"])], _CALIBRATION, [x], [y]
+    )
     model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    path = runner.folder / "yardstick.onnx"
+    path = runner.folder / "calibration.onnx"
     path.write_bytes(model.SerializeToString())
-    return Variant(_YARDSTICK, SessionSpec(str(path), threads=1), _YARDSTICK)
+    feed = {"x": np.ones((_SIZE, _SIZE), np.float32)}
+    return Configuration(_CALIBRATION, runner, SessionSpec(str(path), threads=1), feed)

@@ -27,17 +27,10 @@ def measure_latencies(
     The arguments are those of :func:`benchmark`, whose warnings the result carries.
     """
     baseline = configurations[0]
-    replicates: list[Replicate] = []
-    latencies = Latencies(replicates, baseline.key)
-
-    def converged(so_far: Sequence[Replicate]) -> bool:
-        replicates[:] = so_far
-        return latencies.all_converged()
-
     timings = benchmark(
         [*configurations, replace(baseline, key=CONTROL)],
         budget,
-        converged,
+        convergence(baseline.key),
         seed=seed,
         progress=progress,
         counts=counts,
@@ -45,3 +38,15 @@ def measure_latencies(
         watch=watch,
     )
     return Latencies(timings.replicates, baseline.key, timings.warnings)
+
+
+def convergence(baseline: str) -> Callable[[Sequence[Replicate]], bool]:
+    """A benchmark's test of whether every gain over ``baseline`` is known well enough."""
+    replicates: list[Replicate] = []
+    latencies = Latencies(replicates, baseline)  # Kept, so that each replicate is reduced once.
+
+    def converged(so_far: Sequence[Replicate]) -> bool:
+        replicates[:] = so_far
+        return latencies.all_converged()
+
+    return converged

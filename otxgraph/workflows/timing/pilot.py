@@ -1,14 +1,13 @@
 """A trial profile of the baseline, to decide how this model's nodes can be timed here."""
 
 import math
-from collections import Counter
+from collections.abc import Mapping
 from dataclasses import dataclass
-from pathlib import Path
 from typing import Literal
 
 from otxgraph.capture.records import CPU
 from otxgraph.profiles.events import Recording
-from otxgraph.profiles.ort_profile import read_ort_profile
+from otxgraph.profiles.node_table import node_table
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.providers import CUDA, UnavailableError, try_cupti
 from otxgraph.runtime.runner import ModelRunner
@@ -29,7 +28,7 @@ class Pilot:
     """
 
     events_per_run: int
-    calls: Counter[str]
+    calls: Mapping[str, float]
     run_us: float
     threads: int | None
     kernel_source: Literal["cupti", "ort"] | None = None
@@ -38,16 +37,16 @@ class Pilot:
 
 def run_pilot(runner: ModelRunner, feed: Feed) -> Pilot | None:
     """None, with a warning, if nodes cannot be timed one by one."""
-    worker, provider = runner.worker, runner.provider
+    provider = runner.provider
     spec = runner.spec("disable", profile_prefix=str(runner.folder / "pilot"))
-    worker.call("set_feed", name="model", feed=feed.values)
-    worker.call("open", key="pilot", spec=spec, feed="model")
-    total_us = worker.call("time", key="pilot", runs=2)[-1][0]
-    recording = read_ort_profile(Path(worker.call("close", key="pilot")[0]))
-    last = [node for node in recording.nodes if node.run == len(recording.runs) - 1]
-    events, calls = len(last), Counter(node.name for node in last)
+    with runner.open(spec, feed.values) as session:
+        total_us = session.time(2).total_us[-1]
+        recording = session.end_profile().read()
+    last_run = len(recording.runs) - 1
+    table = node_table(recording, [event.name for event in recording.nodes], [last_run])
+    events, calls = int(table.calls.sum()), table.by_node(table.calls[0])
     # The profiler spends most of its time between nodes, but a device's time is not in them.
-    run_us = sum(node.self_us for node in last) if provider.name == CPU else total_us
+    run_us = float(table.host_us.sum()) if provider.name == CPU else total_us
     if recording.dropped or events > _MAX_EVENTS_PER_RUN:
         problem = "One run has too many node executions to profile."
     elif provider.name == CPU:
@@ -61,7 +60,7 @@ def run_pilot(runner: ModelRunner, feed: Feed) -> Pilot | None:
         problem = "This provider records no kernel times, and node times are only host time."
     else:
         try:
-            gap_us = try_cupti(worker, runner.probe, provider.options)
+            gap_us = try_cupti(runner.worker, runner.probe, provider.options)
             return Pilot(events, calls, run_us, _threads(runner, recording), "cupti", gap_us)
         except UnavailableError as error:
             problem = f"{error}. Without it, node times are only host time."
