@@ -4,8 +4,9 @@ import math
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from itertools import groupby
-from typing import NamedTuple
+from typing import NamedTuple, Self
 
+from otxgraph.common.rows import Result, Row
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node, collector_paused
 
@@ -23,7 +24,7 @@ class Cluster:
         nodes: All members in file order, the anchor among them.
         elementwise: How many members are elementwise ops.
         epilogue: The chain of elementwise nodes after the anchor in which each is the only
-            reader of the one before: what one kernel could absorb. Its end may be nearer to
+            consumer of the one before: what one kernel could absorb. Its end may be nearer to
             the next anchor, and so not among ``nodes``.
         side_inputs: Members that feed the following nodes from elsewhere.
     """
@@ -59,6 +60,34 @@ def _paths_to_anchor(reached_from: dict[str, str]) -> list[list[str]]:
     return paths
 
 
+class ClusterRow(Row, frozen=True):
+    """A :class:`Cluster` with its paths written out."""
+
+    anchor: str
+    op: str
+    nodes: list[str]
+    elementwise: int
+    epilogue: list[str]
+    side_inputs: list[str]
+    previous_paths: list[list[str]]
+    following_paths: list[list[str]]
+
+    @classmethod
+    def of(cls, found: Cluster) -> Self:
+        members = list(found.nodes), found.elementwise, list(found.epilogue)
+        paths = found.previous_paths, found.following_paths
+        return cls(found.anchor, found.op, *members, list(found.side_inputs), *paths)
+
+
+class ClustersResult(Result, frozen=True, kw_only=True):
+    """``level`` is None for the file's own graph. ``groups`` are those of :func:`group_order`."""
+
+    model: str
+    level: str | None
+    clusters: list[ClusterRow]
+    groups: list[list[str]]
+
+
 class _Claim(NamedTuple):
     direction: int
     anchor: int
@@ -73,7 +102,7 @@ def find_clusters(
     elementwise: frozenset[str] = ops.ELEMENTWISE,
 ) -> list[Cluster]:
     """Grow all clusters at once, a hop at a time, so that the nearest anchor owns each node."""
-    nodes, (above, below) = graph.nodes, graph.edges
+    nodes, above, below = graph.nodes, graph.topology.predecessors, graph.topology.successors
     roots = [index for index, node in enumerate(nodes) if node.op in anchors]
     depth, next_depth = _depths(graph, anchors | ops.HEAVY)
     claims: list[_Claim | None] = [None] * len(nodes)
@@ -90,10 +119,10 @@ def find_clusters(
         for index, won in frontier.items():
             node = nodes[index]
             upward = _PREVIOUS if node.op in anchors or won.direction == _PREVIOUS else _SIDE
-            moves = [(i, upward) for i in above[index] if not (claims[i] or is_skip(i, index))]
+            moves = [(i, upward) for i in above(index) if not (claims[i] or is_skip(i, index))]
             if won.direction == _FOLLOWING:
                 moves += [
-                    (i, _FOLLOWING) for i in below[index] if not (claims[i] or is_skip(index, i))
+                    (i, _FOLLOWING) for i in below(index) if not (claims[i] or is_skip(index, i))
                 ]
             for position, direction in moves:
                 other = nodes[position]
@@ -111,8 +140,8 @@ def find_clusters(
 
     def epilogue(number: int) -> Iterator[str]:
         last = roots[number]
-        while len(below[last]) == 1 and outputs.isdisjoint(nodes[last].outputs):
-            (last,) = below[last]
+        while len(consumers := list(below(last))) == 1 and outputs.isdisjoint(nodes[last].outputs):
+            (last,) = consumers
             node, claim = nodes[last], claims[last]
             if claim is None or node.op not in elementwise or node.op in anchors:
                 return
@@ -128,14 +157,17 @@ def find_clusters(
 
 def _depths(graph: Graph, layers: frozenset[str]) -> tuple[list[int], list[float]]:
     """How many layers deep each node is, and how deep the first layer is that it feeds."""
-    order, (above, below) = graph.sorted_positions(), graph.edges
+    above, below = graph.topology.predecessors, graph.topology.successors
+    order: Sequence[int] = range(len(graph.nodes))
+    if graph.sorted_nodes is not graph.nodes:
+        order = [graph.position[node.name] for node in graph.sorted_nodes]
     is_layer = [node.op in layers for node in graph.nodes]
     depth = [0] * len(order)
     for index in order:
-        depth[index] = max((depth[i] for i in above[index]), default=0) + is_layer[index]
+        depth[index] = max((depth[i] for i in above(index)), default=0) + is_layer[index]
     next_depth = [math.inf] * len(order)
     for index in reversed(order):
-        fed = (depth[i] if is_layer[i] else next_depth[i] for i in below[index])
+        fed = (depth[i] if is_layer[i] else next_depth[i] for i in below(index))
         next_depth[index] = min(fed, default=math.inf)
     return depth, next_depth
 

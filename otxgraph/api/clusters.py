@@ -1,5 +1,123 @@
-"""``clusters`` and its result."""
+"""``load``, ``clusters`` and its result."""
 
-from otxgraph.analysis.results.clusters import Clusters as Clusters
-from otxgraph.workflows.clusters import clusters as clusters
-from otxgraph.workflows.clusters import load as load
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from otxgraph.analysis.clusters import ClusterRow, ClustersResult
+from otxgraph.common.files import StrPath
+from otxgraph.common.rows import as_json
+from otxgraph.model import ops
+from otxgraph.model.graph import Graph, collector_paused
+from otxgraph.model.prepare import load_graph
+from otxgraph.report.frames import frame
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.workflows.clusters import run_clusters
+
+if TYPE_CHECKING:
+    import networkx as nx
+    import pandas as pd
+
+
+@dataclass(frozen=True)
+class Clusters:
+    """A model's clusters.
+
+    Attributes:
+        model: The model as it was named.
+        level: The level whose graph was used, or None for the file's own.
+        groups: Every node once, in order, with each cluster's run around its anchor together.
+        warnings: What to know before relying on the result.
+    """
+
+    model: str
+    level: str | None
+    groups: list[list[str]] = field(repr=False)
+    warnings: list[str]
+    _result: ClustersResult = field(repr=False)
+    _graph: Graph = field(repr=False)
+
+    @property
+    def clusters(self) -> "pd.DataFrame":
+        """One row per anchor."""
+        return frame(self._result.clusters, " ".join(ClusterRow.__struct_fields__))
+
+    def graph(self) -> "nx.MultiDiGraph[str]":
+        """The graph that was used. Each node's ``cluster`` is its anchor's name, or None."""
+        graph = self._graph.to_networkx()
+        owners = {name: row.anchor for row in self._result.clusters for name in row.nodes}
+        for name, data in graph.nodes(data=True):
+            data["cluster"] = owners.get(name)
+        return graph
+
+    def _repr_html_(self) -> str:
+        from otxgraph.report.notebook import as_html
+
+        return as_html(self)  # TRANSITIONAL
+
+    @collector_paused()
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return dict(as_json(self._result))
+
+
+@collector_paused()
+def load(model: StrPath) -> "nx.MultiDiGraph[str]":
+    """Read a model's graph, without its weights and without ORT.
+
+    Args:
+        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+
+    Returns:
+        A vertex per node, subgraphs' included, with ``op``, ``domain``, ``attributes`` and
+        ``scope``; an edge per use of a tensor, with ``tensor``, ``dtype`` and ``shape``.
+
+    Raises:
+        OtxgraphError: The model is missing or is not ONNX.
+    """
+    return load_graph(model).to_networkx()
+
+
+@collector_paused()
+def clusters(
+    model: StrPath,
+    *,
+    level: str | None = None,
+    conv: bool = False,
+    anchors: Iterable[str] = ops.ANCHORS,
+    stops: Iterable[str] = ops.STOPS,
+    elementwise: Iterable[str] = ops.ELEMENTWISE,
+    profile: StrPath | None = None,
+    provider: str = "auto",
+    device_id: int = 0,
+    provider_options: Mapping[str, str] | None = None,
+    python: str | None = None,
+    custom_ops: Sequence[StrPath] = (),
+    timeout: float = DEFAULT_TIMEOUT_S,
+) -> Clusters:
+    """Find each MatMul-like anchor and the elementwise work around it.
+
+    Args:
+        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+        level: Use ORT's graph at this level, on ``provider``, instead of the file's.
+        conv: Make convolutions anchors too.
+        anchors: The op types that clusters form around.
+        stops: The op types that end a walk, as other anchors do.
+        elementwise: The op types that count as elementwise.
+        profile: An ORT profile of this graph, to put the groups in the order really run.
+
+    Raises:
+        OtxgraphError: The model or an argument is unusable.
+    """
+    options = RunOptions(
+        provider, device_id, provider_options or {}, None, python, timeout, custom_ops
+    )
+    roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
+    result, graph = run_clusters(
+        model, level, options, profile, roots, _op_set(stops), _op_set(elementwise)
+    )
+    return Clusters(result.model, level, result.groups, result.warnings, result, graph)
+
+
+def _op_set(names: Iterable[str]) -> frozenset[str]:
+    return frozenset(names.replace(",", " ").split() if isinstance(names, str) else names)

@@ -2,7 +2,7 @@
 
 import gc
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
@@ -117,54 +117,55 @@ class Graph(Struct, omit_defaults=True, dict=True):
         return found
 
     @cached_property
-    def edges(self) -> tuple[list[list[int]], list[list[int]]]:
-        """For each node, the positions of its predecessors, and then those of its successors.
+    @collector_paused()
+    def topology(self) -> "nx.DiGraph[int]":
+        """An edge from each producer to its consumers, with nothing on them.
 
-        On a large graph, walks over these stay in the CPU's cache where lookups by name do not.
+        Vertices are positions in ``nodes``: on a large graph, walks by name miss the CPU's cache.
         """
+        import networkx as nx
+
         source = {tensor: i for i, node in enumerate(self.nodes) for tensor in node.outputs}
         source.pop("", None)
-        above: list[list[int]] = []
-        below: list[list[int]] = [[] for _ in self.nodes]
-        for index, node in enumerate(self.nodes):
-            reads = dict.fromkeys(node.inputs + node.implicit_inputs)
-            above.append([i for i in map(source.get, reads) if i is not None])
-            for other in above[-1]:
-                below[other].append(index)
-        return above, below
+        graph: nx.DiGraph[int] = nx.DiGraph()
+        graph.add_nodes_from(range(len(self.nodes)))
+        graph.add_edges_from(
+            (source[tensor], index)
+            for index, node in enumerate(self.nodes)
+            for tensor in node.inputs + node.implicit_inputs
+            if tensor in source
+        )
+        return graph
 
     def predecessors(self, node: Node) -> list[Node]:
         return [self.producer[tensor] for tensor in node.reads if tensor in self.producer]
 
     def successors(self, node: Node) -> list[Node]:
-        return [reader for tensor in node.writes for reader in self.consumers.get(tensor, ())]
+        return [other for tensor in node.writes for other in self.consumers.get(tensor, ())]
 
-    def topological_order(self) -> list[Node]:
-        """Producers before their readers, which not every file observes. Cycles come last."""
-        return [self.nodes[index] for index in self.sorted_positions()]
-
-    def sorted_positions(self) -> list[int]:
-        """The positions of the nodes, in topological order."""
-        above, below = self.edges
-        waiting = list(map(len, above))
-        order = [index for index, count in enumerate(waiting) if not count]
-        for index in order:
-            for reader in below[index]:
-                waiting[reader] -= 1
-                if not waiting[reader]:
-                    order.append(reader)
-        return order + [index for index, count in enumerate(waiting) if count > 0]
+    def topological_order(self) -> list[Node]:  # TRANSITIONAL
+        return self.sorted_nodes
 
     @cached_property
     def sorted_nodes(self) -> list[Node]:
-        """``nodes`` itself where producers come before their readers, as they nearly always do."""
+        """Producers before their consumers: ``nodes`` itself, in nearly every file.
+
+        In a damaged one, cycles and whatever follows them come last.
+        """
         read: set[str] = set()
         for node in self.nodes:
             read.update(node.inputs, node.implicit_inputs)
             read.discard("")
             if not read.isdisjoint(node.outputs):
-                return self.topological_order()
-        return self.nodes
+                break
+        else:
+            return self.nodes
+        import networkx as nx
+
+        order: list[int] = []
+        with suppress(nx.NetworkXUnfeasible):
+            order += nx.topological_sort(self.topology)
+        return [self.nodes[index] for index in dict.fromkeys([*order, *self.topology])]
 
     def is_constant(self, tensor: str) -> bool:
         return self.tensors[tensor].digest is not None

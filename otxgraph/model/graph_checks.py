@@ -6,6 +6,8 @@ from otxgraph.model.graph import Graph
 
 def check_graph(graph: Graph) -> None:
     """Raise ValueError, with the reason, unless ONNX Runtime could have run such a graph."""
+    import networkx as nx
+
     if len(graph.by_name) < len(graph.nodes) or "" in graph.by_name:
         raise ValueError("its nodes do not each have a name of their own")
     used = {tensor for node in graph.nodes for tensor in (*node.reads, *node.writes)}
@@ -22,8 +24,5 @@ def check_graph(graph: Graph) -> None:
     sizes = (size for tensor in graph.tensors.values() for size in tensor.shape or ())
     if any(isinstance(size, int) and abs(size) >= 2**63 for size in sizes):
         raise ValueError("a tensor has an impossible size")
-    done: set[int] = set()
-    for index in graph.sorted_positions():
-        if not done.issuperset(graph.edges[0][index]):
-            raise ValueError("it has a cycle")
-        done.add(index)
+    if not nx.is_directed_acyclic_graph(graph.topology):
+        raise ValueError("it has a cycle")

@@ -23,10 +23,8 @@ def random_nodes(graph: Graph) -> list[Node]:
 
 def random_tensors(graph: Graph) -> set[str]:
     """Everything that depends on a random node."""
-    found = [tensor for node in random_nodes(graph) for tensor in node.writes]
-    seen = set(found)
-    for tensor in found:
-        for reader in graph.consumers.get(tensor, ()):
-            found += [name for name in reader.writes if name not in seen]
-            seen.update(reader.writes)
-    return seen
+    import networkx as nx
+
+    starts = [graph.position[node.name] for node in random_nodes(graph)]
+    layers = nx.bfs_layers(graph.topology, starts)
+    return {tensor for layer in layers for index in layer for tensor in graph.nodes[index].writes}

@@ -3,20 +3,20 @@
 import json
 from pathlib import Path
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.clusters import ClustersResult
 from otxgraph.common.files import staged, write_atomically
 
 
-def write_cluster_files(result: Record, directory: Path) -> list[Path]:
-    """Names are written as JSON, so that any name can be read back."""
-    order = "".join(f"{json.dumps(group)}\n" for group in result["groups"])
+def write_cluster_files(result: ClustersResult, directory: Path) -> list[Path]:
+    """Write both files. Names are written as JSON, so that any name can be read back."""
+    order = "".join(f"{json.dumps(group)}\n" for group in result.groups)
     blocks = []
-    for cluster in result["clusters"]:
-        lines = [f"anchor: {json.dumps(cluster['anchor'])}"]
+    for cluster in result.clusters:
+        lines = [f"anchor: {json.dumps(cluster.anchor)}"]
         for key in ("op", "elementwise", "nodes", "epilogue", "side_inputs"):
-            lines.append(f"  {key}: {json.dumps(cluster[key])}")
-        for side in ("previous", "following"):
-            lines += [f"  {side}: {json.dumps(path)}" for path in cluster[f"{side}_paths"]]
+            lines.append(f"  {key}: {json.dumps(getattr(cluster, key))}")
+        lines += [f"  previous: {json.dumps(path)}" for path in cluster.previous_paths]
+        lines += [f"  following: {json.dumps(path)}" for path in cluster.following_paths]
         blocks.append("\n".join(lines) + "\n")
     files = {"grouped_execution_order.txt": order, "matmul_related_nodes.txt": "\n".join(blocks)}
     with staged(directory) as staging:

@@ -6,10 +6,9 @@ the name of the node that replaces it.
 """
 
 import re
-from collections import Counter
 
-from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.matching import Matching, same_operator
+from otxgraph.common.groups import connected
 from otxgraph.model.graph import Graph, Node
 from otxgraph.model.ops import NCHWC as NCHWC  # TRANSITIONAL
 from otxgraph.model.ops import PRECISION_CAST as PRECISION_CAST  # TRANSITIONAL
@@ -158,16 +157,18 @@ class Counterparts:
         """Tell apart the twins that renamed tensors would join into one region."""
         for node in self._added:
             self._carry(node)
-        groups: Groups[str] = Groups()
-        for node in self._added:
-            for tensor in node.reads:
-                if self.old(tensor) is None and (source := self._after.producer.get(tensor)):
-                    groups.join(source.name, node.name)
-        twins = Counter(groups.root(name) for name in self.twins)
+        producer = self._after.producer
+        links = [
+            (producer[tensor].name, node.name)
+            for node in self._added
+            for tensor in node.reads
+            if self.old(tensor) is None and tensor in producer
+        ]
+        joined = {name for twins in connected(self.twins, links) if twins[1:] for name in twins}
         for node in self._added:
             unknown = [tensor for tensor in node.writes if self.old(tensor) is None]
             twin = self.twins.get(node.name)
-            if twin and unknown and twins[groups.root(node.name)] > 1:
+            if twin and unknown and node.name in joined:
                 outputs = (self._last_absorbed(node, twin), *twin.outputs[1:])
                 pairs = zip(node.outputs, outputs, strict=False)
                 self._holds.update((now, was) for now, was in pairs if now in unknown and was)

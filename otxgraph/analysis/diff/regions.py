@@ -10,9 +10,9 @@ from functools import cached_property
 
 from otxgraph.analysis.diff import values
 from otxgraph.analysis.diff.counterparts import CARRIERS, Counterparts
-from otxgraph.analysis.diff.disjoint_sets import Groups
 from otxgraph.analysis.diff.dropped import Dropped
 from otxgraph.analysis.diff.matching import Matching
+from otxgraph.common.groups import connected
 from otxgraph.model.graph import Node
 from otxgraph.model.ops import PRECISION_CAST
 
@@ -56,18 +56,17 @@ class Cut:
         self._pieces = self._find_pieces(added)
         self._piece_of = {node.name: piece for piece in self._pieces for node in piece.new}
         self._owner: dict[str, Piece] = {}
-        # A piece is known by itself, and an old node by its name.
-        self._groups: Groups[Piece | str] = Groups()
+        # What belongs in one region. A piece is known by itself, and an old node by its name.
+        self._links: list[Sequence[Piece | str]] = []
         for piece in self._pieces:
             self._trace(piece)
-        for name, piece in self._owner.items():
-            self._groups.join(piece, name)
+        self._links += self._owner.items()
         self._find_hosts()
         self._join_dropped()
         self.regions = self._collect(added, self._join_pushes())
 
     def _find_pieces(self, added: list[Node]) -> list[Piece]:
-        groups: Groups[str] = Groups()
+        links = []
         new = {node.name: node for node in added}
         named = {n.name for n in added if any(self.parts.old(tensor) for tensor in n.writes)}
         for node in added:
@@ -77,11 +76,10 @@ class Cut:
                 readers = [r.name for r in self._after.consumers.get(tensor, ()) if r.name in new]
                 # A by-product, such as the mask that every Attention reads, joins nothing.
                 if not (named.issuperset(readers) and (len(readers) > 1 or node.name in named)):
-                    for reader in readers:
-                        groups.join(node.name, reader)
+                    links.append([node.name, *readers])
             if node.parent in new and node.parent not in self.parts.twins:
-                groups.join(node.parent, node.name)
-        return [Piece([new[name] for name in names]) for names in groups.split(new)]
+                links.append([node.parent, node.name])
+        return [Piece([new[name] for name in names]) for names in connected(new, links)]
 
     def _trace(self, piece: Piece) -> None:
         parts, dropped, producer = self.parts, self.dropped, self._before.producer
@@ -115,7 +113,7 @@ class Cut:
                 continue
             elif node.op == "If":
                 sources = parts.results(node, tensor)
-                self._groups.join(piece, node.name)
+                self._links.append((piece, node.name))
             else:
                 found[node.name], sources = node, node.reads
             pending += [source for source in sources if source not in seen]
@@ -131,7 +129,7 @@ class Cut:
         if other is piece:
             return
         if not own.isdisjoint(node.outputs) and self._remakes(other, node):
-            self._groups.join(other, piece)
+            self._links.append((other, piece))
         elif not own.isdisjoint(node.outputs) or (
             not self._remakes(other, node) and self._rank(piece) < self._rank(other)
         ):
@@ -196,20 +194,20 @@ class Cut:
                 hosts = [p.host or p for p in pieces if p and (p.old or p.host)]
                 if hosts:
                     piece.host = min(hosts, key=self._rank) if len(hosts) > 1 else hosts[0]
-                    self._groups.join(piece.host, piece)
+                    self._links.append((piece.host, piece))
         for piece in idle:
             for node in piece.new if piece.host is None else ():
                 for source in after.predecessors(node):
                     other = self._piece_of.get(source.name)
                     if other and not other.old and other.host is None:
-                        self._groups.join(other, piece)
+                        self._links.append((other, piece))
 
     def _join_dropped(self) -> None:
         constant = self.dropped.constant
         for node in self._removed.values():
             parent = self._removed.get(node.parent or "")
             if parent and not self.parts.is_twin(parent):
-                self._groups.join(parent.name, node.name)
+                self._links.append((parent.name, node.name))
             if node.name in self._owner:
                 continue
             for tensor in node.reads:
@@ -220,7 +218,7 @@ class Cut:
                     continue
                 # Computing a weight is a rewrite of its own, whatever happens to its reader.
                 if source.name not in constant or node.name in constant:
-                    self._groups.join(source.name, node.name)
+                    self._links.append((source.name, node.name))
 
     def _join_pushes(self) -> list[str]:
         """Join Transposes with the nodes that they were pushed through, and return those."""
@@ -241,22 +239,22 @@ class Cut:
             if name not in self.dropped.fates or self.dropped.fates[name].kind == "removed"
         }
         members = through | transposes
-        links: Groups[str] = Groups()
-        for node in members.values():
-            for tensor in node.reads:
-                source = before.producer.get(tensor)
-                if source and source.name in members and self._passed(source, tensor, node):
-                    links.join(source.name, node.name)
+        links = [
+            (source.name, node.name)
+            for node in members.values()
+            for tensor in node.reads
+            if (source := before.producer.get(tensor)) and source.name in members
+            if self._passed(source, tensor, node)
+        ]
         pushed = []
-        for names in links.split(members):
+        for names in connected(members, links):
             # A Transpose that a fusion took in belongs to that fusion.
             names = [n for n in names if n in through or self._is_loose(n, through)]
             # One that stays for its other readers is among a piece's nodes, though not removed.
             pieces = [self._owner[name] for name in names if name in self._owner]
             nodes = [*map(members.__getitem__, names), *(n for p in pieces for n in p.old)]
             if any(node.op == "Transpose" for node in nodes):
-                for name in names[1:]:
-                    self._groups.join(names[0], name)
+                self._links.append(names)
                 pushed += [name for name in names if name in through]
         return pushed
 
@@ -278,18 +276,15 @@ class Cut:
         return not acted or any("TransposeOptimizer" in name for name in acted)
 
     def _collect(self, added: list[Node], pushed: list[str]) -> list[Region]:
-        regions: dict[Piece | str, Region] = {}
-
-        def region(member: Piece | str) -> Region:
-            root = self._groups.root(member)
-            return regions.get(root) or regions.setdefault(root, Region())
-
+        groups = connected([*self._removed, *self._pieces], self._links)
+        regions = [Region() for _ in groups]
+        home = {each: r for r, group in zip(regions, groups, strict=True) for each in group}
         for node in self._removed.values():
-            region(node.name).before.append(node)
+            home[node.name].before.append(node)
         for piece in self._pieces:
-            region(piece).pieces.append(piece)
+            home[piece].pieces.append(piece)
         for node in added:
-            region(self._piece_of[node.name]).after.append(node)
+            home[self._piece_of[node.name]].after.append(node)
         for name in pushed:
-            region(name).pushed = True
-        return list(regions.values())
+            home[name].pushed = True
+        return regions

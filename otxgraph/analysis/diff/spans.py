@@ -3,9 +3,10 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from otxgraph.analysis.diff.disjoint_sets import Groups
-from otxgraph.analysis.diff.rewrites import Rewrite, find_steps
-from otxgraph.capture.records import Level, distinct
+from otxgraph.analysis.diff.history import History
+from otxgraph.analysis.diff.rewrites import Rewrite
+from otxgraph.capture.records import Level
+from otxgraph.common.groups import connected
 from otxgraph.model.graph import Node
 
 
@@ -19,41 +20,35 @@ class Span:
 
 def find_span(levels: Sequence[Level]) -> Span:
     """Join rewrites that feed each other, since the graphs between them were not timed."""
-    graphs = [graph for _, graph in distinct(list(levels))]
-    steps = find_steps(list(levels))
-    sets: Groups[tuple[int, str]] = Groups()
-    found: list[tuple[tuple[int, str], Rewrite]] = []
-    for index, step in enumerate(steps):
-        for new, old in step.matching.kept.items():
-            sets.join((index, old), (index + 1, new))
-        for rewrite in step.rewrites:
-            members = [(index, node.name) for node in rewrite.before]
-            members += [(index + 1, node.name) for node in rewrite.after]
-            for member in members[1:]:
-                sets.join(members[0], member)
-            found.append((members[0], rewrite))
-    chains: dict[tuple[int, str], list[Rewrite]] = {}
-    for member, rewrite in found:
-        chains.setdefault(sets.root(member), []).append(rewrite)
+    history = History(list(levels))
+    lives, names = history.lives, list(history.graphs)
+    first, last = names[0], names[-1]
 
-    sides: list[dict[tuple[int, str], list[Node]]] = []
-    for index in (0, len(steps)):
-        sides.append({})
-        for node in graphs[index].nodes:
-            sides[-1].setdefault(sets.root((index, node.name)), []).append(node)
-    rewrites = [
-        Rewrite(
-            level=chain[-1].level,
-            kind=chain[-1].kind,
-            optimizers=tuple(dict.fromkeys(name for link in chain for name in link.optimizers)),
-            before=tuple(sides[0].get(key, ())),
-            after=tuple(sides[1].get(key, ())),
-            certain=all(link.certain for link in chain),
-        )
-        for key, chain in chains.items()
-        if key in sides[0] or key in sides[1]
+    def nodes(level: str, found: list[str]) -> tuple[Node, ...]:
+        graph = history.graphs[level]
+        return tuple(graph.nodes[index] for index in sorted(graph.position[n] for n in found))
+
+    feeds = [
+        (life.made_by, life.taken_by)
+        for life in lives.all
+        if life.made_by is not None and life.taken_by is not None
     ]
-    kept = {
-        new[0].name: sides[0][key][0].name for key, new in sides[1].items() if key not in chains
-    }
-    return Span(rewrites, kept)
+    rewrites = []
+    for indexes in connected(range(len(lives.transitions)), feeds):
+        links = [lives.transitions[index] for index in indexes]
+        before = [old.names[first] for link in links for old in link.before if first in old.names]
+        after = [new.names[last] for link in links for new in link.after if last in new.names]
+        chain = [link.rewrite for link in links]
+        if before or after:
+            rewrites.append(
+                Rewrite(
+                    level=chain[-1].level,
+                    kind=chain[-1].kind,
+                    optimizers=tuple(dict.fromkeys(n for each in chain for n in each.optimizers)),
+                    before=nodes(first, before),
+                    after=nodes(last, after),
+                    certain=all(each.certain for each in chain),
+                )
+            )
+    ends = {name: lives.at[last, name].names for name in history.graphs[last].by_name}
+    return Span(rewrites, {name: at[first] for name, at in ends.items() if first in at})

@@ -29,7 +29,5 @@ def clusters(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -
     from otxgraph.report.views.clusters import show_clusters
 
     found = otxgraph.clusters(model, **options.given(flags))
-    result = found.to_dict()
-    ops = {} if as_json else {name: data["op"] for name, data in found.graph().nodes(data=True)}
-    written = write_cluster_files(result, output_dir) if output_dir else []
-    emit(result, as_json, partial(show_clusters, ops=ops), written)
+    written = write_cluster_files(found._result, output_dir) if output_dir else []
+    emit(found._result, as_json, partial(show_clusters, graph=found._graph), written)

@@ -34,6 +34,8 @@ def diff(
 
     Given OTHER, list what differs between the two files instead.
     """
+    from msgspec.structs import replace
+
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.views.diff import show_diff
 
@@ -41,7 +43,9 @@ def diff(
     try:
         with progress_bar() as progress:
             found = otxgraph.diff(model, other, progress=progress, **options.given(flags))
-            result = found.to_dict() | ({} if node is None else {"node": found.node(node)})
+            result = found._result
+            if node is not None:
+                result = replace(result, node=found._node(node))
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions
 

@@ -1,41 +1,35 @@
 """``clusters`` in the terminal."""
 
-from collections import Counter
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.clusters import ClusterRow, ClustersResult
 from otxgraph.common.units import count
+from otxgraph.model.graph import Graph
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import tally, times
 
 _ROWS = 15
 
 
-def show_clusters(console: Console, result: Record, ops: dict[str, str]) -> None:
-    """``ops`` gives each node's op type."""
-    clusters = result["clusters"]
-    say(console, result["model"], "bold")
-    inside = sum(len(cluster["nodes"]) for cluster in clusters)
-    where = f"at level {result['level']}" if result["level"] else "in the file"
-    say(
-        console,
-        f"{count(len(clusters), 'cluster')} {where}, with {inside:,} of {count(len(ops), 'node')}",
-    )
-    if not clusters:
+def show_clusters(console: Console, result: ClustersResult, graph: Graph) -> None:
+    say(console, result.model, "bold")
+    inside = sum(len(cluster.nodes) for cluster in result.clusters)
+    where = f"at level {result.level}" if result.level else "in the file"
+    found, nodes = count(len(result.clusters), "cluster"), count(len(graph.nodes), "node")
+    say(console, f"{found} {where}, with {inside:,} of {nodes}")
+    if not result.clusters:
         say(console, "No node is an anchor. Add --conv, or name op types with --anchors.")
         return
-    examples: dict[tuple[object, ...], str] = {}
-    patterns: Counter[tuple[object, ...]] = Counter()
-    for cluster in clusters:
-        members = tuple(sorted(ops[name] for name in cluster["nodes"]))
-        epilogue = tally(ops[name] for name in cluster["epilogue"]) if cluster["epilogue"] else "-"
-        key = cluster["op"], epilogue, len(members), cluster["elementwise"], members
-        examples.setdefault(key, cluster["anchor"])
-        patterns[key] += 1
+    patterns: dict[tuple[str, str, tuple[str, ...]], list[ClusterRow]] = {}
+    for cluster in result.clusters:
+        members = tuple(sorted(graph.by_name[name].op for name in cluster.nodes))
+        epilogue = tally(graph.by_name[n].op for n in cluster.epilogue) if cluster.epilogue else "-"
+        patterns.setdefault((cluster.op, epilogue, members), []).append(cluster)
+    commonest = sorted(patterns.items(), key=lambda pattern: -len(pattern[1]))[:_ROWS]
     rows = [
-        ([times(str(key[0]), repeats), *key[1:4], examples[key]], "")
-        for key, repeats in patterns.most_common(_ROWS)
+        ([times(op, len(alike)), epilogue, len(members), alike[0].elementwise, alike[0].anchor], "")
+        for (op, epilogue, members), alike in commonest
     ]
     console.print()
     console.print(table(["Anchor", "Epilogue", ">Nodes", ">Elementwise", "First anchor"], rows))
