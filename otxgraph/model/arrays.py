@@ -9,12 +9,13 @@ from numpy.typing import NDArray
 
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, unreadable
+from otxgraph.common.files import StrPath, require_regular_file, unreadable
 
 
 def read_npz(path: StrPath, label: str) -> dict[str, NDArray[Any]]:
     """Every array by its name. Nothing is unpickled, and sizes are checked before any is read."""
     try:
+        require_regular_file(path)
         file = open(path, "rb")  # noqa: SIM115
     except OSError as error:
         raise unreadable(label, error) from error

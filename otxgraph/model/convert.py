@@ -7,22 +7,21 @@ import math
 import sys
 from collections import ChainMap
 from collections.abc import Callable
-from contextlib import suppress
 from dataclasses import dataclass, field
 from itertools import chain
 from typing import Any
 
-import numpy as np
 import onnx
 from msgspec.structs import replace
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from otxgraph.model.graph import Graph, Node, Shape, Tensor, collector_paused
 from otxgraph.model.protos import (
-    PLAIN_ATTRIBUTES,
     all_graphs,
     external_entries,
     is_external,
+    is_plain,
+    literal,
     subgraphs,
     text,
 )
@@ -30,11 +29,6 @@ from otxgraph.model.protos import (
 _SHOWN_ELEMENTS = 16
 _SHOWN_BYTES = 2048  # Tree ensembles, encoders and compiled engines keep weights in attributes.
 _REMEMBERED_ELEMENTS = 4096
-_LITERALS = {
-    f"value_{kind}{plural}": dtype
-    for kind, dtype in (("int", "int64"), ("float", "float32"), ("string", "object"))
-    for plural in ("", "s")
-}
 # An entry of external data, private to otxgraph, that gives a hash of the content.
 CONTENT_HASH = "otxgraph.hash"
 
@@ -220,24 +214,9 @@ def _names(names: list[str]) -> tuple[str, ...]:
     return tuple(map(sys.intern, names))
 
 
-def _is_plain(attribute: onnx.AttributeProto) -> bool:
-    return attribute.type in PLAIN_ATTRIBUTES and not attribute.ref_attr_name
-
-
 def _literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
-    """A Constant node's value as the initializer that ORT makes of it."""
-    for attribute in node.attribute:
-        if attribute.type == AttributeProto.TENSOR:
-            return attribute.t
-        if attribute.type == AttributeProto.SPARSE_TENSOR:
-            return attribute.sparse_tensor.values
-        if attribute.name in _LITERALS and _is_plain(attribute):
-            value = helper.get_attribute_value(attribute)
-            with suppress(
-                ValueError, OverflowError, NotImplementedError
-            ):  # Its type may belie its name.
-                return numpy_helper.from_array(np.array(value, _LITERALS[attribute.name]))
-    return None
+    sparse = (a for a in node.attribute if a.type == AttributeProto.SPARSE_TENSOR)
+    return literal(node) or next((a.sparse_tensor.values for a in sparse), None)
 
 
 @functools.cache
@@ -256,9 +235,12 @@ def describe_type(proto: onnx.TypeProto) -> tuple[str | None, Shape | None]:
     kind = proto.WhichOneof("value")
     if kind != "tensor_type":
         return (kind.removesuffix("_type") if kind else None), None
+    return dtype_name(proto.tensor_type.elem_type), shape_of(proto)
+
+
+def shape_of(proto: onnx.TypeProto) -> Shape | None:
     tensor = proto.tensor_type
-    shape = tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
-    return dtype_name(tensor.elem_type), shape
+    return tuple(map(_dimension, tensor.shape.dim)) if tensor.HasField("shape") else None
 
 
 def _dimension(dim: onnx.TensorShapeProto.Dimension) -> int | str | None:
@@ -306,7 +288,7 @@ def attribute_value(proto: onnx.AttributeProto) -> Any:
         return {"subgraph": proto.name}
     if proto.type == AttributeProto.TENSOR:
         return _tensor_attribute(proto.t)
-    if _is_plain(proto) and proto.ByteSize() <= _SHOWN_BYTES:
+    if is_plain(proto) and proto.ByteSize() <= _SHOWN_BYTES:
         return _plain(helper.get_attribute_value(proto))
     return {"digest": "data:" + short_hash(proto.SerializeToString())}
 

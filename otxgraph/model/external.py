@@ -7,7 +7,7 @@ from pathlib import Path, PureWindowsPath
 import onnx
 
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import unreadable
+from otxgraph.common.files import require_regular_file, unreadable
 from otxgraph.model.protos import external_entries, external_length
 
 _IN_MEMORY = "_ORT_MEM_ADDR_"  # With this in its location, ORT takes an offset for an address.
@@ -63,11 +63,12 @@ def _homes(model: Path) -> list[Path]:
 
 def checked(file: Path, size: int, label: str) -> Path:
     """The real path of a data file that is whole and can be read."""
-    if not os.path.isfile(file):
+    if not os.path.exists(file) or file.is_dir():
         raise OtxgraphError(
             f"{label}: its external data file {file} is missing. Put it beside the model."
         )
     try:
+        require_regular_file(file)
         with file.open("rb") as stream:
             found = stream.seek(0, os.SEEK_END)
     except OSError as error:

@@ -16,7 +16,7 @@ _HASHED_BYTES = 2**31
 
 def load_pair(first: StrPath, second: StrPath, warnings: list[str]) -> tuple[Graph, Graph]:
     """Both graphs, without ORT and without writing anything."""
-    one, two = (open_source(model, weights=False, missing_ok=True) for model in (first, second))
+    one, two = (open_source(m, False, missing_ok=True, pipe_ok=True) for m in (first, second))
     sampled = any(_size(source) > _HASHED_BYTES for source in (one, two))
     if sampled:
         warnings.append(

@@ -4,6 +4,7 @@ import math
 import os
 from collections.abc import Iterator
 from contextlib import suppress
+from copy import deepcopy
 from dataclasses import dataclass, field
 from pathlib import Path
 
@@ -46,6 +47,7 @@ class Prepared:
         overridable: Initializers that are inputs too, and so may be fed.
         places: Where each external tensor of the copy is, by its digest.
         file: The user's own file, if there is one.
+        unchanged: A model that has no file, as it was read. A pipe cannot be read again.
     """
 
     label: str
@@ -59,11 +61,12 @@ class Prepared:
     weight_bytes: int
     places: dict[str, Span] = field(default_factory=dict, repr=False)
     file: Path | None = None
+    unchanged: Source | None = field(default=None, repr=False)
 
 
 def load_graph(model: StrPath) -> Graph:
     """The graph of a file as it is, without ORT and without writing anything."""
-    proto = open_source(model, weights=False).proto
+    proto = open_source(model, weights=False, pipe_ok=True).proto
     for tensor, data in take_weights(proto):
         protos.set_external(tensor, {CONTENT_HASH: short_hash(data)})
     return inferred_graph(proto, name_nodes(proto))
@@ -71,7 +74,16 @@ def load_graph(model: StrPath) -> Graph:
 
 def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared:
     """Write ORT's copy of a model into ``folder``. The user's files are only read."""
-    source = open_source(model, weights=not move_weights)
+    return _prepare(open_source(model, not move_weights, pipe_ok=True), folder, move_weights)
+
+
+def prepare_inline(model: Prepared, folder: Path) -> Prepared:
+    """Write another copy, which keeps the weights inline that the user's file has inline."""
+    return _prepare(deepcopy(model.unchanged) or open_source(model.label), folder, False)
+
+
+def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
+    unchanged = None if source.file else deepcopy(source)
     proto = source.proto
     renamed = name_nodes(proto)
     path = folder / "model.onnx"
@@ -102,6 +114,7 @@ def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared
         weight_bytes=sum(file.stat().st_size for file in (path, *data_files)),
         places=places,
         file=source.file and source.file.absolute(),
+        unchanged=unchanged,
     )
 
 

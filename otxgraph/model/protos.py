@@ -3,15 +3,21 @@
 import math
 import re
 from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from typing import Any
 
 import numpy as np
 import onnx
 
-PLAIN_ATTRIBUTES = frozenset(
+_PLAIN_ATTRIBUTES = frozenset(
     onnx.AttributeProto.AttributeType.Value(name)
     for name in "FLOAT INT STRING FLOATS INTS STRINGS".split()
 )
+_LITERALS = {
+    f"value_{kind}{plural}": dtype
+    for kind, dtype in (("int", "int64"), ("float", "float32"), ("string", "object"))
+    for plural in ("", "s")
+}
 # These types are stored packed, where NumPy gives each element a byte.
 _PACKED_BITS = {
     number: int(found[1])
@@ -31,14 +37,20 @@ def import_domain(model: onnx.ModelProto, domain: str) -> None:
 
 
 def literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
-    """The value of a Constant node, unless it is sparse or given as text."""
-    if node.op_type != "Constant" or not node.attribute:
-        return None
-    name = node.attribute[0].name
-    value = attribute(node, name)
-    if name.startswith(("value_int", "value_float")):
-        return onnx.numpy_helper.from_array(np.array(value, "i8" if "int" in name else "f4"))
-    return value if isinstance(value, onnx.TensorProto) else None
+    """A Constant node's value as the initializer that ORT makes of it, unless it is sparse."""
+    for found in node.attribute if node.op_type == "Constant" else ():
+        if found.type == onnx.AttributeProto.TENSOR:
+            return found.t
+        if found.name in _LITERALS and is_plain(found):
+            value = onnx.helper.get_attribute_value(found)
+            # Its type may belie its name.
+            with suppress(ValueError, OverflowError, NotImplementedError):
+                return onnx.numpy_helper.from_array(np.array(value, _LITERALS[found.name]))
+    return None
+
+
+def is_plain(attribute: onnx.AttributeProto) -> bool:
+    return attribute.type in _PLAIN_ATTRIBUTES and not attribute.ref_attr_name
 
 
 def attribute(node: onnx.NodeProto, name: str, default: Any = None) -> Any:
@@ -56,7 +68,7 @@ def keep(field: Any, wanted: Callable[[Any], bool]) -> None:
 def subgraphs(node: onnx.NodeProto) -> Iterator[tuple[str, onnx.GraphProto]]:
     """A node's subgraphs with the attribute that holds each."""
     for attribute in node.attribute:
-        if attribute.type in PLAIN_ATTRIBUTES:
+        if attribute.type in _PLAIN_ATTRIBUTES:
             continue
         if attribute.HasField("g"):
             yield attribute.name, attribute.g

@@ -18,7 +18,7 @@ def load_as_run(model: StrPath) -> Graph:
     """A file's graph in a form that compares with one that ORT saved. It needs no external data."""
     label = os.fspath(model)
     named = label.startswith(("example:", "hf://"))
-    proto = open_source(label).proto if named else parse_model(Path(label), label)
+    proto = open_source(label).proto if named else parse_model(Path(label), label, pipe_ok=True)
     for body in all_graphs(proto):
         _store_constants(body)
     fill_defaults(proto)

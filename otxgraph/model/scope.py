@@ -11,6 +11,7 @@ import numpy as np
 from numpy.typing import NDArray
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, TypeProto, helper, numpy_helper
 
+from otxgraph.model.convert import shape_of
 from otxgraph.model.graph import Shape
 from otxgraph.model.ops import PRECISION_CAST
 from otxgraph.model.protos import attribute, is_external, opset_of, reads, subgraphs
@@ -58,15 +59,6 @@ def can_feed(value: Any) -> bool:
     """Whether :func:`type_of` can declare it."""
     first = value[0] if isinstance(value, list) and value else value
     return isinstance(first, np.ndarray)
-
-
-def shape_of(kind: TypeProto) -> Shape | None:
-    if not kind.tensor_type.HasField("shape"):
-        return None
-    return tuple(
-        dim.dim_value if dim.HasField("dim_value") and dim.dim_value >= 0 else dim.dim_param or None
-        for dim in kind.tensor_type.shape.dim
-    )
 
 
 def is_static(shape: Shape | None) -> bool:

@@ -2,6 +2,7 @@
 
 import os
 import posixpath
+import select
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -11,11 +12,12 @@ from google.protobuf.message import DecodeError
 
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, unreadable
+from otxgraph.common.files import StrPath, require_regular_file, unreadable
 from otxgraph.model import extent, external, hub, names, protos
 from otxgraph.model.spans import OWN_FILE, TooManyNodesError, without_weights
 
 _BLOCK = 2**20
+_WRITER_WAIT_S = 2.0
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull`"),
     (4, b"ORTM", "in ORT's own format, already optimized. Give the .onnx file it was made from"),
@@ -45,12 +47,15 @@ class Source:
         return self.external | ({OWN_FILE: self.file.resolve()} if self.file else {})
 
 
-def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) -> Source:
+def open_source(
+    model: StrPath, weights: bool = True, missing_ok: bool = False, pipe_ok: bool = False
+) -> Source:
     """Fetch or generate the model, parse it and find its external data, without reading that.
 
     Args:
         weights: If false, large inline weights stay unread too, as external data in ``OWN_FILE``.
         missing_ok: Leave out of ``external`` a local data file that is not there.
+        pipe_ok: Nothing will read the model a second time, so it may come from a pipe.
     """
     label = os.fspath(model)
     if label.startswith("example:"):
@@ -59,7 +64,7 @@ def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) 
         return Source(label, build_example(label.removeprefix("example:")), {})
     remote = hub.parse_address(label) if label.startswith("hf://") else None
     path = hub.download(remote, remote.file) if remote else Path(label)
-    proto = parse_model(path, label, weights)
+    proto = parse_model(path, label, weights, pipe_ok)
     dense, sparse = protos.all_tensors(proto)
     extent.check_tensors(dense, sparse, label)
     files = {}
@@ -74,10 +79,12 @@ def open_source(model: StrPath, weights: bool = True, missing_ok: bool = False) 
     return Source(label, proto, files, path if path.is_file() else None)
 
 
-def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto:
+def parse_model(
+    path: Path, label: str, weights: bool = True, pipe_ok: bool = False
+) -> onnx.ModelProto:
     """Parse one file. Say what it is if it is not a whole ONNX model within the limits."""
     try:
-        slim = _read(path, label)
+        slim = _read(path, label, pipe_ok)
         data = path.read_bytes() if weights and path.is_file() else slim
     except OSError as error:
         raise unreadable(label, error) from error
@@ -108,18 +115,15 @@ def parse_model(path: Path, label: str, weights: bool = True) -> onnx.ModelProto
     raise OtxgraphError(f"{label}: is not an ONNX model. Give a binary .onnx file.")
 
 
-def _read(path: Path, label: str) -> bytes:
+def _read(path: Path, label: str, pipe_ok: bool) -> bytes:
     """A file without its large weights, or all that a pipe gives."""
     if path.is_dir():
         raise OtxgraphError(f"{label}: is a directory. Name the .onnx file in it.")
-    if path.is_fifo():  # As from `<(git show HEAD:model.onnx)`.
-        with path.open("rb") as pipe:
-            parts = iter(lambda: pipe.read(_BLOCK), b"")
-            data = b"".join(islice(parts, limits.MODEL_FILE_BYTES // _BLOCK))
+    if pipe_ok and path.is_fifo():  # As from `<(git show HEAD:model.onnx)`.
+        data = _read_pipe(path, label)
         size = len(data)
-    elif path.exists() and not path.is_file():
-        raise OtxgraphError(f"{label}: is a device or a socket. Name an .onnx file.")
     else:
+        require_regular_file(path)
         data, size = None, path.stat().st_size
     if size >= limits.MODEL_FILE_BYTES:
         raise OtxgraphError(
@@ -128,3 +132,18 @@ def _read(path: Path, label: str) -> bytes:
         )
     # Parsed, a node takes a hundred times the bytes that it may have in the file.
     return without_weights(path, limits.NODES) if data is None else data
+
+
+def _read_pipe(path: Path, label: str) -> bytes:
+    # A plain open() would wait for ever if a named pipe has no writer.
+    with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
+        select.select([pipe], [], [], _WRITER_WAIT_S)
+        os.set_blocking(pipe.fileno(), True)
+        blocks = iter(lambda: pipe.read(_BLOCK), b"")
+        data = b"".join(islice(blocks, limits.MODEL_FILE_BYTES // _BLOCK))
+    if not data:
+        raise OtxgraphError(
+            f"{label}: is a pipe that nothing writes to, or that has been read already. "
+            "Save the model as a file first."
+        )
+    return data

@@ -53,7 +53,7 @@ def test_a_pipe_is_read_and_a_device_is_not(tmp_path):
         with open(writing, "wb") as pipe:
             pipe.write(path.read_bytes())
         assert otxgraph.diff(f"/dev/fd/{reading}", path).to_dict()["rewrites"] == []
-    with pytest.raises(OtxgraphError, match="is a device"):
+    with pytest.raises(OtxgraphError, match="is a pipe or a device"):
         otxgraph.load("/dev/zero")
 
 

@@ -16,9 +16,10 @@ from otxgraph.fusions import opsets
 from otxgraph.fusions.site import FIX_SHAPES, INFER_SHAPES, OFFLINE, UNLIST, Fix, disable
 from otxgraph.fusions.survey import Finding, sentence
 from otxgraph.model import protos
+from otxgraph.model.convert import shape_of
 from otxgraph.model.editable import EditableModel
 from otxgraph.model.optimizers import RULES
-from otxgraph.model.scope import is_static, shape_of
+from otxgraph.model.scope import is_static
 from otxgraph.runtime.benchmark import fit_together, gpu_of
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.inputs.sizes import Decoder, label_shapes
