@@ -1,32 +1,60 @@
 """A Model as the dataset that the workflows take."""
 
+import dataclasses
 from collections.abc import Mapping, Sequence
 from typing import Any
+
+import numpy as np
 
 from otxgraph.analysis.outputs import Tolerance
 from otxgraph.capture.records import Level
 from otxgraph.capture.scores import DatasetScores
+from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress
 from otxgraph.runtime.providers import Purpose
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.tasks.workflows.accuracy import score_levels
-from otxgraph.tasks.workflows.task import Task, require_dataset, task_inputs, task_options
+from otxgraph.tasks.dataset_run import cuda_graph_warnings
+from otxgraph.tasks.samples import Task, read_samples, require_dataset, sendable
+from otxgraph.tasks.scoring import score_levels
+
+_TF32_DIFFERS = (
+    "The dataset ran with TF32 on, as the model was timed, and that alone can make samples differ. "
+    "`otxgraph check` compares them with it off."
+)
 
 
-class TaskDataset:  # TRANSITIONAL bodies
+class TaskDataset:
+    """Implements :class:`otxgraph.workflows.job.Dataset`."""
+
     def __init__(self, task: Task) -> None:
         require_dataset(task)
         self._task = task
 
     def options(self, given: RunOptions) -> RunOptions:
-        return task_options(self._task, given)
+        """``given``, with the Model's own settings in place of those left at their defaults."""
+        own, default = self._task._run_options, RunOptions()
+        changed = {
+            field.name: value
+            for field in dataclasses.fields(given)
+            if (value := getattr(given, field.name)) and value != getattr(default, field.name)
+        }
+        if changed.get("provider", own.provider) != own.provider:
+            changed.setdefault("provider_options", {})
+        return dataclasses.replace(own, **changed)
 
     def sample(self, runner: ModelRunner, index: int) -> Mapping[str, Any]:
-        found = task_inputs(self._task, runner, None, DatasetScores("", 0, [], worst_sample=index))
-        assert isinstance(found, Mapping)
-        return found
+        try:
+            # The task asks it only for its inputs and outputs, which outlast it.
+            session = runner.open(runner.spec("disable", Purpose.COMPARING))
+            session.close()
+        except WorkerError as error:
+            raise runner.baseline_error(error) from error
+        feed = sendable(next(read_samples(self._task, session, index)).feed)
+        # One inference is given one element of a sequence.
+        sequences = {port.name for port in session.get_inputs() if port.type.startswith("seq(")}
+        return {name: np.array(v[0] if name in sequences else v) for name, v in feed.items()}
 
     def score(
         self,
@@ -36,9 +64,13 @@ class TaskDataset:  # TRANSITIONAL bodies
         purpose: Purpose,
         tolerance: Tolerance,
     ) -> DatasetScores:
-        found = score_levels(self._task, runner, levels, progress, tolerance)
-        assert found
-        return found
+        scores = score_levels(self._task, runner, levels, progress, purpose, tolerance)
+        if purpose is not Purpose.COMPARING:
+            runner.warnings += cuda_graph_warnings(runner.provider)
+            with_tf32 = runner.environment(purpose).provider_options.get("use_tf32") == "1"
+            if with_tf32 and any(row.differing for row in scores.levels):
+                runner.warnings.append(_TF32_DIFFERS)
+        return scores
 
 
 def dataset_of(model: StrPath) -> TaskDataset | None:

@@ -9,6 +9,7 @@ import numpy as np
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.runtime.worker_session import Port
 from otxgraph.tasks import boxes, coco, detectors
 from otxgraph.tasks.boxes import Detections
 from otxgraph.tasks.detectors import Architecture, Setting
@@ -16,7 +17,6 @@ from otxgraph.tasks.images import ImageFolder
 from otxgraph.tasks.labels import Classes, find_classes
 from otxgraph.tasks.recipes import Recipe, Size
 from otxgraph.tasks.vision import VisionModel, check_same_length
-from otxgraph.tasks.workflows.task import Port
 
 
 class Detector(VisionModel):

@@ -13,7 +13,7 @@ from otxgraph.tasks.boxes import Detections, suppress
 from otxgraph.tasks.recipes import Recipe, Size
 
 _YX = [1, 0, 3, 2]
-# Those of the zoo's YOLOv4 notebook. The YOLOv2 cards give none.
+# Those of the zoo's YOLOv4 notebook. The YOLOv2 model cards give none.
 _YOLO_SCORE = 0.25
 _YOLO_V4_OVERLAP = 0.213
 _YOLO_V2_OVERLAP = 0.45

@@ -13,8 +13,8 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.model.sources import open_source
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.tasks.workflows import inference, saving
-from otxgraph.tasks.workflows.task import declared_ports
+from otxgraph.tasks import inference, saving
+from otxgraph.tasks.samples import declared_ports
 
 
 class Model:

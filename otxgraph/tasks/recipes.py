@@ -129,7 +129,7 @@ SSD_MOBILENET = Recipe("own")
 FASTER_RCNN = Recipe("shorter", 800, (122.7717, 115.9465, 102.9801), bgr=True)
 YOLO_V3 = Recipe("letterbox", 416, std=_TO_UNIT, resample="bicubic")
 YOLO_V4 = Recipe("letterbox", 416, std=_TO_UNIT, resample="linear")
-# These two cards give no pre-processing. Darknet's is to divide by 255, which the tiny one does
-# in its own graph.
+# The model cards of these two give no pre-processing. Darknet divides by 255, which the tiny one
+# does in its own graph.
 YOLO_V2 = Recipe("stretch", 416, std=_TO_UNIT)
 TINY_YOLO_V2 = Recipe("stretch", 416)

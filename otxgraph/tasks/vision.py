@@ -10,7 +10,7 @@ from otxgraph.report.text import printable
 from otxgraph.tasks.images import ImageFolder, Picture
 from otxgraph.tasks.model import Model
 from otxgraph.tasks.recipes import Size
-from otxgraph.tasks.workflows.task import require_dataset
+from otxgraph.tasks.samples import require_dataset
 
 
 class VisionModel(Model):

@@ -5,7 +5,7 @@ import pytest
 from PIL import Image
 
 from otxgraph import OtxgraphError, tasks
-from otxgraph.tasks.workflows.task import Port
+from otxgraph.runtime.worker_session import Port
 from tests.tasks import zoo
 from tests.tasks.zoo import COLOURS, paint
 

@@ -6,9 +6,9 @@ import pytest
 from PIL import Image
 
 from otxgraph import OtxgraphError
+from otxgraph.runtime.worker_session import Port
 from otxgraph.tasks import FasterRCNNModel, ResnetModel, SSDModel, YOLOModel, boxes, coco, recipes
 from otxgraph.tasks.boxes import Detections
-from otxgraph.tasks.workflows.task import Port
 from tests.tasks import zoo
 
 MODELS = {

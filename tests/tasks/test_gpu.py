@@ -7,12 +7,13 @@ import onnxruntime as ort
 import pytest
 
 import otxgraph
+from otxgraph.api.arguments import job_for
+from otxgraph.common.progress import silent
 from otxgraph.runtime.gpu.ncu import find_ncu
-from otxgraph.runtime.runner import open_runner
+from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.worker.cuda import device_count
 from otxgraph.tasks import ResnetModel
-from otxgraph.tasks.workflows.accuracy import score_levels
 from tests.support import save
 from tests.tasks import zoo
 
@@ -77,6 +78,7 @@ def test_a_fusion_that_only_cuda_has_is_warned_of(tmp_path):
 def test_each_level_has_its_own_gpu_memory(tmp_path):
     heavy = Heavy(save(tmp_path, HEAVY))
     heavy.dataset = heavy.dataset[:3]
-    with open_runner(heavy, RunOptions("cuda")) as runner:
-        taken = [row.device_bytes for row in score_levels(heavy, runner).levels]
+    job = job_for(heavy, RunOptions("cuda"), InputOptions())
+    with job.open() as runner:
+        taken = [row.device_bytes for row in job.score(runner, silent).levels]
     assert 2**29 < min(taken) <= max(taken) < 2 * min(taken)

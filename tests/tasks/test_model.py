@@ -13,7 +13,7 @@ import pytest
 import otxgraph
 from otxgraph import OtxgraphError
 from otxgraph.runtime.worker.cuda import device_count
-from otxgraph.tasks.workflows import saving
+from otxgraph.tasks import saving
 from tests.support import LIGHT, ROOT, parse, save
 from tests.tasks import zoo
 

@@ -2,20 +2,20 @@
 
 import io
 
-import msgspec
 import numpy as np
 import pytest
 from rich.console import Console
 
 import otxgraph
 from otxgraph import OtxgraphError
+from otxgraph.api.arguments import job_for
+from otxgraph.common.progress import silent
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.runtime import machine
-from otxgraph.runtime.runner import open_runner, silent
+from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks import YOLOModel
-from otxgraph.tasks.workflows.accuracy import score_levels
-from otxgraph.tasks.workflows.task import task_inputs, task_options
+from otxgraph.tasks.dataset import TaskDataset
 from otxgraph.workflows.diff.run import record_levels
 from tests.support import save
 from tests.tasks import zoo
@@ -44,22 +44,24 @@ class Division(otxgraph.Model):
         return {"agreement_ratio": np.mean(np.equal(outputs_a, outputs_b))}
 
 
-def scored(model):
-    with open_runner(model, OPTIONS) as runner:
-        found = score_levels(model, runner, record_levels(runner, silent)[0])
-        return found, task_inputs(model, runner, None, found)
+def scored(model, options=OPTIONS):
+    """The scores, the worst sample's feed and the warnings."""
+    job = job_for(model, options, InputOptions())
+    with job.open() as runner:
+        found = job.score(runner, silent, record_levels(runner, silent)[0])
+        return found, job.input_options(runner, found.worst_sample or 0).given, runner.warnings
 
 
 def shown(scores):
     console = Console(file=io.StringIO(), width=120)
-    show_dataset(console, msgspec.to_builtins(scores))
+    show_dataset(console, scores)
     return [" ".join(line.split()) for line in console.file.getvalue().splitlines()]
 
 
 @pytest.mark.parametrize("roomy", [True, False])
 def test_a_wrong_rewrite_shows_from_its_level_on(tmp_path, monkeypatch, roomy):
     monkeypatch.setattr(machine, "available_bytes", lambda: 2**40 * roomy)
-    scores, inputs = scored(Division(save(tmp_path, DIVIDES)))
+    scores, inputs, _ = scored(Division(save(tmp_path, DIVIDES)))
     found = [(r.level, r.accuracy, r.agreement, r.differing, r.same_as) for r in scores.levels]
     assert found[:2] == [("disable", 1, 1, 0, None), ("basic", 0.5, 0.5, 2, None)]
     assert found[-1] == ("all", 0.5, 0.5, 2, "basic")
@@ -78,7 +80,7 @@ def test_a_level_that_fails_is_a_row_and_not_the_end(tmp_path):
             return {"x": data}
 
     text = "g (double[2] x) => (double[2] y) <double low = {0}> { a = Relu(x) y = Clip(a, low) }"
-    scores, _ = scored(Bare(save(tmp_path, text)))
+    scores, *_ = scored(Bare(save(tmp_path, text)))
     first, *rest = scores.levels
     assert (first.failure, first.accuracy, first.latency_us > 0) == (None, None, True)
     assert all(row.failure.startswith("does not load") and not row.latency_us for row in rest)
@@ -94,14 +96,14 @@ def test_memory_is_that_of_the_levels_own_process(tmp_path):
 
     text = """g (float[4096,1] x) => (float[1,1] y) {
         t = Transpose(x) square = MatMul(x, t) y = ReduceMax(square) }"""
-    scores, _ = scored(Wide(save(tmp_path, text)))
+    scores, *_ = scored(Wide(save(tmp_path, text)))
     assert all(2**26 * 0.9 < row.host_bytes < 2**28 for row in scores.levels)
 
 
 def test_a_detector_is_scored_from_its_boxes_alone(tmp_path):
     model = YOLOModel(zoo.yolo_v4(tmp_path))
     model.setup_dataset(zoo.scenes(tmp_path / "data"))
-    scores, _ = scored(model)
+    scores, *_ = scored(model)
     assert [row.accuracy for row in scores.levels] == pytest.approx([zoo.MAP["mAP"]] * 5)
     assert {(row.agreement, row.differing) for row in scores.levels} == {(1, 0)}
     assert scores.columns == ["mAP", "mAP_50", "mAP_75"]
@@ -118,5 +120,5 @@ def test_a_models_own_settings_stand_in_for_defaults(tmp_path):
     model = Division(
         save(tmp_path, DIVIDES), provider="cuda", provider_options={"a": "b"}, threads=3
     )
-    assert task_options(model, RunOptions(threads=1)) == RunOptions("cuda", 0, {"a": "b"}, 1)
-    assert task_options(model, RunOptions("cpu")) == RunOptions("cpu", threads=3)
+    assert TaskDataset(model).options(RunOptions(threads=1)) == RunOptions("cuda", 0, {"a": "b"}, 1)
+    assert TaskDataset(model).options(RunOptions("cpu")) == RunOptions("cpu", threads=3)

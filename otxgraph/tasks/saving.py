@@ -12,14 +12,13 @@ from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, staged
 from otxgraph.model import protos
 from otxgraph.model.sources import open_source
+from otxgraph.model.weights import embed_weights, external_bytes
 from otxgraph.runtime.providers import short_name
 from otxgraph.runtime.runner import ModelRunner, open_runner
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 
 # Protobuf's limit, less room for the lengths that embedding adds.
 _ONE_FILE_BYTES = 2**31 - 2**24
-# Shape inference cannot read an external constant, and this holds any list of sizes or axes.
-_EXTERNAL_FROM_BYTES = 2**16 + 1
 _NUMBERED_LEVELS = dict(zip((0, 1, 2, 3, 99), LEVELS, strict=True))
 _HARDWARE_DOMAINS = {
     "com.microsoft.nchwc": "are laid out for this CPU's vector width",
@@ -74,17 +73,13 @@ def _check_target(model: StrPath, target: Path, data_name: str) -> None:
 
 
 def _optimize(runner: ModelRunner, level: str, saved: Path, data: Path) -> None:
-    """Without a data file of its own, ORT leaves untouched weights pointing at the old one."""
-    key = "session.optimized_model_external_initializers"
-    config = {f"{key}_file_name": data.name, f"{key}_min_size_in_bytes": str(_EXTERNAL_FROM_BYTES)}
     try:
         # This finds out whether ORT needs the model's weights inline.
         runner.optimize("disable")
     except WorkerError as error:
-        raise runner.cannot_load(error) from error
-    spec = runner.spec(level, save_to=str(saved), config=config, graph_only=True)
+        raise runner.baseline_error(error) from error
     try:
-        runner.worker.call("create", spec=spec)
+        runner.save(runner.spec(level), saved, data.name)
     except WorkerError as error:
         raise OtxgraphError(
             f"{runner.model.label}: cannot be saved at level {level}: "
@@ -97,16 +92,10 @@ def _finish(saved: Path, data: Path, fed: set[str]) -> set[str]:
     proto = onnx.ModelProto.FromString(saved.read_bytes())
     # Where weights are inputs too, ORT leaves those it removed as inputs that must be fed.
     wanted = fed | {tensor.name for tensor in proto.graph.initializer}
-    for value in [value for value in proto.graph.input if value.name not in wanted]:
-        proto.graph.input.remove(value)
-    tensors = protos.external_tensors(proto)
-    places = [protos.external_entries(tensor) for tensor in tensors]
-    size = saved.stat().st_size + sum(int(place.get("length", 0)) for place in places)
-    if size < _ONE_FILE_BYTES and all(place["location"] == data.name for place in places):
-        for tensor in tensors:
-            onnx.external_data_helper.load_external_data_for_tensor(tensor, str(data.parent))
-            tensor.ClearField("data_location")
-            tensor.ClearField("external_data")
+    protos.keep(proto.graph.input, lambda value: value.name in wanted)
+    files = {protos.external_entries(each)["location"] for each in protos.external_tensors(proto)}
+    if files <= {data.name} and saved.stat().st_size + external_bytes(proto) < _ONE_FILE_BYTES:
+        embed_weights(proto, data.parent)
         data.unlink(missing_ok=True)
     saved.write_bytes(proto.SerializeToString())
     return {node.domain for graph in protos.all_graphs(proto) for node in graph.node}
@@ -138,7 +127,7 @@ def _try_loading(
 
 def _load_error(runner: ModelRunner, spec: SessionSpec) -> str | None:
     try:
-        runner.worker.call("create", spec=spec)
+        runner.worker.create(spec)
     except WorkerError as error:
         return runner.describe(error)
     return None
