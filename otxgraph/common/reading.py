@@ -14,6 +14,8 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
+import chardet
+
 from otxgraph.common import limits
 from otxgraph.common.bounds import check_plain
 from otxgraph.common.errors import OtxgraphError
@@ -21,7 +23,9 @@ from otxgraph.common.files import require_regular_file, unreadable
 
 GZIP = b"\x1f\x8b"
 
-_UTF16 = codecs.BOM_UTF16_LE, codecs.BOM_UTF16_BE  # What PowerShell's > writes.
+# Tools write UTF-8, and PowerShell's > makes UTF-16 of it. Spreadsheets also write a code page.
+_UNICODE = "utf-8", "utf-8-sig", "utf-16"
+_SPREADSHEET = *_UNICODE, "cp1252"
 _HEAD_BYTES, _CHUNK_BYTES = 1 << 16, 1 << 20
 _BEST_RATIO = 1032  # Deflate packs no tighter.
 
@@ -34,18 +38,18 @@ def read_head(path: Path) -> bytes:
 
 def read_utf8(path: Path, limit: int) -> bytes:
     """The whole of a file of at most ``limit`` bytes, without its byte order mark."""
-    _check_size(path, limit)
-    with _open_unpacked(path) as stream:
-        return _as_utf8(stream.read())
+    return _as_utf8(_read(path, limit))
 
 
 def read_text(path: Path) -> str:
-    """A table or a log. On Windows, tools and spreadsheets write these in its code page."""
-    data = read_utf8(path, limits.WHOLE_TRACE_BYTES)
-    try:
-        return data.decode()
-    except UnicodeDecodeError:
-        return data.decode("cp1252", errors="replace")
+    """A table or a log that a tool wrote. A stray byte becomes U+FFFD, and costs nothing else."""
+    return read_utf8(path, limits.WHOLE_TRACE_BYTES).decode(errors="replace")
+
+
+def read_typed_text(path: Path) -> str:
+    """A file that a person typed or saved from a spreadsheet, in which every letter matters."""
+    data = _read(path, limits.WHOLE_TRACE_BYTES)
+    return data.decode(_encoding(data, _SPREADSHEET), "replace")
 
 
 @contextmanager
@@ -53,10 +57,9 @@ def open_trace(path: Path) -> Iterator[io.BufferedIOBase]:
     """A stream of a recording, to be read a piece at a time."""
     _check_size(path, limits.TRACE_BYTES)
     with _open_unpacked(path) as stream:
-        start = stream.read(len(codecs.BOM_UTF8))
-        if start != codecs.BOM_UTF8:
-            stream.seek(0)
-        wide = start.startswith(_UTF16)
+        encoding = _encoding(stream.read(_HEAD_BYTES))
+        stream.seek(len(codecs.BOM_UTF8) if encoding == "utf-8-sig" else 0)
+        wide = encoding == "utf-16"
         yield io.BytesIO(read_utf8(path, limits.WHOLE_TRACE_BYTES)) if wide else stream
 
 
@@ -88,10 +91,22 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
+def _encoding(data: bytes, candidates: tuple[str, ...] = _UNICODE) -> str:
+    found = chardet.detect(
+        data, max_bytes=len(data) + 1, include_encodings=candidates, no_match_encoding="utf-8"
+    )
+    return (found["encoding"] or "utf-8").lower()
+
+
 def _as_utf8(data: bytes) -> bytes:
-    if data.startswith(_UTF16):
-        return data.decode("utf-16", errors="replace").encode()
-    return data.removeprefix(codecs.BOM_UTF8)
+    encoding = _encoding(data[:_HEAD_BYTES])
+    return data if encoding == "utf-8" else data.decode(encoding, "replace").encode()
+
+
+def _read(path: Path, limit: int) -> bytes:
+    _check_size(path, limit)
+    with _open_unpacked(path) as stream:
+        return stream.read()
 
 
 def _check_size(path: Path, limit: int) -> None:
@@ -104,8 +119,10 @@ def _check_size(path: Path, limit: int) -> None:
                 size += len(chunk)
     if size > limit:
         amount = f"{limit / 2**30:g} GiB" if limit >= 2**30 else f"{limit / 2**20:g} MiB"
+        if packed:
+            amount += " when unpacked"
         raise OtxgraphError(
-            f"{path}: is over the limit of {amount}{' when unpacked' * packed}. Check that it is "
+            f"{path}: is over the limit of {amount}. Check that it is "
             "the right file, or record less."
         )
 
