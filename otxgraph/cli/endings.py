@@ -1,6 +1,7 @@
 """How the process ends on a signal, a closed pipe, a lack of memory or disk, or a bug."""
 
 import atexit
+import errno
 import os
 import signal
 import sys
@@ -12,6 +13,9 @@ from typing import NoReturn
 
 BAD_INPUT, BUG, CLOSED_PIPE = 2, 70, 141
 _WORDS = {"SIGINT": "Interrupted.", "SIGTERM": "Terminated.", "SIGHUP": "Hung up."}
+# The system ran out of something or denied access, which is no fault of the code that asked.
+_REFUSALS = """ENOSPC EDQUOT EFBIG ENOMEM EAGAIN EMFILE ENFILE EIO EROFS EACCES EPERM ENAMETOOLONG
+    ELOOP""".split()
 # An impatient user, `timeout` and `uv run` all send a signal twice.
 _CLEANUP_S = 5.0
 
@@ -97,12 +101,34 @@ def _ending(error: BaseException) -> Ending:
         return error
     if isinstance(error, MemoryError):
         return Ending(BAD_INPUT, "Error: out of memory. Free some or use smaller sizes.")
-    if isinstance(error, OSError) and error.strerror:
-        file = f"{error.filename!r}: " if error.filename else ""
-        return Ending(BAD_INPUT, f"Error: {file}{error.strerror}.")
     import traceback
 
-    return Ending(BUG, "".join(traceback.format_exception(error)) + "This is a bug in otxgraph.")
+    trace = "".join(traceback.format_exception(error))
+    if _raised_by_task([frame for frame, _ in traceback.walk_tb(error.__traceback__)]):
+        return Ending(BAD_INPUT, f"{trace}Error: the code of --task raised this. Correct it there.")
+    if isinstance(error, OSError) and errno.errorcode.get(error.errno or 0) in _REFUSALS:
+        file = f"{error.filename!r}: " if error.filename else ""
+        return Ending(BAD_INPUT, f"Error: {file}{error.strerror}.")
+    return Ending(BUG, f"{trace}This is a bug in otxgraph.")
+
+
+def _raised_by_task(frames: list[FrameType]) -> bool:
+    """Whether the user's code is among the calls that otxgraph's own code last made."""
+    import site
+    import sysconfig
+
+    packages = *site.getsitepackages(), site.getusersitepackages()
+    installed = sysconfig.get_path("stdlib"), *packages
+    for frame in reversed(frames):
+        if frame.f_globals.get("__name__", "").partition(".")[0] == "otxgraph":
+            break
+        bases = type(frame.f_locals.get("self")).__mro__
+        in_model = any(base.__module__ == "otxgraph.tasks.model" for base in bases)
+        file = frame.f_code.co_filename
+        # Generated code and extension modules name no file that is here.
+        if in_model or (os.path.isfile(file) and not file.startswith(installed)):
+            return True
+    return False
 
 
 def _end(ending: Ending) -> NoReturn:
