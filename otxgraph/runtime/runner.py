@@ -98,8 +98,9 @@ class Runner:
     def environment(self, purpose: Purpose = Purpose.TIMING) -> Environment:
         provider = self.provider
         options = provider.options | provider.effective
+        used = provider.options_for(purpose)
         if purpose is not Purpose.TIMING:
-            options |= provider.options_for(purpose)
+            options |= dict.fromkeys(provider.options.keys() - used.keys(), "0") | used
         return msgspec.structs.replace(
             machine.describe_machine(),
             ort_version=self.worker.description.version,

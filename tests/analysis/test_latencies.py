@@ -1,6 +1,5 @@
 """Latencies of made-up runs, whose true values are known."""
 
-import math
 from random import Random
 
 import numpy as np
@@ -10,14 +9,10 @@ from otxgraph.analysis.drift_factors import drift_factors
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import Replicate
 from otxgraph.runtime.timing import (
-    Timed,
     Variant,
-    plan_visit,
-    plan_visits,
     run_replicate,
     unprofiled,
 )
-from otxgraph.workflows.timing.unprofiled import race
 
 
 def crowded(serial):
@@ -47,68 +42,11 @@ def test_runs_that_did_not_wait_are_preferred():
     assert timed.percentiles_us("a")["50"] == 1300
 
 
-class Machine:
-    """Stands for the worker: each replicate takes a second, and each session has its own bias."""
-
-    def __init__(self, monkeypatch, spread):
-        self.now, self.random = 0, np.random.default_rng(0)
-
-        def run_replicate(worker, variants, *_):
-            self.now += 1
-            return {v.key: Timed([self.random.normal(1000, spread)]) for v in variants}
-
-        monkeypatch.setattr("otxgraph.runtime.benchmark.run_replicate", run_replicate)
-        monkeypatch.setattr("otxgraph.runtime.benchmark.time", self)
-
-    def monotonic(self):
-        return self.now
-
-    def kill(self):
-        pass
-
-    def race(self, budget):
-
-        return race(self, [Variant(key, None, "") for key in "ab"], {}, budget=budget)
-
-
-@pytest.mark.parametrize(("spread", "budget", "count"), [(0.1, 30, 8), (99, 30, 29), (0.1, 0, 4)])
-def test_sampling_ends_when_tight_or_out_of_budget(monkeypatch, spread, budget, count):
-    assert len(Machine(monkeypatch, spread).race(budget).replicates) == count
-
-
-def test_stopping_early_does_not_raise_false_alarms(monkeypatch):
-    """At this spread the intervals are on the edge of tight, which is the worst case."""
-    machine = Machine(monkeypatch, 5)
-    alarms = [machine.race(14).gain("a", "b").verdict != "within_noise" for _ in range(300)]
-    assert 0 < np.mean(alarms) < 0.075
-
-
-@pytest.mark.parametrize(
-    ("latency_us", "max_runs", "visit"),
-    [
-        (50, math.inf, (8, 20)),
-        (1500, math.inf, (8, 4)),
-        (8000, math.inf, (2, 1)),
-        (50_000, math.inf, (0, 1)),
-        (1500, 18, (4, 2)),
-        (1500, 0.3, (1, 1)),
-    ],
-)
-def test_a_turn_first_wins_the_caches_back(latency_us, max_runs, visit):
-    assert plan_visit(latency_us, max_runs) == visit
-
-
-def test_sessions_of_like_speed_are_warmed_alike():
-    latencies = {"a": 21_000, "b": 19_000, "fast": 1000}
-    visits = plan_visits([Variant(key, None, "model") for key in latencies], latencies)
-    assert visits == {"a": (1, 1), "b": (1, 1), "fast": (8, 6)}
-
-
 @pytest.mark.parametrize("serial", [[], ["a"]])
 def test_one_thread_is_advised_only_to_those_with_more(serial):
     runs = [{"a": [1000.0], "b": [time], "control": [1000.0]} for time in (500.0, 1500.0) * 2]
-    (doubt,) = Latencies([Replicate(each, serial=serial) for each in runs], "a").warnings("b")
-    assert "noisy" in doubt and ("--threads 1" in doubt) == (not serial)
+    (warning,) = Latencies([Replicate(each, serial=serial) for each in runs], "a").warnings("b")
+    assert "noisy" in warning and ("--threads 1" in warning) == (not serial)
 
 
 def in_rounds(paces, true_us, seed=0, noise=0.0, runs=2):

@@ -97,14 +97,14 @@ def test_the_worker_dies_with_a_killed_parent(hanging):
 
 @pytest.mark.parametrize("command", [otxgraph.check, otxgraph.diff], ids=["check", "diff"])
 def test_a_worker_killed_at_a_level_is_no_finding(monkeypatch, command):
-    call = Worker.call
+    call = Worker.request
 
-    def killing(worker, method, **arguments):
-        if "spec" in arguments and arguments["spec"].level == "extended":
+    def killing(worker, method, spec=None, **arguments):
+        if spec and spec.level == "extended":
             worker.launch().kill()
-        return call(worker, method, **arguments)
+        return call(worker, method, spec, **arguments)
 
-    monkeypatch.setattr(Worker, "call", killing)
+    monkeypatch.setattr(Worker, "request", killing)
     with pytest.raises(KilledError, match="killed from outside while it loaded level extended"):
         command("example:cnn", provider="cpu")
 

@@ -2,7 +2,6 @@ import signal
 import sys
 import venv
 
-import numpy as np
 import psutil
 import pytest
 
@@ -17,9 +16,7 @@ from tests.support import parse, save
 def run_once(folder, text):
     with open_runner(save(folder, parse(text, opset=21)), RunOptions("cpu")) as runner:
         feed = make_feed(runner.model, InputOptions()).values
-        runner.worker.call("set_feed", name="f", feed=feed)
-        runner.worker.call("open", key="k", spec=runner.spec("disable"), feed="f")
-        return feed, runner.worker.call("outputs", key="k")
+        return feed, runner.run(runner.spec("disable"), feed)[0]
 
 
 @pytest.mark.parametrize("kind", ["float16", "bool", "string", "bfloat16", "float8e4m3fn"])
@@ -58,24 +55,24 @@ def workers():
 @pytest.mark.skipif(sys.platform == "win32", reason="uses signals")
 def test_a_crash_is_told_from_a_kill_and_the_next_call_gets_a_new_worker(tmp_path, workers):
     with Worker(RunOptions(), tmp_path) as worker:
-        version = worker.description["version"]
+        version = worker.description.version
         (child,) = workers()
         child.send_signal(signal.SIGABRT)
         with pytest.raises(WorkerError, match="crashed") as caught:
-            worker.call("describe")
+            worker.request("describe")
         assert caught.value.kind == "crash"
-        assert worker.call("describe")["version"] == version
+        assert worker.request("describe")["version"] == version
         workers()[0].kill()
         with pytest.raises(KilledError, match="killed from outside"):
-            worker.call("describe")
-        assert worker.call("describe")["version"] == version
+            worker.request("describe")
+        assert worker.request("describe")["version"] == version
     assert not workers()
 
 
 def test_telemetry_is_off_even_if_the_user_left_it_on(tmp_path, monkeypatch, workers):
     monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
     with Worker(RunOptions(), tmp_path) as worker:
-        worker.call("set_feed", name="f", feed={"x": np.ones(1)})
+        worker.wait_until_ready()
         assert workers()[0].environ()["ORT_DISABLE_TELEMETRY"] == "1"
 
 
@@ -84,4 +81,4 @@ def test_a_python_without_ort(tmp_path):
     python = tmp_path / "bare" / ("Scripts" if sys.platform == "win32" else "bin") / "python"
     worker = Worker(RunOptions(python=str(python)), tmp_path)
     with worker, pytest.raises(OtxgraphError, match=r"--python .*No module named"):
-        worker.call("describe")
+        worker.request("describe")

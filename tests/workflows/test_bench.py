@@ -1,10 +1,15 @@
 import json
 import sys
+from contextlib import suppress
 
 import numpy as np
+import onnxruntime as ort
 import pytest
 
 import otxgraph
+from otxgraph.common.errors import WorkerError
+from otxgraph.runtime.benchmark import NOT_INTERLEAVED
+from otxgraph.runtime.client import Worker
 from tests.support import cli, parse, save
 
 
@@ -35,7 +40,22 @@ def test_a_model_that_does_not_run_is_an_error(tmp_path):
 def test_a_level_that_fails_ends_the_table(tmp_path):
     text = "g (double[2] x) => (double[2] y) { a = Relu(x) y = Clip(a, low, high) }"
     model = save(tmp_path, parse(text, low=np.float64(-1), high=np.float64(6)))
-    if not otxgraph.diff(model, provider="cpu").failure:
+    with suppress(Exception):  # pytest's skip is no Exception.
+        ort.InferenceSession(model, providers=["CPUExecutionProvider"])
         pytest.skip("this ORT fuses Relu and Clip in double precision")
     result = otxgraph.bench(model, provider="cpu", threads=1, budget=0)
     assert (list(result.levels.level), result.failure.level) == (["disable"], "basic")
+
+
+def test_sessions_that_fail_together_are_timed_apart_with_a_warning(tmp_path, monkeypatch):
+    request = Worker.request
+
+    def one_session_fits(worker, method, spec=None, **arguments):
+        if method == "time_runs" and sum("x" in feed for feed in worker.feeds.values()) > 1:
+            raise WorkerError("Failed to allocate memory")
+        return request(worker, method, spec, **arguments)
+
+    monkeypatch.setattr(Worker, "request", one_session_fits)
+    monkeypatch.setattr("otxgraph.workflows.bench._LOADS", 2)
+    model = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Relu(x) }")
+    assert NOT_INTERLEAVED in otxgraph.bench(model, provider="cpu", threads=1, budget=0).warnings
