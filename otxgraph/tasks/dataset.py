@@ -12,11 +12,11 @@ from otxgraph.capture.scores import DatasetScores
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress
-from otxgraph.runtime.providers import Purpose
+from otxgraph.runtime.providers import TENSORRT, Purpose
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks.dataset_run import cuda_graph_warnings
-from otxgraph.tasks.samples import Task, read_samples, require_dataset, sendable
+from otxgraph.tasks.samples import Ports, Task, read_samples, require_dataset, sendable
 from otxgraph.tasks.scoring import score_levels
 
 _TF32_DIFFERS = (
@@ -45,15 +45,10 @@ class TaskDataset:
         return dataclasses.replace(own, **changed)
 
     def sample(self, runner: ModelRunner, index: int) -> Mapping[str, Any]:
-        try:
-            # The task asks it only for its inputs and outputs, which outlast it.
-            session = runner.open(runner.spec("disable", Purpose.COMPARING))
-            session.close()
-        except WorkerError as error:
-            raise runner.baseline_error(error) from error
-        feed = sendable(next(read_samples(self._task, session, index)).feed)
+        ports = self._ports(runner)
+        feed = sendable(next(read_samples(self._task, ports, index)).feed)
         # One inference is given one element of a sequence.
-        sequences = {port.name for port in session.get_inputs() if port.type.startswith("seq(")}
+        sequences = {port.name for port in ports.inputs if port.type.startswith("seq(")}
         return {name: np.array(v[0] if name in sequences else v) for name, v in feed.items()}
 
     def score(
@@ -71,6 +66,16 @@ class TaskDataset:
             if with_tf32 and any(row.differing for row in scores.levels):
                 runner.warnings.append(_TF32_DIFFERS)
         return scores
+
+    def _ports(self, runner: ModelRunner) -> Ports:
+        """As ORT has them, with the shapes that it infers."""
+        if runner.provider.name == TENSORRT:  # A session would build engines.
+            return self._task._ports
+        try:
+            with runner.open(runner.spec("disable")) as session:
+                return Ports(session.get_inputs(), session.get_outputs())
+        except WorkerError as error:
+            raise runner.baseline_error(error) from error
 
 
 def dataset_of(model: StrPath) -> TaskDataset | None:

@@ -16,6 +16,7 @@ from otxgraph.tasks.detectors import Architecture, Setting
 from otxgraph.tasks.images import ImageFolder
 from otxgraph.tasks.labels import Classes, find_classes
 from otxgraph.tasks.recipes import Recipe, Size
+from otxgraph.tasks.samples import Ports
 from otxgraph.tasks.vision import VisionModel, check_same_length
 
 
@@ -59,7 +60,7 @@ class Detector(VisionModel):
     def prepare_input_feed(self, data: Any, session: Any) -> dict[str, Any]:
         image = self._picture(data).image
         # ORT infers shapes that the file leaves out, and scoring will have no session to ask.
-        self._ports = _copies(session.get_inputs()), _copies(session.get_outputs())
+        self._ports = Ports(_copies(session.get_inputs()), _copies(session.get_outputs()))
         architecture = self._architecture()
         recipe = self.recipe or architecture.recipe
         if recipe.fit == "crop":
@@ -146,7 +147,7 @@ class Detector(VisionModel):
 
     def _category_ids(self, annotations: coco.Annotations, notes: list[str]) -> dict[int, int]:
         architecture = self._architecture()
-        count = architecture.count(self._ports[1])
+        count = architecture.count(self._ports.outputs)
         retrained = isinstance(count, int) and count != len(architecture.classes)
         if self._classes is None and retrained and count == len(annotations.categories):
             return dict(enumerate(annotations.categories))

@@ -12,9 +12,12 @@ from typing import Any, Self
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.model.sources import open_source
+from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks import inference, saving
+from otxgraph.tasks.dataset import TaskDataset
 from otxgraph.tasks.samples import declared_ports
+from otxgraph.workflows.job import Job
 
 
 class Model:
@@ -139,6 +142,11 @@ class Model:
         self._ports = declared_ports(opened.proto.graph)
         self.__given = source
         self.__place = None if source.startswith(("hf://", "example:")) else os.path.abspath(source)
+
+    def _job(self, options: RunOptions, inputs: InputOptions) -> Job:
+        """This model with its dataset, and with its own settings where none were given."""
+        dataset = TaskDataset(self)
+        return Job(self, dataset.options(options), inputs, dataset)
 
     def _condenser(self) -> Callable[[Any, Any], Any] | None:
         return None

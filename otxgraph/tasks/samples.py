@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, runtime_checkable
 
 import numpy as np
 import onnx
@@ -24,6 +24,7 @@ class Task(Protocol):
 
     dataset: Any
     _run_options: RunOptions
+    _ports: "Ports"
     # The key of the scores that ``accuracy`` repeats, if it repeats one.
     _accuracy_name: str | None
 
@@ -56,7 +57,20 @@ class Sample:
         return _name_of(self.position, self.data)
 
 
-def declared_ports(graph: onnx.GraphProto) -> tuple[list[Port], list[Port]]:
+class Ports(NamedTuple):
+    """A model's inputs and outputs. It can stand for a session in ``prepare_input_feed``."""
+
+    inputs: list[Port]
+    outputs: list[Port]
+
+    def get_inputs(self) -> list[Port]:
+        return list(self.inputs)
+
+    def get_outputs(self) -> list[Port]:
+        return list(self.outputs)
+
+
+def declared_ports(graph: onnx.GraphProto) -> Ports:
     """The inputs and outputs of a file, for when there is no session. Only tensors have a type."""
 
     def port(value: onnx.ValueInfoProto) -> Port:
@@ -69,7 +83,8 @@ def declared_ports(graph: onnx.GraphProto) -> tuple[list[Port], list[Port]]:
         return Port(value.name, shape, f"tensor({element})")
 
     weights = {tensor.name for tensor in graph.initializer}
-    return [port(v) for v in graph.input if v.name not in weights], list(map(port, graph.output))
+    inputs = [port(value) for value in graph.input if value.name not in weights]
+    return Ports(inputs, list(map(port, graph.output)))
 
 
 def require_dataset(task: Task) -> Iterable[Any]:
