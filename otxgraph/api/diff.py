@@ -12,10 +12,10 @@ from otxgraph.analysis.rows import EnvironmentRow
 from otxgraph.capture.records import Environment, Failure
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.graph import collector_paused
 from otxgraph.report.frames import frame
-from otxgraph.runtime.runner import Progress, silent
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.diff.run import diff_files, diff_levels
 

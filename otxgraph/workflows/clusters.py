@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 
 from otxgraph.analysis.clusters import ClusterRow, ClustersResult, find_clusters, group_order
-from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.model.graph import Graph
 from otxgraph.model.prepare import load_graph
@@ -42,20 +42,16 @@ def run_clusters(
 
 def _graph_at(model: StrPath, level: str, options: RunOptions, warnings: list[str]) -> Graph:
     with open_runner(model, options) as runner:
-        levels = runner.worker.description["levels"]
-        if level not in levels:
-            raise OtxgraphError(f"--level {level}: no such level. Use {', '.join(levels)}.")
-        try:
-            graph, _ = runner.optimize(level)
-        except WorkerError as error:
-            if level == "disable":
-                raise runner.cannot_load(error) from error
+        if level not in runner.levels:
+            raise OtxgraphError(f"--level {level}: no such level. Use {', '.join(runner.levels)}.")
+        graphs, failure = runner.working_levels(runner.optimize, levels=[level])
+        if failure:
             raise OtxgraphError(
                 f"{runner.model.label}: ONNX Runtime cannot load it at level {level}: "
-                f"{runner.describe(error)}. Try a lower --level."
-            ) from error
+                f"{failure.message}. Try a lower --level."
+            )
         warnings += runner.warnings
-        return graph
+        return graphs[level][0]
 
 
 def _order_run(graph: Graph, path: Path, warnings: list[str]) -> list[str]:

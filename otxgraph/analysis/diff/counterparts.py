@@ -45,7 +45,7 @@ class Counterparts:
         self.twins: dict[str, Node] = {}
         self.taken: dict[str, str] = {}
         self._paired: set[str] = set()
-        self._ask_readers()
+        self._ask_consumers()
         self._see_through_casts()
         self._pair_by_name()
         self._pair_by_output()
@@ -78,7 +78,7 @@ class Counterparts:
                 found += [names[node.outputs.index(tensor)]] if whole else names
         return found
 
-    def _ask_readers(self) -> None:
+    def _ask_consumers(self) -> None:
         """An unchanged node reads the same values as before, whatever they are now called."""
         before, after, kept = self._before, self._after, self._matching.kept
         for maker in self._added:
@@ -88,9 +88,9 @@ class Counterparts:
                 # BatchNormalization keeps an output name that now stands for another value.
                 if now in before.tensors and not (old_maker and old_maker.op == maker.op):
                     continue
-                for reader in after.consumers.get(now, ()):
-                    if reader.name in kept and now in reader.inputs:
-                        was = before.by_name[kept[reader.name]].inputs[reader.inputs.index(now)]
+                for consumer in after.consumers.get(now, ()):
+                    if consumer.name in kept and now in consumer.inputs:
+                        was = before.by_name[kept[consumer.name]].inputs[consumer.inputs.index(now)]
                         if was != now and (now not in before.tensors or was not in after.tensors):
                             self._holds[now] = was
 
@@ -187,19 +187,19 @@ class Counterparts:
         summing = "Conv" in node.op and _computed(self._after, node) > _computed(before, twin)
         tensor = next(iter(twin.outputs), "")
         while tensor not in self._after.tensors and len(before.consumers.get(tensor, ())) == 1:
-            (reader,) = before.consumers[tensor]
-            if reader.name not in self._removed or reader.name in self._paired:
+            (consumer,) = before.consumers[tensor]
+            if consumer.name not in self._removed or consumer.name in self._paired:
                 break
-            if reader.op == "QuantizeLinear":
-                return reader.outputs[0]
-            if reader.op in ("Add", "Sum") and _computed(before, reader) > 1 and summing:
+            if consumer.op == "QuantizeLinear":
+                return consumer.outputs[0]
+            if consumer.op in ("Add", "Sum") and _computed(before, consumer) > 1 and summing:
                 summing = False
-            elif reader.op in ("Add", "Mul", "BatchNormalization"):
-                if not linear or _computed(before, reader) > 1:
+            elif consumer.op in ("Add", "Mul", "BatchNormalization"):
+                if not linear or _computed(before, consumer) > 1:
                     break
-            elif reader.op not in _ACTIVATIONS or not (linear or node.op.startswith("Q")):
+            elif consumer.op not in _ACTIVATIONS or not (linear or node.op.startswith("Q")):
                 break
-            tensor = reader.outputs[0]
+            tensor = consumer.outputs[0]
         return tensor
 
     def _find_layouts(self) -> dict[str, str]:

@@ -82,7 +82,7 @@ class Dropped:
         if self._open:
             self._find_untaken()
             self._find_bypassed()
-            self._ask_readers()
+            self._ask_consumers()
             self._find_duplicates()
             self._find_folded()
 
@@ -95,7 +95,7 @@ class Dropped:
         self.instead.update(zip(node.outputs, other.outputs, strict=False))
 
     def _may_merge(self, node: Node) -> bool:
-        # ORT itself copies a DequantizeLinear for each reader, to fuse the copies separately.
+        # ORT itself copies a DequantizeLinear for each consumer, to fuse the copies separately.
         default = MERGES if node.op not in ("DequantizeLinear", "Constant") else ""
         return self._first.get(node.name, default) == MERGES and self._is_free(node)
 
@@ -128,7 +128,7 @@ class Dropped:
         source = self._before.producer.get(tensor)
         return source.name in self.constant if source else self._before.is_constant(tensor)
 
-    def _ask_readers(self) -> None:
+    def _ask_consumers(self) -> None:
         """See what unchanged nodes read in place of what is gone, and follow that upstream."""
         before, after, parts = self._before, self._matching.after, self._parts
         pairs: list[tuple[str, str]] = []
@@ -162,7 +162,7 @@ class Dropped:
         return tensor
 
     def _find_duplicates(self) -> None:
-        """Nodes whose duplicate was itself changed, so that no unchanged reader points at it."""
+        """Nodes whose duplicate was itself changed, so that no unchanged consumer points at it."""
         before = self._before
         candidates = [node for node in self._open.values() if self._may_merge(node)]
         if not any(node.name in self._first or self._has_sibling(node) for node in candidates):
@@ -173,10 +173,10 @@ class Dropped:
             if tensor and self.fates[before.producer[tensor].name] is _BYPASSED
         }
         equal = values.equal_values(before, bypassed)
-        doubtful = {node.name for node in candidates}
+        undecided = {node.name for node in candidates}
         survivors: dict[str, Node] = {}
         for node in before.nodes:
-            if node.outputs and node.name not in doubtful and node.name not in self.fates:
+            if node.outputs and node.name not in undecided and node.name not in self.fates:
                 survivors.setdefault(equal.get(node.outputs[0], node.outputs[0]), node)
         for node in candidates:
             output = next(iter(node.outputs), "")
@@ -191,8 +191,8 @@ class Dropped:
         computed = [t for t in node.inputs if t and not self._is_stored(t)]
         if not computed or any(tensor in self.instead for tensor in computed):
             return True
-        readers = self._before.consumers[computed[0]]
-        return any(r is not node and (r.op == node.op or r.name in self.fates) for r in readers)
+        consumers = self._before.consumers[computed[0]]
+        return any(r is not node and (r.op == node.op or r.name in self.fates) for r in consumers)
 
     def _find_folded(self) -> None:
         before, after = self._before, self._matching.after
@@ -201,15 +201,15 @@ class Dropped:
             if not self._is_free(node) or node.op == "If":
                 continue
             first = self._first.get(node.name)
-            readers = before.successors(node)
+            consumers = before.successors(node)
             stored = any(t in self._now_constant or values.content(after, t) for t in node.writes)
-            # Its readers' fates are known by now. A merged reader no longer counts as one.
-            live = [r for r in readers if self.fates.get(r.name, _FOLDED).kind != "merged"]
+            # Its consumers' fates are known by now. A merged consumer no longer counts as one.
+            live = [r for r in consumers if self.fates.get(r.name, _FOLDED).kind != "merged"]
             spent = bool(live) and all(self.fates.get(r.name) in (_FOLDED, UNUSED) for r in live)
             needed = [r for r in live if self.fates.get(r.name) is not UNUSED]
             if stored or (node.name in self.constant and (first is None or first in FOLDS)):
                 self._settle(node, _FOLDED)
-            elif spent and all(reader.op in _READS_NO_DATA for reader in needed):
+            elif spent and all(consumer.op in _READS_NO_DATA for consumer in needed):
                 self._settle(node, UNUSED)
             elif spent or first in FOLDS:
                 self._settle(node, _FOLDED)

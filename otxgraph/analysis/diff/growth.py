@@ -51,10 +51,10 @@ class Side:
         ]
         self.inputs = {node.name: self._inputs(node) for node in self.nodes}
         self.producer = {tensor: node for node in self.nodes for tensor in node.writes}
-        self.readers: dict[str, list[Node]] = {}
+        self.consumers: dict[str, list[Node]] = {}
         for node in self.nodes:
             for tensor in dict.fromkeys(filter(None, self.inputs[node.name])):
-                self.readers.setdefault(tensor, []).append(node)
+                self.consumers.setdefault(tensor, []).append(node)
         self.labels = {
             node.name: (values.operator(node), *map(self._content, _operands(node)))
             for node in self.nodes
@@ -94,7 +94,7 @@ class Side:
 
     def weights(self) -> dict[Hashable, Node]:
         """The weights that only one node reads, each with that node."""
-        readers: dict[Hashable, list[Node]] = {}
+        consumers: dict[Hashable, list[Node]] = {}
         for node in self.nodes:
             for tensor in dict.fromkeys(_operands(node)):
                 source = self.graph.producer.get(tensor)
@@ -103,8 +103,8 @@ class Side:
                     (),
                     (1,),
                 ):
-                    readers.setdefault(key, []).append(node)
-        return {key: nodes[0] for key, nodes in readers.items() if len(nodes) == 1}
+                    consumers.setdefault(key, []).append(node)
+        return {key: nodes[0] for key, nodes in consumers.items() if len(nodes) == 1}
 
     def unquantized(self, tensor: str) -> str:
         """The tensor behind the nodes that quantize, cast or reorder it."""
@@ -117,7 +117,7 @@ class Side:
     def near(self, tensor: str, upstream: bool) -> list[Node]:
         if upstream:
             return [self.producer[tensor]] if tensor in self.producer else []
-        return self.readers.get(tensor, [])
+        return self.consumers.get(tensor, [])
 
     def beyond(self, node: Node, upstream: bool) -> Iterable[str]:
         return filter(None, self.inputs[node.name] if upstream else node.outputs)
@@ -201,7 +201,7 @@ class Pairs:
         self._spread()
 
     def _spread(self) -> None:
-        """Upstream first: a tensor has one producer, but may have many readers that look alike."""
+        """Upstream first: a tensor has one producer, but its consumers may look alike."""
         while self._upward or self._downward:
             upstream = bool(self._upward)
             tensor = (self._upward or self._downward).popleft()
@@ -230,10 +230,10 @@ class Pairs:
 
     def _pair_by_weights(self) -> None:
         """A fused or quantized node still reads the weights of the nodes that it replaced."""
-        old_readers, position = self._old.weights(), self._old.graph.position
+        old_consumers, position = self._old.weights(), self._old.graph.position
         found: dict[str, list[Node]] = {}
         for key, node in self._new.weights().items():
-            old = old_readers.get(key)
+            old = old_consumers.get(key)
             if old and node.name not in self.nodes and old.name not in self._old_nodes:
                 found.setdefault(node.name, []).append(old)
         for name, olds in found.items():

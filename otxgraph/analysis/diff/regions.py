@@ -73,10 +73,10 @@ class Cut:
             for tensor in node.writes:
                 if self.parts.old(tensor):
                     continue
-                readers = [r.name for r in self._after.consumers.get(tensor, ()) if r.name in new]
+                consumers = [r.name for r in self._after.consumers.get(tensor, ()) if r.name in new]
                 # A by-product, such as the mask that every Attention reads, joins nothing.
-                if not (named.issuperset(readers) and (len(readers) > 1 or node.name in named)):
-                    links.append([node.name, *readers])
+                if not (named.issuperset(consumers) and (len(consumers) > 1 or node.name in named)):
+                    links.append([node.name, *consumers])
             if node.parent in new and node.parent not in self.parts.twins:
                 links.append([node.parent, node.name])
         return [Piece([new[name] for name in names]) for names in connected(new, links)]
@@ -171,7 +171,7 @@ class Cut:
         """An inserted Reorder, Cast or copy counts against the rewrite that needed it."""
         after, known = self._after, self._before.tensors
         idle = [piece for piece in self._pieces if not piece.old]
-        # First over a tensor made for the purpose, readers before producers; then over any.
+        # First over a tensor made for the purpose, consumers before producers; then over any.
         for order, downstream, fresh in (
             (idle[::-1], True, True),
             (idle, False, True),
@@ -216,7 +216,7 @@ class Cut:
                     continue
                 if source.name in self._owner or self.parts.survives(tensor):
                     continue
-                # Computing a weight is a rewrite of its own, whatever happens to its reader.
+                # Computing a weight is a rewrite of its own, whatever happens to its consumer.
                 if source.name not in constant or node.name in constant:
                     self._links.append((source.name, node.name))
 
@@ -250,7 +250,7 @@ class Cut:
         for names in connected(members, links):
             # A Transpose that a fusion took in belongs to that fusion.
             names = [n for n in names if n in through or self._is_loose(n, through)]
-            # One that stays for its other readers is among a piece's nodes, though not removed.
+            # One that stays for its other consumers is among a piece's nodes, though not removed.
             pieces = [self._owner[name] for name in names if name in self._owner]
             nodes = [*map(members.__getitem__, names), *(n for p in pieces for n in p.old)]
             if any(node.op == "Transpose" for node in nodes):
@@ -258,10 +258,10 @@ class Cut:
                 pushed += [name for name in names if name in through]
         return pushed
 
-    def _passed(self, source: Node, tensor: str, reader: Node) -> bool:
+    def _passed(self, source: Node, tensor: str, consumer: Node) -> bool:
         """Whether a Transpose may have travelled along an edge."""
         maker = self._after.producer.get(tensor)
-        return maker is None or "Transpose" in (source.op, reader.op, maker.op)
+        return maker is None or "Transpose" in (source.op, consumer.op, maker.op)
 
     def _is_loose(self, name: str, through: Mapping[str, Node]) -> bool:
         piece = self._owner.get(name)

@@ -104,7 +104,7 @@ def find_rewrites(matching: Matching, level: Level) -> list[Rewrite]:
     """Split the changed nodes into rewrites. Each is in exactly one."""
     if matching.identical:
         return []
-    rank = {name: i for i, name in enumerate(n for rung in level.rungs for n in rung.optimizers)}
+    rank = {name: i for i, name in enumerate(n for step in level.rungs for n in step.optimizers)}
     cut = Cut(matching, level.changed_by)
     rewrites = []
     for region in cut.regions:

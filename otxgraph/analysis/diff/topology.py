@@ -60,7 +60,7 @@ def _vagueness(matching: Matching) -> int:
 
 
 class _Naming:
-    """Carries the pairs back to the whole graphs, where duplicates are told apart by readers."""
+    """Carries the pairs back to the whole graphs, where duplicates are told apart by consumers."""
 
     def __init__(self, old: Side, new: Side, pairs: Pairs) -> None:
         self._old, self._new, self._pairs = old, new, pairs

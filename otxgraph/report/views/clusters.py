@@ -1,6 +1,5 @@
 """``clusters`` in the terminal."""
 
-
 from rich.console import Console
 
 from otxgraph.analysis.clusters import ClusterRow, ClustersResult

@@ -1,8 +1,8 @@
 """Sparing ORT the conversion of a large model's float16 weights.
 
 At ``all``, the CPU provider makes a float32 copy of every float16 weight that it has to cast: for
-7B parameters, 28 GB in memory and again on disk, on every rung. It leaves alone a weight that is
-also an input. So the large matrices are declared inputs, and their Casts are taken out here.
+7B parameters, 28 GB in memory and again on disk, at every ablation step. It leaves alone a weight
+that is also an input. So the large matrices are declared inputs, and their Casts taken out here.
 """
 
 import math
@@ -41,10 +41,10 @@ class Sparing:
         model = self._runner.model
         sizes = {}
         for cast in _weight_casts(graph):
-            (reader,), weight = graph.successors(cast), graph.tensors[cast.inputs[0]]
+            (consumer,), weight = graph.successors(cast), graph.tensors[cast.inputs[0]]
             stored = model.graph.tensors.get(cast.inputs[0])
             # No fusion on the way needs these to be constant, other than BERT's Attention.
-            if reader.op in ("MatMul", "Gemm", "Gather") and stored and stored.digest:
+            if consumer.op in ("MatMul", "Gemm", "Gather") and stored and stored.digest:
                 sizes[cast.inputs[0]] = 2 * math.prod(
                     n for n in weight.shape or () if isinstance(n, int)
                 )
@@ -80,7 +80,7 @@ class Sparing:
 
 
 def _weight_casts(graph: Graph) -> list[Node]:
-    """The Casts that ORT would fold: those of a float16 weight for a single reader."""
+    """The Casts that ORT would fold: those of a float16 weight for a single consumer."""
     return [
         node
         for node in graph.nodes

@@ -6,18 +6,20 @@ from dataclasses import dataclass, field
 from functools import partial
 from typing import Any
 
-from otxgraph.analysis.diff.ablation import climb
+from otxgraph.analysis.diff.ablation import Ablation
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.results.diff import Diff as OldDiff
 from otxgraph.capture.records import Environment, Failure, Level, distinct
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import StrPath
+from otxgraph.common.progress import Progress, silent
 from otxgraph.model.graph import Graph, collector_paused
 from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.model.pairs import load_pair
 from otxgraph.model.prepare import write_with_own_names
-from otxgraph.runtime.runner import ModelRunner, Progress, describe_machine, open_runner, silent
+from otxgraph.runtime.machine import describe_machine
+from otxgraph.runtime.runner import ModelRunner, open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.diff.float16 import CONVERTED_BYTES, Sparing
 
@@ -108,29 +110,25 @@ def record_levels(
         optimize: Used in place of the runner's own.
     """
     optimize = optimize or runner.optimize
-    names = runner.worker.description["levels"]
-    progress("Optimizing at disable", 0)
-    try:
-        graph, log = optimize("disable")
-    except WorkerError as error:
-        raise runner.cannot_load(error) from error
-    levels = [Level("disable", graph)]
-    for done, name in enumerate(names[1:], 1):
-        progress(f"Optimizing at {name}", done / len(names))
-        try:
-            optimized, optimized_log = optimize(name)
-        except WorkerError as error:
-            return levels, Failure(name, "create", error.kind, runner.describe(error))
-        matching = match(graph, optimized)
-        if matching.identical:
-            levels.append(Level(name))
+    previous: tuple[Graph, OptimizerLog] | None = None
+
+    def record(name: str) -> Level:
+        nonlocal previous
+        progress(f"Optimizing at {name}", runner.levels.index(name) / len(runner.levels))
+        graph, log = optimize(name)
+        if previous is None:
+            level = Level(name, graph)
+        elif (matching := match(previous[0], graph)).identical:
+            level, graph = Level(name), previous[0]
         else:
-            levels.append(climb(name, matching, optimized_log, log, partial(optimize, name)))
-            graph = optimized
-        if not levels[-1].verified:
+            level = Ablation(name, matching, log, previous[1], partial(optimize, name)).run()
+        previous = graph, log
+        if not level.verified:
             runner.warnings.append(
                 f"Switching optimizers on one by one did not reproduce level {name}, so the "
                 "optimizers named for its rewrites may be incomplete."
             )
-        log = optimized_log
-    return levels, None
+        return level
+
+    levels, failure = runner.working_levels(record)
+    return list(levels.values()), failure
