@@ -1,71 +1,103 @@
 """Results as HTML for a notebook's cell."""
 
 import base64
+from typing import Any, NamedTuple
 
-from otxgraph.analysis.results.clusters import Clusters
-from otxgraph.analysis.results.diff import Diff
-from otxgraph.analysis.results.explanation import Explanation
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.clusters import ClusterRow, ClustersResult
+from otxgraph.analysis.diff.history import History
+from otxgraph.analysis.diff.rows import DiffResult
 from otxgraph.common.units import count
-from otxgraph.report import sentences
+from otxgraph.model.graph import Graph
 from otxgraph.report.drawing import svg
 from otxgraph.report.drawing.scene import Member, neighbourhood
 from otxgraph.report.exports.drawings import of_site
 from otxgraph.report.page import html, sites
-from otxgraph.report.page.view import View
+from otxgraph.report.page.view import Graphs, View
 from otxgraph.report.templating import templates
 from otxgraph.report.text import tally, times
+from otxgraph.report.words import run as words
+from otxgraph.report.words.gains import made_by
 
 _DRAWN, _LISTED = 8, 40
 
 
-def as_html(result: Diff | Clusters) -> str:
-    """An explanation is its whole page, in a frame that cannot reach the notebook."""
-    template = templates().get_template("notebook.html.j2")
-    if isinstance(result, Explanation):
-        return template.render(page=html.render(View(result), embedded=True)[0])
-    summary, rows = _diff(result) if isinstance(result, Diff) else _clusters(result)
-    return template.render(
-        page=None, result=result, summary=summary, rows=rows[:_LISTED], more=len(rows[_LISTED:])
-    )
+class _Line(NamedTuple):
+    label: str
+    detail: str
+    drawing: str | None
+
+    @property
+    def image(self) -> str | None:
+        return self.drawing and base64.b64encode(self.drawing.encode()).decode()
 
 
-def _row(label: str, sites: int, detail: str, drawing: str | None) -> Record:
-    image = drawing and base64.b64encode(drawing.encode()).decode()
-    return {"label": times(label, sites), "detail": detail, "image": image}
+def as_html(source: Any) -> str:  # TRANSITIONAL
+    if hasattr(source, "gains"):
+        return explanation_html(View(source))
+    if hasattr(source, "other"):
+        from otxgraph.analysis.rows import EnvironmentRow
+
+        history = History(source._levels, source._file_graph, two_files=bool(source.other))
+        keys = {key: getattr(source, key) for key in "model other file_nodes failure".split()}
+        result = DiffResult(
+            **keys,
+            warnings=source.warnings,
+            environment=EnvironmentRow.of(source.environment),
+            levels=history.level_rows(),
+            rewrites=history.rewrite_rows(),
+            lineage=history.lineage_row(),
+        )
+        return diff_html(result, history)
+    import msgspec
+
+    return clusters_html(msgspec.convert(source.to_dict(), ClustersResult), source._graph)
 
 
-def _diff(diff: Diff) -> tuple[str, list[Record]]:
-    view = View(diff)
+def explanation_html(view: View) -> str:
+    """The whole page, in a frame that cannot reach the notebook."""
+    return _render(page=html.render(view, embedded=True)[0])
+
+
+def diff_html(result: DiffResult, history: History) -> str:
+    """Each kind of rewrite, the most frequent first, with a drawing of its first site."""
+    graphs = Graphs(history)
     kinds: dict[tuple[str, str, str], list[int]] = {}
-    for index, row in enumerate(view.result["rewrites"]):
-        key = row["kind"], row["level"], ", ".join(row["optimizers"]) or "an unknown optimizer"
-        kinds.setdefault(key, []).append(index)
-    rows: list[Record] = []
+    for index, row in enumerate(result.rewrites):
+        kinds.setdefault((row.kind, row.level, made_by(row.optimizers)), []).append(index)
+    lines: list[_Line] = []
     for (kind, level, optimizers), found in sorted(kinds.items(), key=lambda pair: -len(pair[1])):
         drawing = None
-        if len(rows) < _DRAWN:
-            drawing = svg.standalone(*of_site(kind, sites.rewrite_site(view, found[0])))
-        detail = "" if diff.other else f"at {level}, by {optimizers}"
-        rows.append(_row(kind, len(found), detail, drawing))
-    failure = sentences.failure(view.result) or ""
-    return f"{sentences.node_counts(view.result)}. {failure}", rows
+        if len(lines) < _DRAWN:
+            drawing = svg.standalone(*of_site(kind, sites.rewrite_site(graphs, found[0])))
+        detail = "" if result.other else f"at {level}, by {optimizers}"
+        lines.append(_Line(times(kind, len(found)), detail, drawing))
+    nodes = words.node_counts({row.level: row.nodes for row in result.levels})
+    return _listing(result, f"{nodes}. {words.failure(result.failure) or ''}", lines)
 
 
-def _clusters(clusters: Clusters) -> tuple[str, list[Record]]:
-    graph, records = clusters.graph(), clusters.to_dict()["clusters"]
-    patterns: dict[tuple[str, str], list[Record]] = {}
-    for cluster in records:
-        ops = sorted(graph.nodes[n]["op"] for n in cluster["nodes"] if n != cluster["anchor"])
-        patterns.setdefault((cluster["op"], tally(ops)), []).append(cluster)
-    rows: list[Record] = []
+def clusters_html(result: ClustersResult, graph: Graph) -> str:
+    """Each pattern of ops, the most frequent first, with a drawing of its first cluster."""
+    network, nodes = graph.to_networkx(), graph.by_name
+    patterns: dict[tuple[str, str], list[ClusterRow]] = {}
+    for cluster in result.clusters:
+        ops = sorted(nodes[name].op for name in cluster.nodes if name != cluster.anchor)
+        patterns.setdefault((cluster.op, tally(ops)), []).append(cluster)
+    lines: list[_Line] = []
     for (op, others), found in sorted(patterns.items(), key=lambda pair: -len(pair[1])):
-        anchor, drawing = found[0]["anchor"], None
-        if len(rows) < _DRAWN:
-            members = [
-                Member(name, graph.nodes[name]["op"], marked=name == anchor)
-                for name in found[0]["nodes"][: svg.MAX_NODES]
-            ]
-            drawing = svg.standalone(anchor, [("", neighbourhood(graph, members))])
-        rows.append(_row(op, len(found), f"with {others}", drawing))
-    return f"{count(len(records), 'cluster')} in {count(len(graph), 'node')}.", rows
+        anchor, drawing = found[0].anchor, None
+        if len(lines) < _DRAWN:
+            names = found[0].nodes[: svg.MAX_NODES]
+            members = [Member(name, nodes[name].op, marked=name == anchor) for name in names]
+            drawing = svg.standalone(anchor, [("", neighbourhood(network, members))])
+        lines.append(_Line(times(op, len(found)), f"with {others}", drawing))
+    summary = f"{count(len(result.clusters), 'cluster')} in {count(len(nodes), 'node')}."
+    return _listing(result, summary, lines)
+
+
+def _listing(result: DiffResult | ClustersResult, summary: str, lines: list[_Line]) -> str:
+    more = len(lines[_LISTED:])
+    return _render(page=None, result=result, summary=summary, rows=lines[:_LISTED], more=more)
+
+
+def _render(**values: object) -> str:
+    return templates().get_template("notebook.html.j2").render(**values)

@@ -16,7 +16,7 @@ from otxgraph.common.units import amount, duration, interval
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Member, brief, common_module
-from otxgraph.report.page import answer, charts, html, overview, sites
+from otxgraph.report.page import answer, charts, groups, html, overview
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
 from tests.report.support import NAMES, Page, altered
@@ -38,7 +38,7 @@ def flat(tmp_path_factory):
 def test_repeats_of_a_pattern_are_laid_out_once(cuda, monkeypatch):
     calls, run = [], dot.run
     monkeypatch.setattr(dot, "run", lambda *given: calls.append(given[0]) or run(*given))
-    group = sites.fusion_groups(cuda)[0]
+    group = groups.fusion_groups(cuda)[0]
     layouts = lay_out(pane.scene for site in group.sites for pane in site.panes)
     assert len(group.sites) == 6 and len(layouts) == len(calls[0]) == 2
     html.render(cuda)
@@ -46,15 +46,15 @@ def test_repeats_of_a_pattern_are_laid_out_once(cuda, monkeypatch):
 
 
 def test_every_node_is_followed_to_the_end(flat):
-    baseline = [life for life in flat.lives if "disable" in life.names]
+    baseline = [life for life in flat.lives.all if "disable" in life.names]
     assert len(baseline) == 60
-    for life in flat.lives:
+    for life in flat.lives.all:
         assert (life.taken_by is None) == (flat.last in life.names)
         assert (life.made_by is None) == ("disable" in life.names)
     for life in baseline:
         if life.op == "BatchNormalization":
-            (conv,) = (end for end in flat.fates(life) if end.op.endswith("Conv"))
-            assert life in flat.origins(conv)
+            (conv,) = (end for end in flat.lives.fates(life) if end.op.endswith("Conv"))
+            assert life in flat.lives.origins(conv)
 
 
 def test_the_overview_shows_every_node_once_in_small_drawings(flat, cuda):
@@ -69,10 +69,10 @@ def test_the_overview_shows_every_node_once_in_small_drawings(flat, cuda):
 
 
 def test_clusters_say_what_fused_and_what_is_left(cuda):
-    rows = {group.row["scope"]: group.row for group in sites.cluster_groups(cuda)}
+    rows = {group.row.scope: group.row for group in groups.cluster_groups(cuda)}
     key, up = rows["layer.*/attention/key"], rows["layer.*/mlp/up"]
-    assert (key["sites"], key["fused"], key["left"]) == (3, "", "Add")
-    assert "BiasGelu" in up["fused"] and up["left"] == ""
+    assert (key.sites, key.fused, key.left) == (3, "", "Add")
+    assert "BiasGelu" in up.fused and up.left == ""
 
 
 def test_the_waterfall_runs_from_one_latency_to_the_other(cuda):
@@ -137,8 +137,8 @@ def test_a_missed_fusion_is_drawn_with_its_blocker(cuda):
     blocker = Blocker("extra_consumer", "/layer.0/attention/query/Add", NAMES[0])
     miss = Miss("MatMulAddFusion", places[0], blocker, "Fix it.", sites=3, places=places)
     view = altered(cuda, missed=[msgspec.to_builtins(miss)])
-    (group,) = sites.miss_groups(view)
-    assert [site.sizes[0] for site in group.sites] == [3, 2, 2]
+    (group,) = groups.miss_groups(view)
+    assert [site.panes[0].size for site in group.sites] == [3, 2, 2]
     (pane,) = group.typical.panes
     assert pane.level == cuda.last
     assert [box.tip for box in pane.scene.boxes if box.marked] == [blocker.node]

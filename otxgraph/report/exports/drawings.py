@@ -8,7 +8,7 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.units import count
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.scene import Scene, neighbourhood
-from otxgraph.report.page import sites
+from otxgraph.report.page import groups, sites
 from otxgraph.report.page.view import View
 
 _LARGE, _LONGEST_EDGE = 500, 12
@@ -59,12 +59,13 @@ def _drawing(view: View, what: str) -> Drawing:
         number = int(kind.removeprefix("miss-"))
         return of_site("Missed fusion", sites.miss_site(view, number, index, whole=True))
     if kind == "fusion":
-        index = int(sites.fusion_groups(view)[index].typical.anchor.removeprefix("rewrite-"))
-    return of_site(result["rewrites"][index]["kind"], sites.rewrite_site(view, index, whole=True))
+        index = int(groups.fusion_groups(view)[index].typical.anchor.removeprefix("rewrite-"))
+    row = result["rewrites"][index]
+    return of_site(row["kind"], sites.rewrite_site(view, index, row, whole=True))
 
 
 def _graph(view: View, level: str) -> Drawing:
-    source = view.same_as(level)
+    source = view.history.same_as[level]
     graph = view.graph(source)
     lives = (view.life(source, name) for name in graph)
     members = [sites.member(view, source, life, marked=life.made_by is not None) for life in lives]

@@ -4,11 +4,12 @@ import json
 from collections.abc import Iterator, Mapping
 
 from msgspec import Struct
-from networkx.utils import UnionFind
 
+from otxgraph.analysis.diff.lives import Life
+from otxgraph.common.groups import connected
 from otxgraph.common.rows import as_json
 from otxgraph.report.page.overview import module_paths
-from otxgraph.report.page.view import Life, View
+from otxgraph.report.page.view import View
 from otxgraph.report.templating import light_colours
 from otxgraph.report.text import printable, shape
 
@@ -75,8 +76,8 @@ def _nodes(view: View, level: str) -> Iterator[_Node]:
     graph, paths = view.graph(level), module_paths(view, level)
     for name, node in graph.nodes(data=True):
         attributes = {"name": name, **node["attributes"]}
-        if (life := view.life(level, name)).made_by is not None:
-            attributes["origins"] = ", ".join(map(view.file_name, view.origins(life)))
+        if view.life(level, name).made_by is not None:
+            attributes["origins"] = ", ".join(view.origin_names(level, name))
         edges = [
             _Edge(
                 source,
@@ -100,12 +101,10 @@ def _pairs(values: Mapping[str, object]) -> _Pairs:
 
 def _mapping(view: View) -> list[_MappingEntry]:
     """Model Explorer takes each node to be in one entry only, so entries that share one merge."""
-    related: UnionFind[Life] = UnionFind()
-    for life in view.lives:
-        if view.first in life.names and (ends := view.fates(life)):
-            related.union(life, *ends)
-    groups = [sorted(group, key=lambda life: life.index) for group in related.to_sets()]
-    groups.sort(key=lambda group: group[0].index)
+    baseline = (life for life in view.lives.all if life.made_by is None)
+    links = [(life, end) for life in baseline for end in view.lives.fates(life)]
+    linked = sorted({life for link in links for life in link}, key=lambda life: life.index)
+    groups = connected(linked, links)
 
     def names(group: list[Life], level: str) -> list[str]:
         return [life.names[level] for life in group if level in life.names]

@@ -7,11 +7,12 @@ from typing import Literal
 
 from msgspec import Struct
 
+from otxgraph.analysis.diff.lives import Life
 from otxgraph.common.rows import as_json
 from otxgraph.common.units import duration
 from otxgraph.report import sentences
 from otxgraph.report.page import answer
-from otxgraph.report.page.view import Life, View
+from otxgraph.report.page.view import View, fate_of
 from otxgraph.report.text import printable, tally
 
 _Kind = Literal["model", "node", "value"]
@@ -37,11 +38,12 @@ def for_netron(view: View) -> dict[str, str]:
     ]
     metrics = []
     for life, kind, target in _targets(view):
-        history, fates = view.history(life), view.fates(life)
+        history, fates = view.lives.history(life), view.lives.fates(life)
         fate = tally(end.op for end in fates) if history else "unchanged"
-        fate += f" ({life.fate})" if life.fate and not life.into else ""
+        fate += f" ({fate_of(life)})" if life.fate and not life.into else ""
         metadata.append(_Item(kind, target, "becomes", fate))
-        if optimizers := dict.fromkeys(name for row in history for name in row["optimizers"]):
+        rewrites = (view.lives.transitions[index].rewrite for index in history)
+        if optimizers := dict.fromkeys(name for each in rewrites for name in each.optimizers):
             metadata.append(_Item(kind, target, "optimizers", ", ".join(optimizers)))
         if (before_us := view.times(view.first).get(life.names[view.first])) is not None:
             metrics.append(_Item(kind, target, "time before", duration(before_us)))

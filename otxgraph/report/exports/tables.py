@@ -33,7 +33,7 @@ def _nodes(view: View) -> list[Record]:
             "name": name,
             "op": node["op"],
             "time_us": view.times(level).get(name),
-            "origins": [view.file_name(life) for life in view.origins(view.life(level, name))],
+            "origins": view.origin_names(level, name),
         }
         for level in view.levels
         for name, node in view.graph(level).nodes(data=True)

@@ -77,7 +77,7 @@ def _end_to_end(tid: int, work: Iterable[_Work]) -> Iterator[_Slice]:
 
 
 def _origins(view: View, level: str, name: str) -> list[str]:
-    return [printable(view.file_name(life)) for life in view.origins(view.life(level, name))]
+    return list(map(printable, view.origin_names(level, name)))
 
 
 def _nodes(view: View, level: str) -> Iterator[_Work]:

@@ -6,6 +6,7 @@ Rows are lists, and each string is stored once and named by its position, to kee
 
 from collections.abc import Iterable, Mapping, Sequence
 
+from otxgraph.analysis.diff.lives import Life
 from otxgraph.analysis.results.records import Record
 from otxgraph.common.units import amount, duration
 from otxgraph.report.drawing import svg
@@ -13,22 +14,23 @@ from otxgraph.report.drawing.layout import Layout
 from otxgraph.report.drawing.scene import Pattern, Scene
 from otxgraph.report.page.overview import Sheet
 from otxgraph.report.page.sites import Site
-from otxgraph.report.page.view import Life, View
+from otxgraph.report.page.view import View, fate_of
 from otxgraph.report.text import percent, printable, shape
+from otxgraph.report.words.gains import made_by
 
 _ABSENT, _INPUT, _CONSTANT = -1, -2, -3
 _SHORT_PATH = 12
 _KERNEL_NOISE = ("void ", "onnxruntime::", "contrib::", "cuda::", "detail::")
 
 
-def kernel_cells(kernel: Record) -> list[str]:
+def kernel_cells(op: str, kernel: Record) -> list[str]:
     """Its op, its full name, a short one, its time, and Nsight Compute's readings."""
     name = kernel["name"]
     for noise in _KERNEL_NOISE:
         name = name.replace(noise, "")
     readings = [percent(kernel[f"{key}_percent"], 100) for key in ("occupancy", "sm", "dram")]
     readings.append(amount(kernel["dram_bytes"], "B"))
-    return [kernel["op"], kernel["name"], name, duration(kernel["duration_us"]), *readings]
+    return [op, kernel["name"], name, duration(kernel["duration_us"]), *readings]
 
 
 class PageData:
@@ -51,7 +53,7 @@ class PageData:
                 [*self._all([sheet.label, sheet.summary]), sheet.parent, self._figure(sheet.scene)]
                 for sheet in sheets
             ],
-            "nodes": [self._node(life, places, homes) for life in view.lives],
+            "nodes": [self._node(life, places, homes) for life in view.lives.all],
             "tensors": list(tensors.values()),
             "rewrites": [self._rewrite(index) for index in range(len(view.result["rewrites"]))],
             "loaded": self._loaded(),
@@ -93,7 +95,7 @@ class PageData:
             [
                 *self._all([pane.caption]),
                 self._figure(pane.scene),
-                [self._all(kernel_cells(kernel)) for kernel in pane.kernels],
+                [self._all(kernel_cells(*kernel)) for kernel in pane.kernels],
             ]
             for pane in site.panes
         ]
@@ -106,7 +108,7 @@ class PageData:
         times = [view.times(at).get(life.names.get(at, "")) for at in view.levels]
         first = life.names.get(view.first, name)
         return [
-            *self._all([life.op, view.in_file.get(first, first), life.reason, life.fate]),
+            *self._all([life.op, view.in_file.get(first, first), life.reason, fate_of(life)]),
             [self._all([life.names[at]])[0] if at in life.names else None for at in view.levels],
             self._all("" if time_us is None else duration(time_us) for time_us in times),
             life.made_by,
@@ -147,7 +149,7 @@ class PageData:
 
     def _rewrite(self, index: int) -> list[object]:
         row = self._view.result["rewrites"][index]
-        words = self._all([row["kind"], ", ".join(row["optimizers"]) or "an unknown optimizer"])
+        words = self._all([row["kind"], made_by(row["optimizers"])])
         return [*words, row["gain_row"]]
 
     def _loaded(self) -> list[list[object]]:

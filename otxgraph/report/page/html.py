@@ -2,19 +2,20 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
+from typing import Any
 
 from markupsafe import Markup
 
-from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.common.files import write_atomically
 from otxgraph.report import sentences
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Scene
-from otxgraph.report.page import answer, charts, overview, sites
+from otxgraph.report.page import answer, charts, groups, overview
 from otxgraph.report.page.data import PageData, kernel_cells
-from otxgraph.report.page.view import View
+from otxgraph.report.page.view import View, anchor_of
 from otxgraph.report.templating import REPORT_FILE, asset, templates
 from otxgraph.report.words import dataset as dataset_words
 
@@ -24,7 +25,7 @@ _STYLES = "report.css", "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
 
 
-def write_report(explanation: Explanation | View, directory: Path) -> list[str]:
+def write_report(explanation: Any, directory: Path) -> list[str]:
     """Write the page, and return warnings about what it lacks."""
     page, warnings = render(explanation if isinstance(explanation, View) else View(explanation))
     write_atomically(directory / FILE_NAME, page)
@@ -34,12 +35,12 @@ def write_report(explanation: Explanation | View, directory: Path) -> list[str]:
 def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     """The page and its warnings. ``embedded`` is for an iframe's ``srcdoc``."""
     result = view.result
-    groups = {
-        "fusions": sites.fusion_groups(view),
-        "clusters": sites.cluster_groups(view),
-        "misses": sites.miss_groups(view),
+    tables: dict[str, Sequence[groups.Group[Any]]] = {
+        "fusions": groups.fusion_groups(view),
+        "clusters": groups.cluster_groups(view),
+        "misses": groups.miss_groups(view),
     }
-    places = [site for found in groups.values() for group in found for site in group.sites]
+    places = [site for found in tables.values() for group in found for site in group.sites]
     sheets, homes = overview.sheets(view)
     scenes = [pane.scene for site in places for pane in site.panes]
     scenes += [sheet.scene for sheet in sheets]
@@ -61,6 +62,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         answer=answer,
         charts=charts,
         dataset_words=dataset_words,
+        anchor_of=anchor_of,
         draw=draw,
         layouts=layouts,
         kernel_cells=kernel_cells,
@@ -72,7 +74,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         counters=any(kernel["sm_percent"] is not None for kernel in result["kernels"]),
     )
     page = environment.get_template("report.html.j2").render(
-        **groups,
+        **tables,
         whole=sheets[0],
         warnings=[*result["warnings"], *warnings],
         embedded=embedded,

@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from otxgraph.common.units import count, duration
 from otxgraph.report.drawing.scene import Box, Scene, brief, common_module, heat
-from otxgraph.report.page.view import View
+from otxgraph.report.page.view import View, anchor_of
 from otxgraph.report.text import percent, printable, tally
 
 MAX_BOXES = 16
@@ -79,10 +79,10 @@ def sheets(view: View) -> tuple[list[Sheet], dict[str, int]]:
 def _node_box(view: View, name: str, module: str) -> Box:
     life = view.life(view.last, name)
     made = life.made_by is not None
-    origins = len(view.origins(life))
+    origins = len(view.lives.origins(life))
     detail = f"from {count(origins, 'node')}" if made and origins else brief(name, module)
     title = brief(life.op, width=40)
-    return Box("op", title, detail=detail, tip=printable(name), target=life.anchor, marked=made)
+    return Box("op", title, detail=detail, tip=printable(name), target=anchor_of(life), marked=made)
 
 
 def _connect(view: View, scene: Scene, parts: list[Part], ends: bool) -> None:
@@ -130,7 +130,7 @@ def module_paths(view: View, level: str) -> dict[str, list[str]]:
     graph, baseline = view.graph(level), view.graph(view.first)
     scopes = {}
     for name in graph:
-        origins = view.origins(view.life(level, name))
+        origins = view.origins(level, name)
         votes = Counter(baseline.nodes[life.names[view.first]]["scope"] for life in origins)
         if votes:
             scopes[name] = max(votes, key=lambda scope: (bool(scope), votes[scope]))
