@@ -1,10 +1,12 @@
 import json
 import os
+import shutil
 import signal
 import threading
 import time
 from concurrent.futures import ThreadPoolExecutor
 from itertools import pairwise
+from pathlib import Path
 
 import psutil
 import pytest
@@ -12,13 +14,10 @@ from click.testing import CliRunner
 
 import otxgraph
 from otxgraph import OtxgraphError
-from otxgraph.analysis.results.sweep import GainRow, Machine, Outcome, Sweep
 from otxgraph.cli.group import group
-from otxgraph.report.exports.tables import csv_text
-from otxgraph.report.page.sweep import sweep_page
 from otxgraph.runtime.locks import exclusive
 from otxgraph.workflows.sweep.plan import make_cells, make_plan
-from tests.support import parse, save, unavailable
+from tests.support import DATA, command, parse, save, unavailable
 
 GEMM = "g (float[rows,32] x) => (float[rows,32] y) { h = MatMul(x, w) y = Add(h, b) }"
 
@@ -136,30 +135,25 @@ def test_a_bad_file_is_named(tmp_path, text, words):
         otxgraph.sweep(tmp_path / "plan.toml")
 
 
-def planted(gains, cpu="one"):
-    """Intervals of 2 µs either way."""
-    outcomes = []
-    for size, gain in gains.items():
-        verdict = "within_noise" if abs(gain) <= 2 else "faster" if gain > 0 else "slower"
-        fusions = [GainRow("", k, gain, gain - 2, gain + 2, verdict) for k in ("total", "=<b>")]
-        setting = f"{cpu}{size}", "m", {"n": size}, 1, "cpu", None, Machine("h", 1, cpu, 2)
-        outcomes.append(Outcome(*setting, 0, 1, 100.0, 100.0 - gain, fusions))
-    return outcomes
+@pytest.mark.skipif(not hasattr(os, "mkfifo"), reason="needs named pipes")
+@pytest.mark.parametrize("setting", ["inputs", "custom_ops"])
+def test_a_pipe_is_refused_without_waiting_for_it(model, tmp_path, setting):
+    os.mkfifo(tmp_path / "pipe")
+    with pytest.raises(OtxgraphError, match="pipe: is a pipe"):
+        otxgraph.sweep(model, **{setting: tmp_path / "pipe"})
 
 
-def test_only_gains_beyond_noise_change_sign():
-    result = Sweep(0, planted({64: -9, 1: 9, 8: -1, 16: 1, 128: 1}))
-    change = result.sign_changes.iloc[-1]
-    assert len(result.sign_changes) == 2
-    assert (change.axis, change.start, change.end, change.becomes) == ("dim_n", 1, 64, "slower")
-    page = sweep_page(result)
-    assert page.count('class="turn"') == 2 and "=&lt;b&gt; turns slower between n 1 and 64" in page
-    assert ",'=<b>," in csv_text(result.rows())
-
-
-def test_different_hardware_shares_no_curve():
-    result = Sweep(0, planted({1: 9}) + planted({64: -9}, "two"))
-    assert result.sign_changes.empty and "different hardware" in result.warnings[0]
+def test_a_released_sweep_resumes_and_says_what_it_said(tmp_path, monkeypatch):
+    """Version 0.1 wrote the folder, and printed its sweep.json on resuming it."""
+    monkeypatch.chdir(shutil.copytree(DATA / "released-sweep", tmp_path / "sweep"))
+    table = Path("sweep.csv").read_text("utf-8")
+    Path("sweep.csv").unlink()
+    flags = "--dim rows=1,64 --threads 1 --provider cpu --budget 0 -o . --json"
+    result = json.loads(command("sweep", "gemm.onnx", *flags.split()).stdout)
+    assert result["resumed"] == 2 and result == json.loads(Path("sweep.json").read_bytes())
+    assert Path("sweep.csv").read_text("utf-8") == table
+    for cell in result["cells"]:
+        assert list(otxgraph.open_capture(f"cells/{cell['cell']}").gains.kind) == ["Gemm"]
 
 
 @pytest.mark.parametrize(

@@ -29,9 +29,11 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
 
     Run it again to resume. Flags take the place of a TOML file's settings.
     """
+    from otxgraph.api import sweep as api
     from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.report.exports.sweep import sweep_tables
     from otxgraph.report.views.sweep import show_sweep
-    from otxgraph.workflows.sweep import run as workflow
+    from otxgraph.workflows.sweep.run import FILE_NAMES
 
     source = click.get_current_context().get_parameter_source
     given = {name: v for name, v in flags.items() if source(name) is not ParameterSource.DEFAULT}
@@ -47,12 +49,13 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
         )
     directory = output_dir or Path("otxgraph-out", "sweep")
     with progress_bar() as progress:
-        result = workflow.sweep(models, dims=dims, output_dir=directory, progress=progress, **given)
-    record = result.to_dict()
-    measured = any(cell["error"] is None for cell in record["cells"])
-    emit(record, as_json, show_sweep, [directory / n for n in workflow.FILE_NAMES if measured])
-    if not measured:
-        raise OtxgraphError(f"No cell could be measured. {record['cells'][0]['error']}")
+        result = api.sweep(
+            models, dims=dims, output_dir=directory, progress=progress, **given
+        )._result
+    written = [directory / name for name in FILE_NAMES if result.measured]
+    emit(sweep_tables(result), as_json, lambda console, _: show_sweep(console, result), written)
+    if not result.measured:
+        raise OtxgraphError(f"No cell could be measured. {result.cells[0].error}")
 
 
 def _numbers(text: str, flag: str, example: str) -> list[int]:

@@ -1,56 +1,70 @@
 """``sweep`` in words."""
 
-from otxgraph.analysis.results.records import Record
+from collections import Counter
+from collections.abc import Sequence
+
+from otxgraph.analysis.sweep import Setting, SignChange, SweepResult, hardware, setting_of
+from otxgraph.capture.sweep import CellGain, Outcome
 from otxgraph.common.units import count
 
 
-def setting_name(setting: Record) -> str:
+def setting_name(setting: Setting) -> str:
     """``example:encoder, sequence=8, threads=1, cpu``."""
-    parts = []
-    for name, value in setting.items():
-        if name.startswith("dim_") or name == "threads":
-            parts += [] if value is None else [f"{name.removeprefix('dim_')}={value}"]
-        elif name in ("model", "provider", "hardware"):
-            parts.append(value)
-    return ", ".join(parts)
-
-
-def headline(result: Record) -> str:
-    cells, changes = result["cells"], len(result["sign_changes"])
-    failed = sum(cell["error"] is not None for cell in cells)
-    notes = [f"{failed} failed"] * bool(failed)
-    notes += [f"{result['resumed']} from an earlier run"] * bool(result["resumed"])
-    turns = (
-        count(changes, "change") + " of sign" if changes else "no gain changes sign beyond noise"
+    return ", ".join(
+        f"{name.removeprefix('dim_')}={value}" if isinstance(value, int) else value
+        for name, value in setting.items()
+        if value is not None
     )
-    return f"{count(len(cells), 'cell')}{''.join(f', {note}' for note in notes)}; {turns}"
 
 
-def change_line(change: Record) -> str:
-    axis = change["axis"].removeprefix("dim_")
-    fixed = {name: value for name, value in change["fixed"].items() if name != "hardware"}
+def cell_name(cell: Outcome) -> str:
+    return setting_name(setting_of(cell))
+
+
+def headline(result: SweepResult) -> str:
+    parts, changes = [count(len(result.cells), "cell")], len(result.sign_changes)
+    if failed := len(result.cells) - len(result.measured):
+        parts.append(f"{failed} failed")
+    if result.resumed:
+        parts.append(f"{result.resumed} from an earlier run")
+    if changes:
+        return f"{', '.join(parts)}; {count(changes, 'change')} of sign"
+    return f"{', '.join(parts)}; no gain changes sign beyond noise"
+
+
+def change_line(change: SignChange) -> str:
+    fixed = {name: value for name, value in change.fixed.items() if name != "hardware"}
     return (
-        f"{change['kind']} turns {change['becomes']} between {axis} {change['start']} and "
-        f"{change['end']} ({setting_name(fixed)})"
+        f"{change.kind} turns {change.becomes} between {change.axis.removeprefix('dim_')} "
+        f"{change.start} and {change.end} ({setting_name(fixed)})"
     )
 
 
-def cell_rows(result: Record) -> list[tuple[Record, Record]]:
+def totals(result: SweepResult) -> list[tuple[Outcome, CellGain]]:
     """Each cell that was measured, with its total."""
-    totals = {row["cell"]: row for row in result["rows"] if row["kind"] == "total"}
-    return [(cell, totals[cell["cell"]]) for cell in result["cells"] if cell["cell"] in totals]
+    return [(cell, gain) for cell in result.cells for gain in cell.fusions if gain.kind == "total"]
 
 
-def failures(result: Record) -> list[str]:
+def failures(result: SweepResult) -> list[str]:
     """One line for each error, however many cells had it."""
-    errors: dict[str, list[Record]] = {}
-    for cell in result["cells"]:
-        if cell["error"] is not None:
-            errors.setdefault(" ".join(cell["error"].split()), []).append(cell)
+    errors: dict[str, list[Outcome]] = {}
+    for cell in result.cells:
+        if cell.error is not None:
+            errors.setdefault(" ".join(cell.error.split()), []).append(cell)
     return [
-        f"Failed: {setting_name(first)}"
-        + (f" on {first['host']}" if first["host"] else "")
+        f"Failed: {cell_name(first)}"
+        + (f" on {first.machine.host}" if first.machine else "")
         + (f", and {count(len(rest), 'more cell')}" if rest else "")
         + f". {error}"
         for error, (first, *rest) in errors.items()
     ]
+
+
+def sweep_warnings(cells: Sequence[Outcome]) -> list[str]:
+    counts = Counter(warning for cell in cells for warning in cell.warnings)
+    found = [f"In {n} of {len(cells)} cells: {warning}" for warning, n in counts.most_common(3)]
+    if len(counts) > len(found):
+        found.append(f"The cells have {len(counts) - len(found)} more warnings; see the page.")
+    if len({hardware(cell.machine) for cell in cells if cell.machine and cell.error is None}) > 1:
+        found.append("Cells ran on different hardware or ORT versions, which share no curve.")
+    return found

@@ -9,15 +9,16 @@ from pathlib import Path
 import msgspec
 
 from otxgraph.analysis.results.records import Record
-from otxgraph.analysis.results.sweep import GainRow, Machine, Outcome
 from otxgraph.capture.file import FILE_NAME, save_capture
+from otxgraph.capture.sweep import CellGain, Machine, Outcome
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import temporary_folder
+from otxgraph.common.progress import Progress, silent
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.nvml import gpu_address
 from otxgraph.runtime.locks import exclusive
+from otxgraph.runtime.machine import describe_machine
 from otxgraph.runtime.providers import CUDA, short_name
-from otxgraph.runtime.runner import Progress, describe_machine, silent
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.explain.run import explain
 from otxgraph.workflows.sweep.plan import Cell, Plan
@@ -105,4 +106,4 @@ def _fill(outcome: Outcome, machine: Machine, result: Record) -> None:
         outcome.warnings.append("Optimization changes the outputs; run `otxgraph check`.")
     outcome.baseline_us, outcome.latency_us = (result["levels"][i]["latency_us"] for i in (0, -1))
     sums = [result[key] | {"kind": key, "level": ""} for key in ("total", "remainder")]
-    outcome.fusions = msgspec.convert([sums[0], *result["gains"], sums[1]], list[GainRow])
+    outcome.fusions = msgspec.convert([sums[0], *result["gains"], sums[1]], list[CellGain])

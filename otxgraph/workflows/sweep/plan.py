@@ -4,7 +4,7 @@ import hashlib
 import itertools
 import os
 import tomllib
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -15,7 +15,7 @@ from msgspec import Struct
 from otxgraph.common import limits
 from otxgraph.common.bounds import FileName
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, unreadable
+from otxgraph.common.files import StrPath, require_regular_file, unreadable
 from otxgraph.common.reading import read_utf8
 from otxgraph.model.convert import describe_type
 from otxgraph.model.sources import open_source
@@ -61,6 +61,16 @@ class Cell:
     provider: str
     files: dict[str, Path] = field(default_factory=dict)
     error: str | None = None
+
+
+def plan_for(models: StrPath | Sequence[StrPath], given: Mapping[str, Any]) -> Plan:
+    """The plan for some models, among which may be one TOML file."""
+    named = [os.fspath(m) for m in ([models] if isinstance(models, str | os.PathLike) else models)]
+    files = [name for name in named if name.lower().endswith(".toml")]
+    if len(files) > 1:
+        raise OtxgraphError(f"{files[1]}: a sweep takes one TOML file. Merge them.")
+    others = [name for name in named if name not in files]
+    return make_plan(files[0] if files else None, {"models": others or None, **given})
 
 
 def make_plan(file: StrPath | None, given: Mapping[str, Any]) -> Plan:
@@ -203,6 +213,7 @@ def _inspect(model: str, plan: Plan) -> tuple[dict[str, Path], list[str]]:
 
 def _hash(path: Path) -> str:
     try:
+        require_regular_file(path)
         with path.open("rb") as file:
             return hashlib.file_digest(file, "sha256").hexdigest()
     except OSError as error:

@@ -7,7 +7,7 @@ from concurrent.futures import FIRST_COMPLETED, CancelledError, Executor, Future
 from contextlib import contextmanager
 from functools import partial
 
-from otxgraph.analysis.results.sweep import Outcome
+from otxgraph.capture.sweep import Outcome
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.workflows.sweep.cell import Parcel, failed, measure_cell
 from otxgraph.workflows.sweep.plan import Cell, Plan
