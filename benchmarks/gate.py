@@ -76,7 +76,7 @@ def releases(folder: Path) -> bool:
     result = otxgraph.compare(MINILM, python=(python, None), budget=20, **CPU)
     record = result.to_dict()
     versions = [record[side]["environment"]["ort_version"] for side in "ab"]
-    print(f"MiniLM, ORT {versions[0]} to {versions[1]}: {headline(record)}")
+    print(f"MiniLM, ORT {versions[0]} to {versions[1]}: {headline(result._result)}")
     print(result.gains.query("verdict != 'within_noise'").head().round(1).to_string(index=False))
     return versions[0] != versions[1] and record["outputs"]["verdict"] == "same"
 

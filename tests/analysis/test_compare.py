@@ -6,19 +6,24 @@ import json
 import numpy as np
 import pytest
 
-from otxgraph import OtxgraphError
-from otxgraph.analysis.compare import baseline, extracts
+from otxgraph import Comparison, OtxgraphError
+from otxgraph.analysis.compare import extracts
+from otxgraph.analysis.compare.baseline import from_baseline, to_baseline
 from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
+from otxgraph.analysis.compare.outputs import judge_outputs
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
 from otxgraph.analysis.latencies import Latencies
+from otxgraph.capture.baseline import is_baseline, read_baseline, write_baseline
 from otxgraph.capture.file import read_capture
 from otxgraph.capture.records import CONTROL, Capture, Input, Replicate
+from otxgraph.common.progress import silent
 from otxgraph.model.examples import build_example
 from otxgraph.report.exports.comparison import comparison_markdown
 from otxgraph.report.page.compare import comparison_page
 from otxgraph.report.words.compare import failure_text
-from otxgraph.runtime.runner import describe_machine, open_runner, silent
+from otxgraph.runtime.machine import describe_machine
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.advise.misses import record_misses
 from otxgraph.workflows.diff.run import record_levels
@@ -38,11 +43,15 @@ def untimed(folder, model):
 
 
 def stored(folder, side):
-    return baseline.read_baseline(baseline.write_baseline(side, folder / "baseline.json"))
+    return from_baseline(read_baseline(write_baseline(to_baseline(side), folder / "baseline.json")))
+
+
+def compared(*arguments, **options):
+    return Comparison(compare_sides(*arguments, **options))
 
 
 def changes(a, b):
-    result = compare_sides(a, b).to_dict()
+    result = compared(a, b).to_dict()
     return [
         [(row["kind"], place["node"]) for row in result[key] for place in row["places"]]
         for key in ("lost", "gained")
@@ -149,8 +158,8 @@ def timed(seed, speed=1.0, matmul=600.0, split=False, name="a", **environment):
 def test_time_is_split_between_a_lost_fusion_and_a_slower_kernel(tmp_path):
     b = timed(1, matmul=700, split=True)
     for a in (timed(0), stored(tmp_path, timed(0))):
-        result = compare_sides(a, b, GATES)
-        rows, scale = result.gains.set_index("cause"), b.yardsticks["matmul"].mean() / 400
+        result = compared(a, b, GATES)
+        rows, scale = result.gains.set_index("cause"), b.calibration_us["matmul"].mean() / 400
         assert rows.gain_us["lost"] == pytest.approx(-150 * scale, rel=0.05)
         assert rows.gain_us["kernel"] == pytest.approx(-100 * scale, rel=0.1)
         remainder = result.to_dict()["remainder"]["gain_us"]
@@ -158,9 +167,9 @@ def test_time_is_split_between_a_lost_fusion_and_a_slower_kernel(tmp_path):
         assert list(result.gates.status) == ["fail", "fail"]
 
 
-def test_interleaved_sides_have_the_latencies_of_their_race():
-    race = Latencies([Replicate({"0": [1000.0], CONTROL: [1000.0], "1": [1200.0]})] * 8, "0")
-    result = compare_sides(timed(0), timed(1, matmul=800), race=race).to_dict()
+def test_interleaved_sides_have_the_latencies_of_their_shared_rounds():
+    rounds = Latencies([Replicate({"0": [1000.0], CONTROL: [1000.0], "1": [1200.0]})] * 8, "0")
+    result = compared(timed(0), timed(1, matmul=800), interleaved=rounds).to_dict()
     assert [result["total"][key] for key in ("before_us", "after_us")] == [1000, 1200]
     assert [result[side]["latency_us"] for side in "ab"] == [1000, 1200]
     parts = sum(row["gain_us"] for row in [*result["gains"], result["remainder"]])
@@ -177,7 +186,7 @@ def test_interleaved_sides_have_the_latencies_of_their_race():
     ],
 )
 def test_the_gate_tells_a_slow_machine_from_a_slow_model(speed, matmul, version, status):
-    result = compare_sides(timed(0), timed(1, speed, matmul, ort_version=version), GATES)
+    result = compared(timed(0), timed(1, speed, matmul, ort_version=version), GATES)
     assert list(result.gates.status) == ["pass", status]
 
 
@@ -186,26 +195,32 @@ def test_other_machines_and_shapes_are_not_comparable_in_time(change):
     b = timed(1, matmul=5000, split=True, **({} if change == "shape" else {change: 999}))
     if change == "shape":
         b = dataclasses.replace(b, inputs=[Input("x", "float32", (8, 8), "ones")])
-    result = compare_sides(timed(0), b, GATES)
+    result = compared(timed(0), b, GATES)
     assert result.total is None and result.gains.gain_us.isna().all()
     assert list(result.gates.status) == ["fail", "unknown"]
-    assert "Not comparable in time: different" in comparison_page(result.to_dict())
+    assert "Not comparable in time: different" in comparison_page(result._result)
 
 
 def test_a_gpu_capture_equals_itself():
     a, b = (side_of(read_capture(next(DATA.rglob("*capture*.gz"))), "capture") for _ in "ab")
-    result = compare_sides(a, b, GATES)
+    result = compared(a, b, GATES)
     assert result.passed and set(result.gains.cause) == {"kernel"}
     assert result.total.gain_us == 0 and result.gains.before_us.sum() > 0
 
 
 def test_names_stay_text():
     name = "<script>@all|x\x1b[2J"
-    result = compare_sides(timed(0, name=name), timed(1, split=True, name=name), GATES).to_dict()
+    result = compare_sides(timed(0, name=name), timed(1, split=True, name=name), GATES)
     assert "&lt;script&gt;" in comparison_page(result)
     assert "<script>" not in comparison_page(result)
     assert "`<script>@all|x\\x1b[2J" in comparison_markdown(result)
     assert "\x1b" not in failure_text(result)
+
+
+def giving(outputs, whole):
+    """A side with these outputs: whole as after a run, or only as a baseline keeps them."""
+    kept = {"values": outputs if whole else {}, "extracts": extracts.extract_all(outputs, {})}
+    return dataclasses.replace(timed(0), inputs_digest="same", **kept)
 
 
 @pytest.mark.parametrize(
@@ -222,16 +237,49 @@ def test_names_stay_text():
 def test_extracts_show_changed_outputs(change, differs):
     y = np.random.default_rng(0).standard_normal(4096, np.float32)
     rest = {"labels": [np.array(["a"], object)], "scores": [{1: 0.5}]}
-    a, b = (extracts.extract_all({"y": v} | rest, {}) for v in (y, change(y)))
-    assert list(extracts.extract_differences(a, b)) == ["y"] * differs
+    a, b = (giving({"y": v} | rest, whole=False) for v in (y, change(y)))
+    assert list(judge_outputs(a, b, []).differences) == ["y"] * differs
+
+
+@pytest.mark.parametrize("whole", [True, False])
+@pytest.mark.parametrize(
+    "other, wrong, by_value",
+    [
+        ("p=0 q=1 z=2", "", ""),
+        ("z=2 y=1 x=0", "", ""),
+        ("q=1 p=0 z=2", "", "x with p, y with q"),
+        ("extra=3 p=0 y=1 z=2", "", "x with p"),
+        ("x=1 y=0 z=2", "x y", ""),
+        ("p=0 q=0 z=2", "y", ""),
+        ("q=3 p=0 z=2", "y", "x with p"),
+        ("q=1 z=2", "x", "y with q"),
+    ],
+)
+def test_outputs_pair_by_name_then_position_then_value(whole, other, wrong, by_value):
+    values = np.random.default_rng(0).standard_normal((4, 64), np.float32)
+    a = giving(dict(zip("xyz", values, strict=False)), whole)
+    b = giving({item[:-2]: values[int(item[-1])] for item in other.split()}, whole)
+    warnings = []
+    found = judge_outputs(a, b, warnings)
+    assert list(found.differences) == wrong.split()
+    assert found.verdict == ("differs" if wrong else "same")
+    assert warnings == ([f"Renamed outputs were paired by value: {by_value}."] if by_value else [])
+
+
+@pytest.mark.parametrize("whole", [True, False])
+def test_a_renamed_sequence_must_keep_its_order(whole):
+    one, two = np.random.default_rng(0).standard_normal((2, 8), np.float32)
+    a = giving({"y": [one, two]}, whole)
+    assert judge_outputs(a, giving({"z": [one, two]}, whole), []).verdict == "same"
+    assert judge_outputs(a, giving({"z": [two, one]}, whole), []).verdict == "differs"
 
 
 @pytest.mark.parametrize("encoding", ["utf-8-sig", "utf-16"])
 def test_a_baseline_survives_windows(tmp_path, three, encoding):
-    path = baseline.write_baseline(three, tmp_path / "base")
+    path = write_baseline(to_baseline(three), tmp_path / "base")
     path.write_text(path.read_text(), encoding, newline="\r\n")
-    assert baseline.is_baseline(path)
-    assert [unit.nodes for unit in baseline.read_baseline(path).units if unit.fused] == [
+    assert is_baseline(path)
+    assert [unit.nodes for unit in from_baseline(read_baseline(path)).units if unit.fused] == [
         unit.nodes for unit in three.units if unit.fused
     ]
 
@@ -247,7 +295,7 @@ def test_a_baseline_survives_windows(tmp_path, three, encoding):
     ],
 )
 def test_a_damaged_baseline_is_named(tmp_path, damage, words):
-    path = baseline.write_baseline(timed(0), tmp_path / "base.json")
+    path = write_baseline(to_baseline(timed(0)), tmp_path / "base.json")
     path.write_text(damage(path.read_text()))
     with pytest.raises(OtxgraphError, match=rf"base\.json: .*{words}"):
-        baseline.read_baseline(path)
+        read_baseline(path)

@@ -1,6 +1,7 @@
 import json
 import os
 
+import numpy as np
 import onnx
 import pytest
 from click.testing import CliRunner
@@ -70,6 +71,38 @@ def test_live_sides_are_interleaved_and_a_heavier_kernel_is_blamed(tmp_path):
     assert tuple(result.gains.iloc[0][["cause", "kind"]]) == ("kernel", "MatMul")
     explained = result.gains.gain_us.sum() + record["remainder"]["gain_us"]
     assert explained == pytest.approx(result.total.gain_us)
+
+
+def two_heads(folder, name, half=False, outputs="y z", scale=1.0):
+    """``outputs`` has y and z, or p and q for them."""
+    first, second = ("y", "z") if "y" in outputs else ("p", "q")
+    kind, dtype = (10, np.float16) if half else (1, np.float32)
+    text = f"""g (float[64,64] x) => ({", ".join(f"float[64,64] {n}" for n in outputs.split())}) {{
+        c = Cast<to={kind}>(x) h = MatMul(c, w) t = Tanh(h) s = Sigmoid(h)
+        {first} = Cast<to=1>(t) {second} = Cast<to=1>(s) }}"""
+    weight = scale * np.random.default_rng(0).standard_normal((64, 64))
+    return save(folder, parse(text, w=weight.astype(dtype)), name)
+
+
+def outputs_of(a, b):
+    result = otxgraph.compare(a, b, fail_on="outputs", provider="cpu", threads=1, budget=0)
+    return result.passed, list(result.to_dict()["outputs"]["differences"])
+
+
+@pytest.mark.parametrize("outputs, scale", [("p q", 1.0), ("q p", 1.0), ("q p", 1.5)])
+def test_a_float16_copy_with_renamed_outputs_fails_only_if_wrong(tmp_path, outputs, scale):
+    original = two_heads(tmp_path, "a.onnx")
+    copy = two_heads(tmp_path, "b.onnx", True, outputs, scale)
+    assert outputs_of(original, copy) == ((True, []) if scale == 1 else (False, ["y", "z"]))
+
+
+def test_the_float16_copy_may_be_either_side_and_a_baseline(tmp_path):
+    original, copy = two_heads(tmp_path, "a.onnx"), two_heads(tmp_path, "b.onnx", True, "q p")
+    assert outputs_of(copy, original) == (True, [])
+    for model in (original, copy):
+        otxgraph.save_baseline(model, f"{model}.json", provider="cpu", threads=1, budget=0)
+    assert outputs_of(f"{original}.json", copy) == (True, [])
+    assert outputs_of(f"{copy}.json", f"{original}.json") == (True, [])
 
 
 def test_each_side_runs_its_own_ort_and_provider(tmp_path):

@@ -117,8 +117,8 @@ class _Search:
         return self._spend(Change(site, self.holders(nodes), nodes, miss, True))
 
     def _by_count(self, site: Unit, taken: set[int], elsewhere: set[str]) -> Change | None:
-        host = site.op.removeprefix(BLOCKED)
-        wanted = [op for op in (*site.ops, *[f"Fused{host}"] * site.blocked) if self._surplus[op]]
+        unblocked = [f"Fused{site.op.removeprefix(BLOCKED)}"] if site.blocked else []
+        wanted = [op for op in (*site.ops, *unblocked) if self._surplus[op]]
         # The file itself may hold the fused op, and then the other side runs no fewer of them.
         if site.kind == site.op and not self._deficit[site.op]:
             return None
@@ -190,15 +190,15 @@ def _net(changes: list[Change], opposite: list[Change]) -> list[Change]:
 def _pair_alike(old: _Search, new: _Search) -> None:
     """Pair what is left by kind, since names may have changed or shifted onto other nodes."""
 
-    def doubtful(search: _Search) -> dict[str, list[Unit]]:
+    def unconfirmed(search: _Search) -> dict[str, list[Unit]]:
         found: dict[str, list[Unit]] = {}
         for site in sorted(search.open, key=search.is_split):
             if not (search.is_split(site) and search.miss_at(site)):
                 found.setdefault(site.kind, []).append(site)
         return found
 
-    theirs = doubtful(new)
-    for kind, sites in doubtful(old).items():
+    theirs = unconfirmed(new)
+    for kind, sites in unconfirmed(old).items():
         for site, unit in zip(sites, theirs.get(kind, ()), strict=False):
             if not (old.is_split(site) and new.is_split(unit)):
                 del old.open[site], new.open[unit]

@@ -1,23 +1,21 @@
 """One side of a comparison, whether it ran just now or comes from a capture or a baseline."""
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
-from typing import Literal
 
 import numpy as np
 
 from otxgraph.analysis.attribution.costs import calibrations, level_costs, node_times
-from otxgraph.analysis.compare.extracts import Extract
-from otxgraph.analysis.diff.counterparts import NCHWC
-from otxgraph.analysis.diff.lineage import Lineage
-from otxgraph.analysis.diff.rewrites import find_steps
+from otxgraph.analysis.compare.rows import Source
+from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Floats
+from otxgraph.capture.baseline import Extract
 from otxgraph.capture.misses import Miss
 from otxgraph.capture.records import Capture, Environment, Failure, Input, distinct
 from otxgraph.model.graph import Graph
+from otxgraph.model.ops import NCHWC
 
-Source = Literal["live", "capture", "baseline"]
 BLOCKED = "NCHWc "
 
 
@@ -29,7 +27,7 @@ class Unit:
         ops: The op of each unoptimized node whose work it does.
         nodes: Their names. A baseline has them for fusions only.
         time_us: By replicate, if it was profiled.
-        doubt_us: How far that may be off, as the profiler's own cost is not known exactly.
+        profiler_error_us: How far that may be off, as the profiler's own cost is not known exactly.
         waited_us: How much of it may be waiting for a core.
     """
 
@@ -38,7 +36,7 @@ class Unit:
     nodes: tuple[str, ...] = ()
     optimizers: tuple[str, ...] = ()
     time_us: Floats | None = None
-    doubt_us: float = 0.0
+    profiler_error_us: float = 0.0
     waited_us: float = 0.0
 
     @property
@@ -66,9 +64,11 @@ class Side:
         graph: At ``disable``. A baseline has none.
         latency_us: The typical latency in each replicate.
         inflation_us: How much of that may be waiting for a core.
-        yardsticks: By replicate, the times of fixed work that shared its rounds.
+        calibration_us: By replicate, the times of the calibration workloads in its rounds.
         wrong: The first of its outputs that optimization changes, and how.
-        fed: A hash of the inputs' values, where its outputs are known.
+        inputs_digest: A hash of the inputs' values, where its outputs are known.
+        values: Its whole outputs, if it ran just now.
+        precision: The coarsest float type on the way to each of them.
     """
 
     model: str
@@ -80,13 +80,15 @@ class Side:
     missed: list[Miss]
     latency_us: Floats
     inflation_us: float
-    yardsticks: dict[str, Floats]
+    calibration_us: dict[str, Floats]
     graph: Graph | None = None
     failure: Failure | None = None
     deterministic: bool = True
     wrong: str | None = None
-    fed: str | None = None
-    outputs: dict[str, Extract] = field(default_factory=dict)
+    inputs_digest: str | None = None
+    extracts: dict[str, Extract] = field(default_factory=dict)
+    values: dict[str, object] = field(default_factory=dict)
+    precision: dict[str, str] = field(default_factory=dict)
     warnings: list[str] = field(default_factory=list)
 
     @property
@@ -94,10 +96,17 @@ class Side:
         return all(unit.time_us is not None for unit in self.units)
 
 
-def side_of(capture: Capture, source: Source, yardstick_us: Sequence[float] = ()) -> Side:
-    race, last = Latencies(capture.replicates), distinct(capture.levels)[-1][0].name
+def by_op(units: Iterable[Unit]) -> dict[str, list[Unit]]:
+    found: dict[str, list[Unit]] = {}
+    for unit in units:
+        found.setdefault(unit.op, []).append(unit)
+    return found
+
+
+def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -> Side:
+    latencies, last = Latencies(capture.replicates), distinct(capture.levels)[-1][0].name
     found = {
-        "matmul": list(yardstick_us),
+        "matmul": list(matmul_us),
         "dispatch": [replicate.dispatch_us or 0.0 for replicate in capture.replicates],
     }
     wrong = (f"{o.output} at level {o.level}: {o.detail}" for o in capture.outputs if not o.same)
@@ -109,8 +118,8 @@ def side_of(capture: Capture, source: Source, yardstick_us: Sequence[float] = ()
         capture.seed,
         _units(capture),
         capture.missed,
-        race.latencies(last),
-        race.inflation_us(last),
+        latencies.latencies(last),
+        latencies.inflation_us(last),
         {name: np.array(times) for name, times in found.items() if times and all(times)},
         distinct(capture.levels)[0][1],
         capture.failure,
@@ -122,12 +131,12 @@ def side_of(capture: Capture, source: Source, yardstick_us: Sequence[float] = ()
 
 def _units(capture: Capture) -> list[Unit]:
     (_, first), (level, last) = distinct(capture.levels)[0], distinct(capture.levels)[-1]
-    lineage = Lineage("disable", first, None, find_steps(capture.levels))
+    lineage = History(capture.levels).lineage
     groups: dict[object, list[int]] = {}
     members: dict[str, tuple[str, ...]] = {}
     for position, node in enumerate(last.nodes):
-        origins = lineage.executed[node.name]["origins"]
-        fates = {name: {s["fate"] for s in lineage.nodes[name]["steps"]} for name in origins}
+        origins = lineage.executed[node.name].origins
+        fates = {name: {s.fate for s in lineage.nodes[name].steps} for name in origins}
         own = [name for name in origins if "merged" not in fates[name]] or origins[:1]
         fused = len(own) > 1 and any("fused" in fates[name] for name in own)
         members[node.name] = tuple(own if fused else own[:1])
@@ -136,23 +145,23 @@ def _units(capture: Capture) -> list[Unit]:
     profiled = level.name in capture.executions
     times = [node_times(capture, level.name, last, c) for c in calibrations(capture) if profiled]
     costs = [level_costs(each) for each in times]
-    rungs = (rung for each in capture.levels for rung in each.rungs)
-    turn = {name: index for index, rung in enumerate(rungs) for name in rung.optimizers}
+    ablation = (step for each in capture.levels for step in each.rungs)
+    turn = {name: index for index, step in enumerate(ablation) for name in step.optimizers}
     units = []
     for positions in groups.values():
         made = [last.nodes[position] for position in positions]
         names = members[made[0].name]
-        steps = (step for name in names for step in lineage.nodes[name]["steps"])
-        acted = (n for s in steps if s["fate"] in ("fused", "converted") for n in s["optimizers"])
+        steps = (step for name in names for step in lineage.nodes[name].steps)
+        acted = (n for s in steps if s.fate in ("fused", "converted") for n in s.optimizers)
         unit = Unit(
-            "+".join(sorted({BLOCKED * (n.domain == NCHWC) + n.op for n in made})),
+            "+".join(sorted({BLOCKED + n.op if n.domain == NCHWC else n.op for n in made})),
             tuple(first.by_name[name].op for name in names),
             names,
             tuple(sorted(set(acted), key=lambda name: (turn.get(name, 0), name))),
         )
         if profiled:
             unit.time_us, most, least = (cost[:, positions].sum(axis=1) for cost in costs)
-            unit.doubt_us = float((most - least).mean()) / 2
+            unit.profiler_error_us = float((most - least).mean()) / 2
             unit.waited_us = float(times[0].waited[positions].sum())
         units.append(unit)
     start = len(first.nodes)

@@ -2,24 +2,28 @@
 
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field
+from typing import get_args
 
 import numpy as np
 
-from otxgraph.analysis.compare.sides import Side, Unit
+from otxgraph.analysis.compare.rows import Cause, CauseRow, GainRow, TotalRow
+from otxgraph.analysis.compare.sides import Side, Unit, by_op
 from otxgraph.analysis.latencies import Latencies
+from otxgraph.analysis.rows import UNMEASURED, EstimateRow, figures
 from otxgraph.analysis.statistics import Estimate, Floats, estimate
 from otxgraph.capture.records import CPU
 
 # Two runs' speeds are never corrected perfectly, and less so the further apart they are.
 _UNCORRECTED = 0.25
+_UNEXPLAINED = 0.3
 
 
 @dataclass
-class Row:
+class Group:
     """Nodes of A and the nodes of B that do their work. Every node is in one row."""
 
-    cause: str
+    cause: Cause
     kind: str
     before: list[Unit]
     after: list[Unit]
@@ -57,12 +61,12 @@ class Clock:
         speed: How much slower the machine was for B, where A's times were scaled by that.
     """
 
-    def __init__(self, a: Side, b: Side, race: Latencies | None) -> None:
-        self._a, self._b, self._paired = a, b, race is not None
+    def __init__(self, a: Side, b: Side, interleaved: Latencies | None) -> None:
+        self._a, self._b, self._paired = a, b, interleaved is not None
         self._scales = np.ones(len(a.latency_us)), np.ones(len(b.latency_us))
         self.speed: float | None = None
         self._drift = 0.0, 0.0
-        self.total = race.gain("0", "1") if race else self._across_runs()
+        self.total = interleaved.gain("0", "1") if interleaved else self._across_runs()
         self.before_us, self.after_us = map(float, map(np.mean, self._latencies()))
 
     def _latencies(self) -> tuple[Floats, Floats]:
@@ -71,15 +75,19 @@ class Clock:
     def _across_runs(self) -> Estimate:
         a, b = self._a, self._b
         shared = [
-            name for name in ("matmul", "dispatch") if name in a.yardsticks.keys() & b.yardsticks
+            name
+            for name in ("matmul", "dispatch")
+            if name in a.calibration_us.keys() & b.calibration_us
         ]
-        speeds = [float(b.yardsticks[name].mean() / a.yardsticks[name].mean()) for name in shared]
+        speeds = [
+            float(b.calibration_us[name].mean() / a.calibration_us[name].mean()) for name in shared
+        ]
         one, two = a.environment, b.environment
-        # Otherwise the yardstick's change may be ORT's own, or have no bearing on a device.
+        # Otherwise a change in calibration may be ORT's own, or have no bearing on a device.
         trusted = one.ort_version == two.ort_version and one.provider == two.provider == CPU
         if trusted and "matmul" in shared:
-            now = b.yardsticks["matmul"]
-            self._scales = now.mean() / a.yardsticks["matmul"], now.mean() / now
+            now = b.calibration_us["matmul"]
+            self._scales = now.mean() / a.calibration_us["matmul"], now.mean() / now
             self.speed = speeds[0]
         else:
             speeds.append(1.0)
@@ -92,32 +100,81 @@ class Clock:
         found = estimate(before - after) if self._paired else _welch(before, after)
         return found.widened(*(share * abs(before.mean()) for share in self._drift))
 
-    def _sums(self, rows: Sequence[Row]) -> tuple[Floats, Floats]:
+    def _sums(self, rows: Sequence[Group]) -> tuple[Floats, Floats]:
         before, after = (np.zeros_like(scale) for scale in self._scales)
         for row in rows:
             before = sum((u.time_us for u in row.before if u.time_us is not None), before)
             after = sum((u.time_us for u in row.after if u.time_us is not None), after)
         return before * self._scales[0], after * self._scales[1]
 
-    def times_us(self, row: Row) -> tuple[float, float]:
+    def times_us(self, row: Group) -> tuple[float, float]:
         before, after = self._sums([row])
         return float(before.mean()), float(after.mean())
 
-    def remainder(self, rows: Sequence[Row]) -> Estimate:
+    def remainder(self, rows: Sequence[Group]) -> Estimate:
         (before, after), (whole_a, whole_b) = self._sums(rows), self._latencies()
         found = self._gain(whole_a - before, whole_b - after)
         return found.widened(self._a.inflation_us, self._b.inflation_us)
 
-    def gain(self, rows: Sequence[Row], unexplained_per_us: float) -> Estimate:
+    def gain(self, rows: Sequence[Group], unexplained_per_us: float) -> Estimate:
         """The rows' gain, stretched over their share of a remainder that is beyond noise."""
         before, after = self._sums(rows)
         old, new = [u for r in rows for u in r.before], [u for r in rows for u in r.after]
-        doubt = abs(sum(unit.doubt_us for unit in old) - sum(unit.doubt_us for unit in new))
+        error = abs(
+            sum(unit.profiler_error_us for unit in old)
+            - sum(unit.profiler_error_us for unit in new)
+        )
         share = unexplained_per_us * float(before.mean() + after.mean())
         return self._gain(before, after).widened(
-            doubt + sum(unit.waited_us for unit in old) + max(-share, 0),
-            doubt + sum(unit.waited_us for unit in new) + max(share, 0),
+            error + sum(unit.waited_us for unit in old) + max(-share, 0),
+            error + sum(unit.waited_us for unit in new) + max(share, 0),
         )
+
+
+@dataclass
+class TimeSplit:
+    gains: list[GainRow]
+    total: TotalRow | None = None
+    remainder: EstimateRow | None = None
+    speed: float | None = None
+    by_cause: list[CauseRow] = field(default_factory=list)
+    warnings: list[str] = field(default_factory=list)
+
+
+def split_time(
+    a: Side, b: Side, groups: list[Group], interleaved: Latencies | None, comparable: bool
+) -> TimeSplit:
+    headings = [(g.cause, g.kind, len(g.before), len(g.after)) for g in groups]
+    split = TimeSplit([GainRow(*UNMEASURED, *heading) for heading in headings])
+    if not comparable:
+        return split
+    clock = Clock(a, b, interleaved)
+    split.total = TotalRow(*figures(clock.total), clock.before_us, clock.after_us)
+    split.speed, split.warnings = clock.speed, interleaved.warnings("1") if interleaved else []
+    if not (a.profiled and b.profiled):
+        split.remainder = EstimateRow(*figures(clock.total))
+        split.warnings.insert(
+            0, "Nodes could not be timed on both sides, so only the total is known."
+        )
+        return split
+    remainder, per_us = clock.remainder(groups), 0.0
+    if remainder.verdict != "within_noise":
+        per_us = remainder.gain_us / (sum(sum(clock.times_us(g)) for g in groups) or 1)
+    split.remainder = EstimateRow(*figures(remainder))
+    split.gains = [
+        GainRow(*figures(clock.gain([g], per_us)), *heading, *clock.times_us(g))
+        for g, heading in zip(groups, headings, strict=True)
+    ]
+    if per_us and abs(remainder.gain_us) > _UNEXPLAINED * sum(
+        abs(g.gain_us or 0) for g in split.gains
+    ):
+        split.warnings.insert(
+            0, "The rows leave much of the total unexplained, so rely on the total."
+        )
+    for cause in get_args(Cause):
+        if own := [group for group in groups if group.cause == cause]:
+            split.by_cause.append(CauseRow(*figures(clock.gain(own, per_us)), cause))
+    return split
 
 
 def _welch(before: Floats, after: Floats) -> Estimate:
@@ -133,16 +190,13 @@ def _welch(before: Floats, after: Floats) -> Estimate:
     return Estimate(gain, gain - margin, gain + margin)
 
 
-def other_rows(
+def other_groups(
     before: Sequence[Unit], after: Sequence[Unit], names: dict[str, str] | None
-) -> list[Row]:
+) -> list[Group]:
     """By op: ``kernel`` for nodes that both sides run, ``graph`` for those that differ."""
-    ops: dict[str, tuple[list[Unit], list[Unit]]] = {}
-    for side, units in enumerate((before, after)):
-        for unit in units:
-            ops.setdefault(unit.op, ([], []))[side].append(unit)
-    rows = []
-    for op, (old, new) in ops.items():
+    ops_before, ops_after, rows = by_op(before), by_op(after), []
+    for op in ops_before | ops_after:
+        old, new = ops_before.get(op, []), ops_after.get(op, [])
         same: dict[Unit, Unit] = {}
         if len(old) == len(new):
             same = dict(zip(old, new, strict=True))
@@ -154,5 +208,5 @@ def other_rows(
                     same[unit] = free.pop(name)
         kept = set(same.values())
         rest = [u for u in old if u not in same], [u for u in new if u not in kept]
-        rows += [Row("kernel", op, list(same), list(same.values())), Row("graph", op, *rest)]
+        rows += [Group("kernel", op, list(same), list(same.values())), Group("graph", op, *rest)]
     return [row for row in rows if row.before or row.after]

@@ -45,11 +45,12 @@ def compare(
     Each is a model, a capture or a baseline file. Without B, A is compared with itself under
     another --python, or under two --provider flags.
     """
-    from otxgraph.analysis.results.records import SCHEMA
+    from otxgraph.analysis.compare.rows import BaselineResult
+    from otxgraph.api import compare as api
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.exports.comparison import comparison_markdown
     from otxgraph.report.views.compare import show_comparison
-    from otxgraph.workflows.compare import run as workflow
+    from otxgraph.workflows.compare.run import FILE_NAMES
 
     if markdown and as_json:
         raise click.UsageError("--markdown and --json both print the result. Choose one.")
@@ -65,16 +66,16 @@ def compare(
             )
         flags |= {name: values[0] for name, values in single.items()}
         with progress_bar() as progress:
-            warnings = workflow.save_baseline(a, save_baseline, progress=progress, **flags)
-        record = {"schema": SCHEMA, "baseline": save_baseline, "warnings": warnings}
-        emit(record, as_json, lambda *_: None, [Path(save_baseline)])
+            warnings = api.save_baseline(a, save_baseline, progress=progress, **flags)
+        saved = BaselineResult(save_baseline, warnings=warnings)
+        emit(saved, as_json, lambda *_: None, [Path(save_baseline)])
         return
     with progress_bar() as progress:
-        result = workflow.compare(a, b, output_dir=output_dir, progress=progress, **flags)
+        result = api.compare(a, b, output_dir=output_dir, progress=progress, **flags)
     if markdown:
         # As UTF-8 even where a pipe has another encoding, since it is bound for a web page.
-        click.echo(comparison_markdown(result.to_dict()).encode(errors="replace"), nl=False)
+        click.echo(comparison_markdown(result._result).encode(errors="replace"), nl=False)
     else:
-        written = [output_dir / name for name in workflow.FILE_NAMES] if output_dir else []
-        emit(result.to_dict(), as_json, show_comparison, written)
+        written = [output_dir / name for name in FILE_NAMES] if output_dir else []
+        emit(result._result, as_json, show_comparison, written)
     sys.exit(0 if result.passed else 1)

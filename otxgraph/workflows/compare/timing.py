@@ -14,6 +14,7 @@ from otxgraph.runtime.benchmark import benchmark
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.replicate import Configuration, Timed, unprofiled
 from otxgraph.runtime.runner import ModelRunner
+from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.timing.latencies import convergence
 from otxgraph.workflows.timing.measure import Measurement
@@ -33,11 +34,8 @@ class LiveSide:
     runner: ModelRunner
     capture: Capture
     feed: Feed
+    outputs: Values
     calibration_us: list[float] = field(default_factory=list)
-
-    @property
-    def yardstick_us(self) -> list[float]:  # TRANSITIONAL
-        return self.calibration_us
 
 
 def measure_sides(sides: Sequence[LiveSide], budget: float, progress: Progress) -> Latencies:
@@ -77,10 +75,6 @@ def measure_sides(sides: Sequence[LiveSide], budget: float, progress: Progress) 
     )
     sides[0].runner.warnings += timings.warnings
     return Latencies(timings.replicates, "0")
-
-
-Entrant = LiveSide  # TRANSITIONAL
-measure_abreast = measure_sides  # TRANSITIONAL
 
 
 def _calibration(runner: ModelRunner) -> Configuration[SessionSpec]:
