@@ -9,7 +9,7 @@ from pathlib import Path, PurePosixPath
 from typing import Any
 
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.reading import parse_settings, read_text
+from otxgraph.common.reading import parse_settings, read_typed_text
 from otxgraph.tasks.images import SUFFIXES
 
 _LABEL_HEADERS = ("label", "class", "category", "target")
@@ -17,7 +17,7 @@ _LABEL_HEADERS = ("label", "class", "category", "target")
 
 def read_json(file: Path) -> Any:
     try:
-        return parse_settings(read_text(file).encode())
+        return parse_settings(read_typed_text(file).encode())
     except ValueError as error:
         raise OtxgraphError(f"{file}: is not valid JSON ({error}). Write it again.") from error
 
@@ -61,7 +61,7 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
     A line is a file and its label, parted by a tab, a semicolon, a comma or spaces. A header may
     put them in other columns.
     """
-    text = read_text(file)
+    text = read_typed_text(file)
     marks = [*(mark for mark in "\t;,|" if mark in text), " "]
     try:
         tables = [list(_rows(text, mark)) for mark in marks]
@@ -169,7 +169,7 @@ def read_classes(file: Path) -> list[list[str]]:
     or an object by index, or has one under ``id2label``.
     """
     if file.suffix.lower() != ".json":
-        lines = read_text(file).strip().splitlines()
+        lines = read_typed_text(file).strip().splitlines()
         if not lines or not all(line.strip() for line in lines):
             raise OtxgraphError(f"{file}: is empty or has a gap. Put one class on each line.")
         return [class_names(line) for line in lines]
