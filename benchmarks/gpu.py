@@ -13,6 +13,8 @@ import sys
 import tempfile
 from pathlib import Path
 
+import msgspec
+
 import otxgraph
 from otxgraph.runtime.gpu.ncu import count_kernels, find_ncu
 from otxgraph.runtime.inputs.feed import InputOptions, make_feed
@@ -59,17 +61,16 @@ def record(folder: Path) -> None:
         otxgraph.explain("example:encoder", provider="cuda", budget=0, ncu=True, output_dir=scratch)
         shutil.copy(Path(scratch, "capture.json.gz"), folder / "encoder-cuda.capture.json.gz")
     with open_runner("example:cnn", RunOptions("cuda", threads=1)) as runner:
-        worker, feed = runner.worker, make_feed(runner.model, InputOptions()).values
-        worker.call("set_feed", name="model", feed=feed)
+        feed = make_feed(runner.model, InputOptions()).values
         spec = runner.spec("all", profile_prefix=str(runner.folder / "profile"))
-        worker.call("open", key="cnn", spec=spec, feed="model")
-        worker.call("time", key="cnn", runs=1)
-        activity = worker.call("trace", key="cnn", runs=2)
-        profile, start_ns = worker.call("close", key="cnn")
+        with runner.open(spec, feed) as session:
+            session.time(1)
+            activity = msgspec.to_builtins(session.trace(2))
+            profile, start_ns = session.end_profile_file()
         count_kernels(find_ncu(), runner.options, runner.folder, runner.spec("all"), feed)
         table = (runner.folder / "ncu-all.csv").read_bytes()
         files = {
-            "profile.json": Path(profile).read_bytes(),
+            "profile.json": profile.read_bytes(),
             "cupti.json": json.dumps(activity | {"profile_start_ns": start_ns}).encode(),
             "ncu.csv": table[table.index(b'"ID"') :],  # ncu's messages name local paths.
         }

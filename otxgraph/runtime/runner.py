@@ -20,7 +20,7 @@ from otxgraph.common.progress import silent as silent  # TRANSITIONAL
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.model.optimizers import OptimizerLog
-from otxgraph.model.prepare import Prepared, prepare
+from otxgraph.model.prepare import Prepared, prepare, prepare_inline
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Worker
@@ -247,7 +247,7 @@ class ModelRunner(Runner):
             # Shape inference sometimes reads a constant as large as a weight.
             if "external tensors" not in str(error) or self._inline:
                 raise
-            self.model, self._inline = prepare(self.model.label, self.folder, False), True
+            self.model, self._inline = prepare_inline(self.model, self.folder), True
             self._reader = OptimizedReader(self.model.graph, self.model.places)
             return self.optimize(level, disabled, **changes)
         return self.read_graph(saved.path), saved.log

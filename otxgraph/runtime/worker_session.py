@@ -92,10 +92,15 @@ class WorkerSession(Session):
     def end_profile(self) -> SessionProfile:
         # CUPTI slows every launch, so it comes after all that is timed on the host.
         activity = self.trace(1 + _TRACED_RUNS) if self.spec.traced else None
+        path, start_ns = self.end_profile_file()
+        traced = range(self.runs - _TRACED_RUNS, self.runs) if activity else ()
+        return SessionProfile(partial(_read, path, start_ns, activity), traced)
+
+    def end_profile_file(self) -> tuple[Path, int]:
+        """The file that ORT wrote, and the profile's start in epoch nanoseconds."""
         path, start_ns = self._worker.request("end_profile", key=self.key)
         require_room(path)
-        traced = range(self.runs - _TRACED_RUNS, self.runs) if activity else ()
-        return SessionProfile(partial(_read, Path(path), start_ns, activity), traced)
+        return Path(path), start_ns
 
     def close(self) -> None:
         if self.key in self._worker.feeds:

@@ -8,10 +8,10 @@ from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures
 from otxgraph.capture.records import Failure
 from otxgraph.common.errors import WorkerError
-from otxgraph.common.files import StrPath, make_directory
+from otxgraph.common.files import make_directory
 from otxgraph.common.progress import Progress, within
 from otxgraph.model.graph import Graph
-from otxgraph.model.prepare import prepare
+from otxgraph.model.prepare import prepare_inline
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import probe_feed
@@ -35,7 +35,7 @@ def run_bench(job: Job, budget: float, progress: Progress) -> BenchResult:
         ]
         with runner.timing_failures():
             runner.warn_if_gpu_is_shared()
-            _weigh_loading(runner, job.model, levels, feed, within(progress, 0.05, 0.3))
+            _weigh_loading(runner, levels, feed, within(progress, 0.05, 0.3))
             latencies = measure_latencies(
                 configurations, budget, seed=job.inputs.seed, progress=within(progress, 0.3, 0.9)
             )
@@ -76,11 +76,11 @@ def _levels(runner: ModelRunner, feed: Feed) -> tuple[list[BenchedLevel], Failur
 
 
 def _weigh_loading(
-    runner: ModelRunner, model: StrPath, levels: list[BenchedLevel], feed: Feed, progress: Progress
+    runner: ModelRunner, levels: list[BenchedLevel], feed: Feed, progress: Progress
 ) -> None:
     """Load each level in fresh processes, in random order."""
     # Our usual copy keeps its weights apart, which loads faster and in less memory than the file.
-    as_given = prepare(model, make_directory(runner.folder / "as-given"), move_weights=False)
+    as_given = prepare_inline(runner.model, make_directory(runner.folder / "as-given"))
     turns = [level for n in range(_LOADS) for level in random.Random(n).sample(levels, len(levels))]
     for done, level in enumerate(turns):
         progress(f"Loading at {level.name}", done / len(turns))

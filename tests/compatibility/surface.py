@@ -14,7 +14,7 @@ from otxgraph.capture.records import Capture
 from otxgraph.cli.group import group
 
 # The package calls these across its modules. They are promised to nobody.
-INTERNAL = """Explanation.of EngineComparison.of Estimate.overlaps Estimate.widened Sweep.charts
+INTERNAL = """Explanation.of EngineComparison.of Estimate.overlaps Estimate.widened
     Recipe.frame Recipe.scale Recipe.tensor ImageFolder.found ImageFolder.sizes""".split()
 # Their keys are data, such as the names of nodes.
 MAPS = """alternatives assumed build_options by_kind by_precision comparison config details

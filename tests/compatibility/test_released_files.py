@@ -8,7 +8,8 @@ import msgspec
 import pytest
 
 import otxgraph
-from otxgraph.analysis.compare.baseline import read_baseline, write_baseline
+from otxgraph.analysis.compare.baseline import from_baseline, to_baseline
+from otxgraph.capture.baseline import read_baseline, write_baseline
 from otxgraph.capture.file import read_capture
 from tests.compatibility.surface import capture_records
 from tests.support import DATA, ROOT, command
@@ -69,7 +70,9 @@ def test_a_captured_failure_is_still_reported(tmp_path):
 
 def test_a_baseline_opens_whole(tmp_path):
     """It keeps rounded times, so those survive another writing only nearly."""
-    again = write_baseline(read_baseline(BASELINE), tmp_path / "again.json")
+    again = write_baseline(
+        to_baseline(from_baseline(read_baseline(BASELINE))), tmp_path / "again.json"
+    )
     found, saved = (json.loads(file.read_bytes()) for file in (again, BASELINE))
     assert saved.pop("version") == 1
     assert_holds(found["timing_us"], saved.pop("timing_us"), rel=0.01)
@@ -86,10 +89,8 @@ def test_a_baseline_still_gates():
 
 def test_the_page_on_the_capture_has_every_field_and_no_other():
     page = (ROOT / "docs" / "capture.md").read_text("utf-8")
-    documented = {}
-    for name, section in re.findall(r"^### (\w+)\n(.*?)(?=^#|\Z)", page, re.M | re.S):
-        first_cells = re.findall(r"^\| (`.*?) \|", section, re.M)
-        documented[name] = dict(re.findall(r"`(\w+)`(\\\*)?", " ".join(first_cells)))
+    records = re.findall(r"^- \*\*(\w+)\*\*: (.*?)(?=^-|\Z)", page, re.M | re.S)
+    documented = {name: dict(re.findall(r"`(\w+)`(\\\*)?", fields)) for name, fields in records}
     assert documented == {
         name: {field.encode_name: "\\*" * field.required for field in fields}
         for name, fields in capture_records().items()

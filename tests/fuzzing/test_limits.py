@@ -17,7 +17,7 @@ from tests.fuzzing import formats
 CAPPED = """
 import resource, sys
 import otxgraph
-from otxgraph.analysis.compare.baseline import read_baseline
+from otxgraph.capture.baseline import read_baseline
 from pathlib import Path
 readers = {"trace": otxgraph.trace, "capture": otxgraph.open_capture, "baseline": read_baseline}
 used = int(open("/proc/self/statm").read().split()[0]) * resource.getpagesize()
