@@ -1,4 +1,135 @@
 """``advise`` and its result."""
 
-from otxgraph.analysis.results.advice import Advice as Advice
-from otxgraph.workflows.advise.run import advise as advise
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+from otxgraph.analysis.advice import AdviceResult, AppliedRow, RemedyRow
+from otxgraph.analysis.statistics import Estimate
+from otxgraph.capture.records import Environment
+from otxgraph.common.files import StrPath
+from otxgraph.common.progress import Progress, silent
+from otxgraph.common.rows import as_json
+from otxgraph.report.frames import frame
+from otxgraph.runtime.inputs.feed import InputOptions
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.workflows.advise.run import run_advise
+from otxgraph.workflows.job import Job
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_REMEDY_COLUMNS = (
+    "remedy kinds outcome advice gain_us low_us high_us nodes fires stops interface detail"
+)
+
+
+@dataclass(frozen=True)
+class Applied:
+    """What ``apply`` found. Its figures are from samples that played no part in the choice.
+
+    Attributes:
+        remedy: The winner, or None if nothing beat ORT's default.
+        gain: Of the best candidate over the default, also where that was not enough.
+        combinations: Those tried beyond the single remedies.
+        files: The model and its session options, if there is a winner.
+    """
+
+    message: str
+    remedy: RemedyRow | None
+    gain: Estimate | None
+    default_us: float | None
+    combinations: list[RemedyRow]
+    files: list[str]
+    speedup: float
+    _row: AppliedRow = field(repr=False)
+
+    def to_dict(self) -> dict[str, Any]:
+        return self._row.to_dict()
+
+
+@dataclass(frozen=True)
+class Advice:
+    """The fusions that ORT missed, and what became of each remedy.
+
+    Attributes:
+        default_us: The latency with ORT's defaults. None if nothing was timed.
+    """
+
+    model: str
+    environment: Environment = field(repr=False)
+    warnings: list[str]
+    default_nodes: int | None
+    default_us: float | None
+    _result: AdviceResult = field(repr=False)
+
+    @property
+    def applied(self) -> Applied | None:
+        """None without ``apply``."""
+        if (row := self._result.applied) is None:
+            return None
+        figures = row.gain, row.default_us
+        return Applied(
+            row.message, row.remedy, *figures, row.combinations, row.files, row.speedup, row
+        )
+
+    @property
+    def missed(self) -> "pd.DataFrame":
+        """One row per miss, the largest possible gain first."""
+        misses = self._result.missed
+        table = frame(misses, "optimizer sites status remedy stake_us nodes")
+        blockers = frame((miss.blocker for miss in misses), "code node message")
+        return table.iloc[:, :3].join([blockers, table.iloc[:, 3:]])
+
+    @property
+    def remedies(self) -> "pd.DataFrame":
+        """One row per remedy tried, the largest gain first."""
+        return frame(self._result.remedies, _REMEDY_COLUMNS)
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return dict(as_json(self._result))
+
+
+def advise(
+    model: StrPath,
+    *,
+    provider: str = "auto",
+    device_id: int = 0,
+    provider_options: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: StrPath | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    python: str | None = None,
+    custom_ops: Sequence[StrPath] = (),
+    timeout: float = DEFAULT_TIMEOUT_S,
+    timing: bool = True,
+    budget: float | None = None,
+    apply: bool = False,
+    allow_interface_change: bool = False,
+    output_dir: StrPath | None = None,
+    progress: Progress = silent,
+) -> Advice:
+    """Find the fusions that nearly apply to a model, prove what blocks each, and try remedies.
+
+    The other arguments are those of :func:`otxgraph.explain`.
+
+    Args:
+        timing: Apply, check and time each remedy. Without it the model is never run.
+        budget: Seconds to spend on remedies: by default 45, or 90 with ``apply``.
+        apply: Search for the best combination, and write it to ``output_dir`` if it is faster.
+        allow_interface_change: Let ``apply`` fix the sizes of inputs and drop outputs.
+        output_dir: Where to write ``advice.json``, and the model. Nothing is written if None.
+
+    Raises:
+        OtxgraphError: The model or an argument is unusable, or the model does not run.
+    """
+    options = RunOptions(
+        provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
+    )
+    job = Job(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
+    found = run_advise(job, timing, budget, apply, allow_interface_change, output_dir, progress)
+    default = found.default_nodes, found.default_us
+    return Advice(found.model, found.environment, found.warnings, *default, found)

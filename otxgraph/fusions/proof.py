@@ -2,34 +2,21 @@
 
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, replace
-from typing import Protocol
 
 from onnx import ModelProto
 
 from otxgraph.capture.misses import CODES
 from otxgraph.capture.records import CPU
+from otxgraph.common.errors import WorkerError
+from otxgraph.fusions.editor import Editor, acting_optimizers
 from otxgraph.fusions.opsets import convert
 from otxgraph.fusions.rules.nchwc import LAYOUT
-from otxgraph.fusions.site import Candidate, Fix, Site, disable, reordering
+from otxgraph.fusions.site import Candidate, Fix, Site, disable, reordering, session_changes
 from otxgraph.model.editable import EditableModel
 from otxgraph.model.protos import opset_of
 from otxgraph.model.scope import Scope
 
 _SETTINGS = ("opset", "preempted")  # They have no counterfactual edit: their fix is tried.
-
-
-class Ort(Protocol):
-    """The installed ORT. Every call may raise TimeoutError."""
-
-    @property
-    def provider(self) -> str: ...
-
-    def has(self, provider: str) -> bool: ...
-
-    def try_out(
-        self, subgraph: ModelProto, disabled: Sequence[str], config: dict[str, str], provider: str
-    ) -> tuple[Scope, list[str]] | None:
-        """The optimized graph and the optimizers that may have acted; None if it is refused."""
 
 
 @dataclass(frozen=True)
@@ -66,17 +53,23 @@ def unproven(site: Site, candidates: Sequence[Candidate], provider: str) -> Verd
     return Verdict(_by_code(likely) or [unknown], False)
 
 
-def prove(ort: Ort, site: Site, subgraph: ModelProto, candidates: Sequence[Candidate]) -> Verdict:
-    """Try the candidates in the order of their codes, so that the first code that fits is named."""
-    if site.only_on and not ort.has(site.only_on):
-        return unproven(site, candidates, ort.provider)
-    trials = _Trials(ort, site, subgraph)
+def prove(
+    editor: Editor, site: Site, candidates: Sequence[Candidate], model: ModelProto
+) -> Verdict:
+    """Try the candidates on the site's extracted ``model``, in the order of their codes.
+
+    Raises:
+        TimeoutError: The editor's deadline has passed.
+    """
+    if site.only_on and not editor.has(site.only_on):
+        return unproven(site, candidates, editor.provider)
+    trials = _Trials(editor, site, model)
     control = trials.fires([])
     if control:
         return Verdict([], True)
     found = None if control is None else trials.search(_by_code(candidates))
     if found is None:
-        return unproven(site, candidates, ort.provider)
+        return unproven(site, candidates, editor.provider)
     for candidate in reversed(found[:-1]):
         fewer = [each for each in found if each is not candidate]
         if trials.fires(fewer):
@@ -96,10 +89,10 @@ def _elsewhere(site: Site, provider: str) -> Candidate:
 
 
 class _Trials:
-    def __init__(self, ort: Ort, site: Site, subgraph: ModelProto) -> None:
-        self._ort, self._site, self._subgraph = ort, site, subgraph
+    def __init__(self, editor: Editor, site: Site, subgraph: ModelProto) -> None:
+        self._editor, self._site, self._subgraph = editor, site, subgraph
         self._other = site.only_on or CPU
-        self._actors: list[str] = []
+        self._acting: list[str] = []
 
     def search(self, candidates: list[Candidate]) -> list[Candidate] | None:
         """Some set that makes it fire. Its last member is needed; the others may not be."""
@@ -137,18 +130,16 @@ class _Trials:
             if target != opset
         ]
         yield from ([conversion] for conversion in conversions)
-        if self._other != self._ort.provider:
+        if self._other != self._editor.provider:
             yield [_elsewhere(site, self._other)]
         for base in ([], *([conversion] for conversion in conversions[:1])):
             self.fires([*removed, *base])
-            rivals = [name for name in self._actors if name != site.optimizer]
+            rivals = [name for name in self._acting if name != site.optimizer]
             yield from ([*base, preempted(site, rival)] for rival in rivals)
 
     def fires(self, removed: Sequence[Candidate]) -> bool | None:
         """None if the subgraph is not a valid model without these blockers."""
-        fixes = [
-            candidate.fix for candidate in removed if candidate.fix and candidate.code in _SETTINGS
-        ]
+        fixes = [each.fix for each in removed if each.fix and each.code in _SETTINGS]
         editable = EditableModel(self._subgraph)
         try:
             # Types last, so that they reach the nodes that other edits have written.
@@ -160,18 +151,21 @@ class _Trials:
                 model = convert(model, fix.opset) if fix.opset else model
         except (KeyError, ValueError):
             return None
-        disabled = [name for fix in fixes for name in fix.disabled]
-        # It replaces fused convolutions with its own, and only the last level's rules compete.
-        disabled += [] if self._site.missed else [LAYOUT]
-        moved = any(candidate.code == "provider" for candidate in removed)
-        config = dict(entry for fix in fixes for entry in fix.config)
-        result = self._ort.try_out(
-            model, disabled, config, self._other if moved else self._ort.provider
-        )
-        if result is None:
+        disabled, config = session_changes(fixes)
+        if not self._site.missed:
+            # It replaces fused convolutions with its own, and only the last level's rules compete.
+            disabled += (LAYOUT,)
+        moved = any(each.code == "provider" for each in removed)
+        provider = {"provider": self._other, "provider_options": {}} if moved else {}
+        self._editor.check_time()
+        try:
+            optimized, saved = self._editor.optimize_hollow(
+                model, disabled=disabled, config=config, **provider
+            )
+        except WorkerError:
             return None
-        self._actors = result[1]
-        return self._site.fired(result[0])
+        self._acting = acting_optimizers(saved.log, model)
+        return self._site.fired(Scope(optimized))
 
 
 def carry_over(

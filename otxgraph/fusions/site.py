@@ -1,6 +1,6 @@
 """What a rule reports: a place that a fusion might take, and what might be stopping it."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Literal
 
@@ -9,6 +9,7 @@ from onnx import NodeProto
 from otxgraph.capture.misses import Code
 from otxgraph.fusions.counterfactuals import bypass, suppose_shape
 from otxgraph.model.editable import Edit, EditableModel, repoint, swap
+from otxgraph.model.optimizers import RULES
 from otxgraph.model.scope import Scope, show
 
 Kind = Literal[
@@ -23,6 +24,10 @@ Kind = Literal[
     "offline",
 ]
 Test = Callable[[Scope], bool]
+# These only take work away, so that disabling one is seldom worth a timing.
+_HARMLESS = frozenset(
+    "ConstantFolding ConstantSharing CommonSubexpressionElimination ReshapeFusion".split()
+).union(RULES["Level1_RuleBasedTransformer"])
 
 
 @dataclass(frozen=True)
@@ -51,6 +56,23 @@ OFFLINE = Fix("offline", "Run ORT's offline transformer optimizer")
 
 def disable(optimizer: str) -> Fix:
     return Fix("disable", f"Disable {optimizer}", disabled=(optimizer,))
+
+
+def worth_disabling(optimizers: Iterable[str]) -> list[Fix]:
+    return [disable(name) for name in optimizers if name not in _HARMLESS]
+
+
+def session_changes(fixes: Sequence[Fix]) -> tuple[tuple[str, ...], dict[str, str]]:
+    """The optimizers that these fixes disable, and the configuration entries that they set."""
+    disabled = tuple(dict.fromkeys(name for fix in fixes for name in fix.disabled))
+    return disabled, dict(entry for fix in fixes for entry in fix.config)
+
+
+def sentence(fixes: Iterable[Fix]) -> str:
+    first, *rest = dict.fromkeys(fix.sentence for fix in fixes)
+    more = [f"{len(rest) - 5} more"] if len(rest) > 6 else []
+    rest = [text[0].lower() + text[1:] for text in (rest[:5] if more else rest)]
+    return "; ".join([first, *rest, *more]) + "."
 
 
 @dataclass(frozen=True)

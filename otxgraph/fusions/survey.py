@@ -12,7 +12,7 @@ from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules import RULES
 from otxgraph.fusions.rules.nchwc import LAYOUT
 from otxgraph.fusions.rules.qdq import QDQ
-from otxgraph.fusions.site import OFFLINE, UNLIST, Candidate, Fix, Known, Site, makes
+from otxgraph.fusions.site import OFFLINE, UNLIST, Candidate, Fix, Known, Site, makes, sentence
 from otxgraph.model.graph import Graph
 from otxgraph.model.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE, PRECISION_CAST
 from otxgraph.model.scope import Scope
@@ -149,21 +149,16 @@ def _finding(group: list[tuple[Site, Verdict]]) -> Finding:
     return Finding(miss, usable, tensors, sum(node.op_type not in _HEAVY for node in nodes))
 
 
-def sentence(fixes: Iterable[Fix]) -> str:
-    first, *rest = dict.fromkeys(fix.sentence for fix in fixes)
-    more = [f"{len(rest) - 5} more"] if len(rest) > 6 else []
-    rest = [text[0].lower() + text[1:] for text in (rest[:5] if more else rest)]
-    return "; ".join([first, *rest, *more]) + "."
-
-
-def rank(findings: list[Finding], graph: Graph | None, node_us: Mapping[str, float]) -> None:
+def rank(
+    findings: list[Finding], graph: Graph | None = None, node_us: Mapping[str, float] | None = None
+) -> None:
     """Sort by an upper bound on the gain: the time of the nodes to be fused, or else their number.
 
     A fusion keeps the work of a MatMul or a Conv, so only a new kernel for it counts theirs.
     """
     spent: dict[str, tuple[str, float]] = {}
-    for node in graph.nodes if graph and node_us else ():
-        if graph and node.writes and node.name in node_us:
+    for node in graph.nodes if graph else ():
+        if node_us and node.writes and node.name in node_us:
             name = node.writes[0].removeprefix(PRECISION_CAST)
             earlier = spent.get(name, ("", 0.0))[1]
             spent[name] = node.op, earlier + max(node_us[node.name], 0)

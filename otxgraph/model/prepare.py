@@ -15,7 +15,6 @@ from otxgraph.common.files import StrPath, unwritable
 from otxgraph.model import protos
 from otxgraph.model.convert import CONTENT_HASH, name_nodes, place_digest, short_hash, to_graph
 from otxgraph.model.graph import Graph, Tensor
-from otxgraph.model.optimized import OptimizedReader
 from otxgraph.model.sources import Source, open_source
 from otxgraph.model.spans import OWN_FILE, Span, in_own_file, span_of
 from otxgraph.model.weights import append_weight, span_in
@@ -116,11 +115,6 @@ def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
         file=source.file and source.file.absolute(),
         unchanged=unchanged,
     )
-
-
-def read_optimized(path: Path, original: Graph) -> Graph:
-    """Read and delete a graph that ORT saved, filling in what it drops from ``original``."""
-    return OptimizedReader(original, {}).read(path)
 
 
 def write_with_own_names(model: Prepared, path: Path) -> None:

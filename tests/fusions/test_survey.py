@@ -5,17 +5,17 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from otxgraph.fusions import opsets, survey
+from otxgraph.fusions.diagnosis import Diagnosis
 from otxgraph.fusions.tidy import infer_types
 from otxgraph.model.scope import scopes
-from otxgraph.workflows.advise.misses import Diagnosis
 from tests.support import parse
 
 GELU = "q = Mul({x}, c) e = Erf(q) a = Add(e, one) m = Mul({x}, a) {y} = Mul(m, half)"
 CONSTANTS = {"c": np.float32(0.5**0.5), "one": np.float32(1), "half": np.float32(0.5)}
 
 
-def misses(lab, seconds=60):
-    return [finding.miss for finding in Diagnosis(lab, "all").run(seconds)]
+def misses(editor, seconds=60):
+    return [finding.miss for finding in Diagnosis(editor).run(seconds)]
 
 
 def gelus(count):
@@ -29,53 +29,53 @@ def gelus(count):
     return parse(f"g (float[2,8] x0) => (float[2,8] x{count}) {{ {' '.join(steps)} }}", **CONSTANTS)
 
 
-def test_repeated_layers_are_one_miss(lab_for):
-    (miss,) = misses(lab_for(gelus(3)))
+def test_repeated_layers_are_one_miss(editor_for):
+    (miss,) = misses(editor_for(gelus(3)))
     assert (miss.sites, miss.blocker.node, miss.status) == (3, "q0", "confirmed")
     assert miss.places == [[f"{n}{i}" for n in "qeam"] + [f"x{i + 1}"] for i in range(3)]
 
 
-def test_without_time_for_trials_a_cause_is_only_suspected(lab_for):
-    (miss,) = misses(lab_for(gelus(1)), -1)
+def test_without_time_for_trials_a_cause_is_only_suspected(editor_for):
+    (miss,) = misses(editor_for(gelus(1)), -1)
     assert (miss.blocker.code, miss.status) == ("pattern", "suspected")
 
 
-def test_a_fused_place_is_left_out_of_a_miss_of_the_same_optimizer(lab_for):
+def test_a_fused_place_is_left_out_of_a_miss_of_the_same_optimizer(editor_for):
     text = """g (float[4,8] x) => (float[4,8] y, float[4,8] n) {
         m = MatMul(x, w) a = Add(m, b) n = MatMul(a, w) y = Add(n, b) }"""
-    (miss,) = misses(lab_for(parse(text, w=(8, 8), b=(8,))))
+    (miss,) = misses(editor_for(parse(text, w=(8, 8), b=(8,))))
     assert (miss.optimizer, miss.places) == ("MatMulAddFusion", [["n", "y"]])
 
 
-def test_a_malformed_initializer_that_nothing_reads_is_left_alone(lab_for):
+def test_a_malformed_initializer_that_nothing_reads_is_left_alone(editor_for):
     model = gelus(1)
     model.graph.initializer.add(name="unread", data_type=1, dims=[3], raw_data=bytes(4))
-    assert [miss.blocker.node for miss in misses(lab_for(model))] == ["q0"]
+    assert [miss.blocker.node for miss in misses(editor_for(model))] == ["q0"]
 
 
-def test_an_epilogue_that_nothing_fuses(lab_for):
+def test_an_epilogue_that_nothing_fuses(editor_for):
     text = "g (float[4,8] x) => (float[4,8] y) { m = MatMul(x, w) e = Exp(m) y = Sin(e) }"
-    (miss,) = misses(lab_for(parse(text, w=(8, 8))))
+    (miss,) = misses(editor_for(parse(text, w=(8, 8))))
     assert (miss.optimizer, miss.nodes, miss.remedy) == ("none", ["m", "e", "y"], None)
 
 
-def test_misses_in_branches_and_functions(lab_for):
+def test_misses_in_branches_and_functions(editor_for):
     body = GELU.format(x="x", y="r")
     text = f"""g (float[2,8] x, bool k) => (float[2,8] y) {{
         y = If<then_branch = t () => (float[2,8] r) {{ {body} }},
                else_branch = f () => (float[2,8] s) {{ s = Neg(x) }}>(k) }}"""
-    assert [m.optimizer for m in misses(lab_for(parse(text, **CONSTANTS)))] == ["GeluFusionL2"]
+    assert [m.optimizer for m in misses(editor_for(parse(text, **CONSTANTS)))] == ["GeluFusionL2"]
     model = parse(
         f"""g (float[2,8] i) => (float[2,8] y) {{ y = own.act(i, c, one, half) }}
         <domain: "own", opset_import: ["" : 17]> act (x, c, one, half) => (r) {{ {body} }}""",
         **CONSTANTS,
     )
     model.opset_import.add(domain="own", version=1)
-    (miss,) = misses(lab_for(model))
+    (miss,) = misses(editor_for(model))
     assert (miss.optimizer, miss.status) == ("GeluFusionL2", "confirmed")
 
 
-def test_what_ort_cleans_up_does_not_hide_a_pattern(lab_for):
+def test_what_ort_cleans_up_does_not_hide_a_pattern(editor_for):
     text = """g (float[2,8] x) => (float[2,8] y) {
         two = Constant<value_float = 2.0>() root = Sqrt(two) c = Reciprocal(root)
         i = Identity(x) q = Mul(i, c) f = Cast<to = 1>(q) e = Erf(f) d = Dropout(e)
@@ -91,16 +91,16 @@ def test_what_ort_cleans_up_does_not_hide_a_pattern(lab_for):
             },
         )
     )
-    (miss,) = misses(lab_for(model))
+    (miss,) = misses(editor_for(model))
     assert (miss.nodes, miss.status) == (["q", "e", "a", "m", "h"], "confirmed")
 
 
-def test_ranking_is_by_the_time_of_what_a_fusion_would_absorb(lab_for):
+def test_ranking_is_by_the_time_of_what_a_fusion_would_absorb(editor_for):
     text = """g (float[B,S,8] x) => (float[B,S,8] y, float[B,S,8] s) {
         m = MatMul(x, w) a = Add(m, b) s = Sigmoid(x) g = Mul(x, s) y = Sub(a, g) }"""
-    lab = lab_for(parse(text, w=(8, 8), b=(8,)))
-    findings = Diagnosis(lab, "all").run(60)
-    graph = lab.runner.optimize("all")[0]
+    editor = editor_for(parse(text, w=(8, 8), b=(8,)))
+    findings = Diagnosis(editor).run(60)
+    graph = editor.runner.optimize("all")[0]
     for slow, first in (("a", "MatMulAddFusion"), ("s", "QuickGeluFusion")):
         survey.rank(findings, graph, {"m": 1000, "a": 1, "s": 1, "g": 0} | {slow: 50})
         assert (findings[0].miss.optimizer, findings[0].miss.stake_us) == (first, 50)

@@ -1,4 +1,5 @@
 import json
+import pickle
 import subprocess
 import sys
 
@@ -9,14 +10,18 @@ import pytest
 import otxgraph
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Replicate
+from otxgraph.common.errors import WorkerError
+from otxgraph.common.progress import silent
+from otxgraph.fusions.editor import Editor
 from otxgraph.fusions.site import OFFLINE
 from otxgraph.model.examples import encoder
+from otxgraph.runtime.benchmark import NOT_INTERLEAVED
+from otxgraph.runtime.client import Worker
+from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import InputOptions
-from otxgraph.runtime.runner import open_runner, silent
+from otxgraph.runtime.runner import Runner, open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.advise import apply, misses, remedies
-from otxgraph.workflows.advise.editor import Lab
-from otxgraph.workflows.outputs import feed_for
+from otxgraph.workflows.advise import apply, misses, trials
 from tests.support import cli, parse, save
 
 CPU = {"provider": "cpu", "threads": 1}
@@ -31,26 +36,42 @@ def gelu(outputs="", c=0.5**0.5):
     return parse(GELU.replace("OUTPUTS", outputs), **constants)
 
 
+def ops_of_plain_ort(path):
+    saved = path.with_name("plain.onnx")
+    script = f"""import onnxruntime
+options = onnxruntime.SessionOptions()
+options.optimized_model_filepath = {str(saved)!r}
+onnxruntime.InferenceSession({str(path)!r}, options, ["CPUExecutionProvider"])"""
+    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
+    return [node.op_type for node in onnx.load(saved).graph.node]
+
+
+def skip_unless_ort_merges_quantizations(path):
+    if ops_of_plain_ort(path).count("QuantizeLinear") > 1:
+        pytest.skip("this ORT no longer merges the two quantizations")
+
+
 @pytest.fixture
 def scripted(monkeypatch):
-    """Races in which the default takes 100 µs, and the others what is given for each race."""
+    """Benchmarks in which the default takes 100 µs, and the others what is given for each."""
 
     def script(*latencies):
-        races = []
+        benchmarks = []
 
-        def race(worker, variants, feeds, **settings):
-            us = latencies[min(len(races), len(latencies) - 1)]
-            races.append([variant.key for variant in variants])
-            times = dict.fromkeys(races[-1], us) | {"default": 100, CONTROL: 100}
+        def measure(configurations, budget, **settings):
+            us = latencies[min(len(benchmarks), len(latencies) - 1)]
+            benchmarks.append([each.key for each in configurations])
+            times = dict.fromkeys(benchmarks[-1], us) | {"default": 100, CONTROL: 100}
             samples = [{key: [t + n] for key, t in times.items()} for n in range(4)]
             return Latencies([Replicate(each) for each in samples], "default")
 
-        monkeypatch.setattr(remedies, "race", race)
-        return races
+        monkeypatch.setattr(trials, "measure_latencies", measure)
+        return benchmarks
 
     return script
 
 
+@pytest.mark.network
 def test_minilm(downloaded):
     missed = otxgraph.advise(downloaded(), timing=False, **CPU).missed.set_index("optimizer")
     wanted = {
@@ -66,8 +87,8 @@ def test_minilm(downloaded):
 def test_the_encoders_remedies_make_attention_fire(scripted):
     scripted(120)
     result = otxgraph.advise("example:encoder", dims={"sequence": 16}, budget=1000, **CPU).to_dict()
-    stakes = [miss["stake_us"] for miss in result["missed"]]
-    assert stakes == sorted(stakes, reverse=True) and stakes[0] > 0
+    bounds = [miss["stake_us"] for miss in result["missed"]]
+    assert bounds == sorted(bounds, reverse=True) and bounds[0] > 0
     by_kind = {tuple(remedy["kinds"]): remedy for remedy in result["remedies"]}
     attention = by_kind["respell", "opset"]
     assert "AttentionFusion" in attention["fires"] and attention["nodes"] < result["default_nodes"]
@@ -100,7 +121,7 @@ def test_int8_activations_with_two_readers_keep_a_qdq_model_in_float(tmp_path, s
     text = f"""g (float[4,8] x) => (float[4,8] y) {{ {pair("x", "a")} k = DequantizeLinear(w, s, z)
       m = MatMul(a, k) {pair("m", "b")} r = Add(a, b) {pair("r", "c")} y = Neg(c) }}"""
     model = save(tmp_path, parse(text, s=np.float32(0.25), z=np.int8(0), w=np.eye(8, dtype="i1")))
-    if "QLinearMatMul" in dict(otxgraph.diff(model).graph("all").nodes("op")).values():
+    if "QLinearMatMul" in ops_of_plain_ort(model):
         pytest.skip("this CPU takes int8 activations by default")
     scripted(50)
     result = otxgraph.advise(model).to_dict()
@@ -111,7 +132,7 @@ def test_int8_activations_with_two_readers_keep_a_qdq_model_in_float(tmp_path, s
     assert "QDQSelectorActionTransformer" in cure["fires"] and cure["outcome"] == "faster"
 
 
-def test_a_miss_in_a_branch_that_does_not_run_has_no_time_at_stake(tmp_path, scripted):
+def test_a_miss_in_a_branch_that_does_not_run_can_gain_nothing(tmp_path, scripted):
     branch = "g () => (float[64,512] e) {{ m = MatMul(x, w) e = {}(m) }}"
     text = f"""g (float[64,8] x, bool use_cache_branch) => (float[64,512] y) {{
       y = If<then_branch = {branch.format("Sin")}, else_branch = {branch.format("Cos")}>
@@ -141,14 +162,15 @@ def test_the_offline_optimizer_is_applied_with_its_own_weights(tmp_path, scripte
         m = MatMul(n, t) y = Softmax(m) }"""
     path = save(tmp_path, parse(text, scale=(512,), bias=(512,)))
     with open_runner(path, RunOptions(**CPU)) as runner:
-        bench = remedies.Bench(Lab(runner), feed_for(runner, InputOptions()), 0)
-        bench.tool_s = 0.001
-        late = bench.prepare((OFFLINE,)).remedy
+        editor = Editor(runner)
+        tried = trials.Trials(editor, feed_for(runner, InputOptions()), 0)
+        editor.tool_s = 0.001
+        late = tried.prepare((OFFLINE,))
         assert late.outcome == "untimed" and "had not finished" in late.detail
-        bench.tool_s = 300
-        offline = bench.prepare((OFFLINE,))
-        bench.time([offline], 0, silent)
-        files = apply.Search(bench, [offline], False).run(0, tmp_path, tmp_path, silent).files
+        editor.tool_s = 300
+        offline = tried.prepare((OFFLINE,))
+        tried.time([offline], 0, silent)
+        files = apply.Search(tried, [offline], False).run(0, tmp_path, tmp_path, silent).files
     model = onnx.load(files[0], load_external_data=False)
     assert "SkipLayerNormalization" in [node.op_type for node in model.graph.node]
     assert [len(tensor.raw_data) for tensor in model.graph.initializer] == [2048, 2048]
@@ -188,17 +210,25 @@ def test_apply_really_times_and_writes_what_runs(tmp_path):
 
 @pytest.mark.parametrize("too_large", [False, True])
 def test_the_winner_stands_alone_with_the_same_outputs(tmp_path, scripted, monkeypatch, too_large):
-    races = scripted(50)
+    benchmarks = scripted(50)
     if too_large:
         monkeypatch.setattr(apply, "_ONE_FILE_BYTES", 0)
     model = parse(SKIP_NORM, scale=(512,), bias=(512,))
     path = save(tmp_path, model, save_as_external_data=True, location="weights", size_threshold=0)
     applied = otxgraph.advise(path, apply=True, output_dir=tmp_path / "out", **CPU).applied
-    assert (applied.remedy.disabled, len(races)) == (["SkipLayerNormFusion"], 3)
+    assert (applied.remedy.disabled, len(benchmarks)) == (["SkipLayerNormFusion"], 3)
     assert (tmp_path / "out" / "advised.onnx.data").exists() == too_large
     assert applied.speedup == pytest.approx(101.5 / 51.5)
     options = json.loads((tmp_path / "out" / "session_options.json").read_text())
-    assert options["disabled_optimizers"] == ["SkipLayerNormFusion"]
+    assert options == {
+        "model": "advised.onnx",
+        "graph_optimization_level": "ORT_ENABLE_ALL",
+        "disabled_optimizers": ["SkipLayerNormFusion"],
+        "config_entries": {},
+        "providers": [["CPUExecutionProvider", {}]],
+        "intra_op_num_threads": 1,
+    }
+    assert pickle.loads(pickle.dumps(applied)) == applied
     script = f"""import numpy, onnxruntime, os
 feed = dict(zip("ab", numpy.random.default_rng(0).normal(size=(2, 1, 8, 512)).astype("f")))
 want = onnxruntime.InferenceSession({str(path)!r}).run(None, feed)
@@ -224,18 +254,18 @@ def test_a_combination_can_beat_its_parts(tmp_path, scripted):
         q = Mul(n, c) e = Erf(q) a = Add(e, one) m = Mul(n, a) y = Mul(m, half) }"""
     model = parse(text, w=(8, 8, 3, 3), b=(8, 1, 1))
     model.graph.initializer.extend(gelu().graph.initializer)
-    race = remedies.race
+    measure = trials.measure_latencies
 
-    def by_size(worker, variants, feeds, **settings):
+    def by_size(configurations, budget, **settings):
         """Each candidate made later is faster, and combinations are made last."""
-        result = race(worker, variants, feeds, **settings)
+        result = measure(configurations, budget, **settings)
         for replicate in (each.latency_us for each in result.replicates):
             for key in (key for key in replicate if key.startswith("remedy")):
                 replicate[key][0] -= int(key.rpartition("-")[2])
         return result
 
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(remedies, "race", by_size)
+        patch.setattr(trials, "measure_latencies", by_size)
         result = otxgraph.advise(
             save(tmp_path, model), apply=True, budget=1000, output_dir=tmp_path, **CPU
         )
@@ -262,10 +292,10 @@ def test_a_change_of_interface_is_stated_and_applied_only_if_allowed(tmp_path, s
 
 
 def test_a_remedy_that_changes_results_is_advised_against(tmp_path, scripted):
-    races = scripted(50)
+    benchmarks = scripted(50)
     result = otxgraph.advise(save(tmp_path, gelu(c=0.702)), apply=True, output_dir=tmp_path, **CPU)
     (row,) = result.remedies.to_dict("records")
-    assert (row["outcome"], row["advice"], races) == ("changes_results", "against", [])
+    assert (row["outcome"], row["advice"], benchmarks) == ("changes_results", "against", [])
     assert row["detail"].startswith("Output 'y' is") and not result.applied.files
 
 
@@ -275,9 +305,10 @@ def test_undoing_a_wrong_rewrite_is_not_advised_against(tmp_path, scripted):
         q = QuantizeLinear(x, coarse, z) a = DequantizeLinear(q, coarse, z)
         p = QuantizeLinear(a, fine, z) y = DequantizeLinear(p, fine, z) }"""
     model = parse(text, coarse=np.float32(0.5), fine=np.float32(0.02), z=np.uint8(128))
-    result = otxgraph.advise(save(tmp_path, model), **CPU)
-    if not any("changes the results" in warning for warning in result.warnings):
-        pytest.skip("this ORT no longer merges the two quantizations")
+    path = save(tmp_path, model)
+    skip_unless_ort_merges_quantizations(path)
+    result = otxgraph.advise(path, **CPU)
+    assert any("changes the results" in warning for warning in result.warnings)
     row = result.remedies.set_index("remedy").loc["Disable DoubleQDQPairsRemover."]
     assert (row.outcome, row.advice) == ("slower", "none") and "restores" in row.detail
 
@@ -294,9 +325,9 @@ def test_a_remedy_no_further_off_than_a_quantized_default_is_timed_but_not_appli
     numbers = {"c": 0.702, "one": 1, "half": 0.5, "coarse": coarse, "fine": coarse / 25}
     constants = {name: np.float32(n) for name, n in (numbers | {"small": 4 * coarse}).items()}
     model = save(tmp_path, parse(text, z=np.uint8(128), **constants))
+    skip_unless_ort_merges_quantizations(model)
     result = otxgraph.advise(model, output_dir=tmp_path, apply=outcome == "unchecked", **CPU)
-    if not any("changes the results" in warning for warning in result.warnings):
-        pytest.skip("this ORT no longer merges the two quantizations")
+    assert any("changes the results" in warning for warning in result.warnings)
     (row,) = (each for each in result.to_dict()["remedies"] if each["misses"])
     assert (row["outcome"], row["gain_us"] is not None) == (outcome, outcome == "unchecked")
     assert not result.applied or result.applied.remedy.kinds == ["disable"]
@@ -338,6 +369,33 @@ def test_names_stay_text_and_bad_flags_are_told_briefly(tmp_path):
     ]:
         with pytest.raises(otxgraph.OtxgraphError, match=words):
             otxgraph.advise(tmp_path / "model.onnx", **settings)
+
+
+def test_sessions_that_cannot_be_interleaved_are_warned_of_once(tmp_path, monkeypatch):
+    monkeypatch.setattr(Runner, "fits", lambda *_: False)
+    result = otxgraph.advise(save(tmp_path, gelu()), budget=0, **CPU)
+    assert result.warnings.count(NOT_INTERLEAVED) == 1
+
+
+def test_folded_weights_too_large_for_one_file_are_saved_apart(tmp_path, scripted, monkeypatch):
+    """ORT's refusal past 2 GB is given here for any graph that would hold its weights."""
+    request = Worker.request
+
+    def limited(worker, method, *arguments, **named):
+        spec = named.get("spec")
+        if spec and spec.save_to and not any("external_initializers" in k for k in spec.config):
+            raise WorkerError("Protobuf serialization failed.")
+        return request(worker, method, *arguments, **named)
+
+    scripted(50)
+    text = """g (float[4,256] x) => (float[4,256] y) {
+        w = Neg(v) m = MatMul(x, w) y = Sum(m, b) }"""
+    path = save(tmp_path, parse(text, v=(256, 256), b=(256,)))
+    monkeypatch.setattr(Worker, "request", limited)
+    result = otxgraph.advise(path, apply=True, output_dir=tmp_path / "out", **CPU)
+    (miss,) = result.missed.itertuples()
+    assert (miss.optimizer, miss.status) == ("MatMulAddFusion", "confirmed")
+    assert miss.stake_us > 0 and result.applied.remedy.remedy == "Write the Sum as an Add."
 
 
 def test_explain_holds_ranked_misses(encoder_run):

@@ -43,4 +43,4 @@ def advise(
         )
     written = [output_dir / FILE_NAME] if output_dir else []
     written += map(Path, result.applied.files if result.applied else ())
-    emit(result.to_dict(), as_json, show_advice, written)
+    emit(result._result, as_json, show_advice, written)

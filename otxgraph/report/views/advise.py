@@ -2,47 +2,43 @@
 
 import textwrap
 from collections.abc import Sequence
+from string import ascii_lowercase
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
-from otxgraph.capture.misses import NO_OPTIMIZER
+from otxgraph.analysis.advice import AdviceResult, AppliedRow
+from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import count, duration, interval
-from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import printable, times
+from otxgraph.report.words import run as words
 
 _CHANGES = 3  # Of the interface, for one remedy.
 _STYLES = {"recommended": "green", "against": "red"}
 _VERDICTS = {"recommended": ": use it", "against": ": do not"}
 
 
-def show_advice(console: Console, result: Record) -> None:
-    say(console, result["model"], "bold")
-    threads = result["environment"]["threads"]
-    running = f", {count(threads, 'thread')}" if threads and result["default_us"] else ""
-    say(console, sentences.setting(result) + running)
-    if result["inputs"]:
-        say(console, sentences.sizes(result))
+def show_advice(console: Console, result: AdviceResult) -> None:
+    say(console, result.model, "bold")
+    threads = result.environment.threads
+    running = f", {count(threads, 'thread')}" if threads and result.default_us else ""
+    say(console, words.setting(result.environment) + running)
+    if result.inputs:
+        say(console, words.sizes(result.inputs, result.assumed))
     console.print()
-    if result["missed"]:
-        _show_each(console, result["missed"])
+    if result.missed:
+        _show_each(console, result.missed)
     else:
         say(console, "No missed fusion was found.")
-    if result["remedies"]:
+    if result.remedies:
         console.print()
         _show_remedies(console, result)
-    elif result["default_nodes"] is None and any(miss["remedy"] for miss in result["missed"]):
+    elif result.default_nodes is None and any(miss.remedy for miss in result.missed):
         console.print()
         say(console, "These remedies have not been timed, and a fusion can cost time.")
-    if result["applied"]:
+    if result.applied:
         console.print()
-        _show_applied(console, result["applied"])
-
-
-def _title(miss: Record) -> str:
-    name = "No fusion exists" if miss["optimizer"] == NO_OPTIMIZER else miss["optimizer"]
-    return times(name, miss["sites"])
+        _show_applied(console, result.applied)
 
 
 def _indented(console: Console, line: str, style: str = "") -> None:
@@ -50,54 +46,59 @@ def _indented(console: Console, line: str, style: str = "") -> None:
         say(console, f"    {part}", style)
 
 
-def _show_each(console: Console, missed: Sequence[Record]) -> None:
+def _show_each(console: Console, missed: Sequence[Miss]) -> None:
     for number, miss in enumerate(missed, 1):
-        blockers = [miss["blocker"], *miss["also"]]
-        codes = ", ".join(dict.fromkeys(blocker["code"] for blocker in blockers))
-        stake = f", {duration(miss['stake_us'])} at stake" if miss["stake_us"] else ""
-        say(console, f"{number:>2}. {_title(miss)}: {codes} ({miss['status']}){stake}", "bold")
+        blockers = [miss.blocker, *miss.also]
+        codes = ", ".join(dict.fromkeys(blocker.code for blocker in blockers))
+        name = "No fusion exists" if miss.optimizer == NO_OPTIMIZER else miss.optimizer
+        bound = f", gains at most {duration(miss.stake_us)}" if miss.stake_us else ""
+        title = f"{times(name, miss.sites)}: {codes} ({miss.status}){bound}"
+        say(console, f"{number:>2}. {title}", "bold")
         for blocker in blockers:
-            _indented(console, f"{blocker['node']}: {blocker['message']}")
-        if miss["remedy"]:
-            _indented(console, f"Remedy: {miss['remedy']}", "cyan")
+            _indented(console, f"{blocker.node}: {blocker.message}")
+        if miss.remedy:
+            _indented(console, f"Remedy: {miss.remedy}", "cyan")
 
 
-def _show_remedies(console: Console, result: Record) -> None:
-    latency = f"{duration(result['default_us'])}, " if result["default_us"] else ""
-    nodes = count(result["default_nodes"], "node")
+def _show_remedies(console: Console, result: AdviceResult) -> None:
+    latency = f"{duration(result.default_us)}, " if result.default_us else ""
+    nodes = count(result.default_nodes or 0, "node")
     say(console, f"Each remedy alone, against ORT's default ({latency}{nodes})", "bold")
     rows, notes = [], []
-    untimed = [r for r in result["remedies"] if r["outcome"] == "untimed" and not r["misses"]]
-    for remedy in (each for each in result["remedies"] if each not in untimed):
-        changes = remedy["interface"]
+    untimed = [r for r in result.remedies if r.outcome == "untimed" and not r.misses]
+    for remedy in (each for each in result.remedies if each not in untimed):
+        changes = remedy.interface
         more = [f"And {len(changes) - _CHANGES} more."] if len(changes) > _CHANGES else []
-        note = " ".join([*changes[:_CHANGES], *more, remedy["detail"]]).strip()
+        note = " ".join([*changes[:_CHANGES], *more, remedy.detail]).strip()
         notes += [note] if note and note not in notes else []
         cells = [
-            remedy["remedy"].removesuffix(".")
-            + (f" [{chr(97 + notes.index(note) % 26)}]" if note else ""),
-            ", ".join(str(index + 1) for index in remedy["misses"]),
-            "-" if remedy["nodes"] is None else f"{remedy['nodes']:,}",
-            duration(remedy["gain_us"], "+"),
-            interval(remedy["low_us"], remedy["high_us"]),
-            remedy["outcome"].replace("_", " ") + _VERDICTS.get(remedy["advice"], ""),
+            remedy.remedy.removesuffix(".") + (f" {_mark(notes.index(note))}" if note else ""),
+            ", ".join(str(index + 1) for index in remedy.misses),
+            "-" if remedy.nodes is None else f"{remedy.nodes:,}",
+            duration(remedy.gain_us, "+"),
+            interval(remedy.low_us, remedy.high_us),
+            remedy.outcome.replace("_", " ") + _VERDICTS.get(remedy.advice, ""),
         ]
-        rows.append((cells, _STYLES.get(remedy["advice"], "")))
+        rows.append((cells, _STYLES.get(remedy.advice, "")))
     console.print(table(["Remedy", "Miss", ">Nodes", ">Gain", ">95% interval", "Result"], rows))
     for index, note in enumerate(notes):
-        say(console, f"[{chr(97 + index % 26)}] {note}", "dim")
+        say(console, f"{_mark(index)} {note}", "dim")
     if untimed:
         say(console, f"{len(untimed)} more had no time; raise --budget.", "dim")
 
 
-def _show_applied(console: Console, applied: Record) -> None:
-    say(console, applied["message"], "bold green" if applied["improved"] else "bold")
-    if applied["gain_us"] is not None:
-        spread = interval(applied["low_us"], applied["high_us"])
-        _indented(console, f"Gain on fresh samples: {duration(applied['gain_us'], '+')} ({spread})")
-    if applied["improved"]:
-        _indented(console, applied["remedy"]["remedy"])
-        for change in applied["remedy"]["interface"]:
+def _mark(index: int) -> str:
+    return f"[{ascii_lowercase[index % 26]}]"
+
+
+def _show_applied(console: Console, applied: AppliedRow) -> None:
+    say(console, applied.message, "bold green" if applied.improved else "bold")
+    if applied.gain_us is not None:
+        spread = interval(applied.low_us, applied.high_us)
+        _indented(console, f"Gain on fresh samples: {duration(applied.gain_us, '+')} ({spread})")
+    if applied.remedy and applied.python:
+        _indented(console, applied.remedy.remedy)
+        for change in applied.remedy.interface:
             _indented(console, change, "yellow")
-        for line in applied["python"].split("\n"):
+        for line in applied.python.split("\n"):
             say(console, f"    {line}")

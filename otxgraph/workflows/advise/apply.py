@@ -2,31 +2,26 @@
 
 import json
 import time
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
+from copy import deepcopy
 from dataclasses import replace
 from pathlib import Path
 
-from onnx import ModelProto
+from msgspec import structs
 
-from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.results.advice import Applied
+from otxgraph.analysis.advice import AppliedRow, RemedyRow
+from otxgraph.analysis.attribution.what_if import disabling
+from otxgraph.analysis.remedies import DEFAULT, Remedy, combinations, leader, merit
+from otxgraph.analysis.rows import UNMEASURED, optional_figures
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.common.files import StrPath, write_atomically
+from otxgraph.common.files import write_atomically
+from otxgraph.common.progress import Progress, within
 from otxgraph.common.units import count, duration
-from otxgraph.fusions.site import OFFLINE, Fix
-from otxgraph.model import protos
-from otxgraph.model.sources import open_source
+from otxgraph.fusions.site import sentence
+from otxgraph.model.prepare import Prepared
+from otxgraph.model.protos import external_tensors
 from otxgraph.model.weights import append_weight, embed_weights, span_in
-from otxgraph.runtime.benchmark import within
-from otxgraph.runtime.runner import Progress
-from otxgraph.workflows.advise.remedies import (
-    DEFAULT,
-    LEAST_S,
-    Bench,
-    Candidate,
-    anew,
-    worth_disabling,
-)
+from otxgraph.workflows.advise.trials import LEAST_S, Trials
 from otxgraph.workflows.advise.validator import seeded
 
 MODEL_NAME, OPTIONS_NAME = "advised.onnx", "session_options.json"
@@ -34,15 +29,14 @@ DATA_NAME = f"{MODEL_NAME}.data"
 _ONE_FILE_BYTES = 2**31 - 2**24
 # Two sessions of one model can differ by about this much, wherever their memory falls.
 _LEAST_GAIN = 0.01
-_ROUNDS, _LEAST_ENTRANTS = 3, 3
+_ROUNDS, _LEAST_COMBINATIONS = 3, 3
 
 
-def check_directory(model: StrPath, directory: Path) -> None:
+def check_directory(model: Prepared, directory: Path) -> None:
     """Refuse, before any time is spent, to write over the model itself."""
-    there = [file for name in (MODEL_NAME, DATA_NAME) if (file := directory / name).exists()]
-    own = [Path(model), *open_source(model).external.values()] if there else []
-    for file in there:
-        if any(other.exists() and file.samefile(other) for other in own):
+    own = {span.file for span in model.places.values()} | {model.file or model.path}
+    for file in (directory / MODEL_NAME, directory / DATA_NAME):
+        if file.exists() and any(map(file.samefile, own)):
             raise OtxgraphError(
                 f"{file}: is part of the model itself. Choose another directory with -o."
             )
@@ -51,131 +45,113 @@ def check_directory(model: StrPath, directory: Path) -> None:
 class Search:
     """Greedy: from the best so far, add each other remedy, and switch off what it lets fire."""
 
-    def __init__(self, bench: Bench, singles: Sequence[Candidate], any_interface: bool) -> None:
-        self._bench = bench
-        timed = [c for c in singles if c.remedy.gain and c.model]
-        self._singles = [c for c in timed if any_interface or not c.narrows]
-        self._barred = [c for c in singles if c.narrows and c.remedy.outcome == "faster"]
-        self._barred = [] if any_interface else self._barred
-        self._untimed = sum(candidate.remedy.outcome == "untimed" for candidate in singles)
-        self._seen = {frozenset(candidate.fixes) for candidate in singles}
-        self._graphs = [candidate.graph for candidate in self._singles]
-        self._combinations: list[Candidate] = []
+    def __init__(self, trials: Trials, singles: Sequence[Remedy], any_interface: bool) -> None:
+        self._trials, self._singles, self._any_interface = trials, singles, any_interface
+        usable = [r for r in singles if r.gain and r.validated and (any_interface or not r.narrows)]
+        self._ranked = sorted(usable, key=merit, reverse=True)
+        self._seen = {frozenset(remedy.fixes) for remedy in singles}
+        self._combined: list[Remedy] = []
 
-    def run(self, seconds: float, directory: Path, staging: Path, progress: Progress) -> Applied:
+    def run(self, seconds: float, directory: Path, staging: Path, progress: Progress) -> AppliedRow:
         """Writes into ``staging`` the files that the caller then moves to ``directory``."""
         end = time.monotonic() + seconds
-        ranked = sorted(self._singles, key=_merit, reverse=True)
-        best = ranked[0] if ranked else None
+        best = self._best(end, progress) if self._ranked else None
+        combined = [remedy.row() for remedy in self._combined]
+        if best is None or best.gain_us <= 0:
+            message = self._nothing("no remedy that keeps the outputs was faster")
+            return AppliedRow(*UNMEASURED, message=message, combinations=combined)
+        # Whatever won among many has had luck on its side, so only new samples count.
+        final, left = replace(best), max(end - time.monotonic(), seconds / 4)
+        default_us = self._trials.time([final], left, within(progress, 0.6, 1)).latency_us(DEFAULT)
+        row = final.row()
+        tried = row.remedy.removesuffix(".")
+        applied = AppliedRow(
+            *optional_figures(final.gain),
+            message=self._nothing(f"the best candidate did not hold up on fresh samples ({tried})"),
+            default_us=default_us,
+            combinations=combined,
+        )
+        if final.outcome != "faster" or final.gain_us < _LEAST_GAIN * default_us:
+            return applied
+        _write(self._trials, final, staging)
+        files = [str(directory / name) for name in (MODEL_NAME, OPTIONS_NAME)]
+        speedup = default_us / (default_us - final.gain_us)
+        change = f"{duration(default_us)} to {duration(default_us - final.gain_us)}"
+        return structs.replace(
+            applied,
+            message=f"{speedup:.2f} times as fast as ORT's default: {change}.",
+            improved=True,
+            remedy=row,
+            speedup=speedup,
+            files=files,
+            python=_python(files[0], row),
+        )
+
+    def _nothing(self, reason: str) -> str:
+        message = f"Nothing beats ORT's default: {reason}."
+        if untimed := sum(remedy.outcome == "untimed" for remedy in self._singles):
+            message += f" The budget left {count(untimed, 'remedy', 'remedies')} untimed."
+        barred = [r for r in self._singles if r.narrows and r.outcome == "faster"]
+        if barred and not self._any_interface:
+            message += " One that changes the interface was faster; see --allow-interface-change."
+        return message
+
+    def _best(self, end: float, progress: Progress) -> Remedy:
+        best = self._ranked[0]
         # Where timing was noisy, the runners-up get a second chance.
-        rivals = [each for each in ranked[1:_LEAST_ENTRANTS] if each.remedy.outcome != "slower"]
+        rivals = [r for r in self._ranked[1:_LEAST_COMBINATIONS] if r.outcome != "slower"]
         for done in range(_ROUNDS):
             share = (end - time.monotonic()) / 2
-            if best is None or self._bench.room(share if done else max(share, LEAST_S)) < 2:
+            if self._trials.room(share if done else max(share, LEAST_S)) < 2:
                 break
             step = within(progress, 0.2 * done, 0.2 * done + 0.2)
             previous, best, rivals = best, self._round(best, rivals, share, step), []
             if best.key == previous.key:
                 break
-        combinations = [candidate.remedy for candidate in self._combinations]
-        if best is None or _gain(best) <= 0:
-            return Applied(
-                self._nothing("no remedy that keeps the outputs was faster"),
-                combinations=combinations,
-            )
-        # Whatever won among many has had luck on its side, so only new samples count.
-        final = anew(best)
-        left = max(end - time.monotonic(), seconds / 4)
-        result = self._bench.time([final], left, within(progress, 0.6, 1))
-        gain, default_us = result.gain(DEFAULT, final.key), result.latency_us(DEFAULT)
-        applied = Applied("", None, gain, default_us, combinations)
-        if gain.verdict != "faster" or gain.gain_us < _LEAST_GAIN * default_us:
-            tried = best.remedy.remedy.removesuffix(".")
-            reason = f"the best candidate did not hold up on fresh samples ({tried})"
-            return replace(applied, message=self._nothing(reason))
-        _write(self._bench, final, staging)
-        files = [str(directory / name) for name in (MODEL_NAME, OPTIONS_NAME)]
-        applied = replace(applied, remedy=final.remedy, files=files)
-        change = f"{duration(default_us)} to {duration(default_us - gain.gain_us)}"
-        message = f"{applied.speedup:.2f} times as fast as ORT's default: {change}."
-        return replace(applied, message=message)
-
-    def _nothing(self, reason: str) -> str:
-        message = f"Nothing beats ORT's default: {reason}."
-        if self._untimed:
-            message += f" The budget left {count(self._untimed, 'remedy', 'remedies')} untimed."
-        more = " One that changes the interface was faster; see --allow-interface-change."
-        return message + (more if self._barred else "")
+        return best
 
     def _round(
-        self, best: Candidate, rivals: Sequence[Candidate], seconds: float, progress: Progress
-    ) -> Candidate:
-        entrants: list[Candidate] = []
-        start = time.monotonic()
-        for fixes in self._neighbours(best):
-            spent = time.monotonic() - start
-            if len(entrants) >= _LEAST_ENTRANTS and len(entrants) + len(
-                rivals
-            ) + 1 >= self._bench.room(seconds - spent):
+        self, best: Remedy, rivals: Sequence[Remedy], seconds: float, progress: Progress
+    ) -> Remedy:
+        new: list[Remedy] = []
+        end = time.monotonic() + seconds
+        for fixes in combinations(best, self._ranked):
+            room = self._trials.room(end - time.monotonic()) - len(rivals) - 1
+            if len(new) >= max(_LEAST_COMBINATIONS, room):
                 break
             if frozenset(fixes) not in self._seen:
                 self._seen.add(frozenset(fixes))
                 progress("Combining remedies", 0)
-                candidate = self._bench.prepare(fixes)
-                if candidate.graph not in self._graphs:
-                    self._graphs.append(candidate.graph)
-                    self._combinations.append(candidate)
-                    entrants += [candidate] if candidate.model else []
-        if not entrants and not rivals:
+                remedy = self._trials.prepare(fixes)
+                if all(remedy.ops != other.ops for other in self._ranked + self._combined):
+                    self._combined.append(remedy)
+                    new += [remedy] if remedy.validated else []
+        if not new and not rivals:
             return best
-        holders = [anew(each) for each in (best, *rivals)]
-        left = max(seconds - (time.monotonic() - start), 0)
-        result = self._bench.time([*holders, *entrants], left, progress)
-        return _leader(result, max(holders, key=_merit), entrants)
-
-    def _neighbours(self, best: Candidate) -> Iterator[tuple[Fix, ...]]:
-        ranked = sorted(self._singles, key=_merit, reverse=True)
-        winners = [c for c in ranked if c.remedy.outcome == "faster" and OFFLINE not in c.fixes]
-        yield _union(best, *winners)
-        for fix in worth_disabling(best.remedy.fires):
-            yield (*best.fixes, fix)
-        yield from (_union(best, other) for other in ranked if _gain(other) > 0)
-        # A remedy may lose by one of the fusions that it lets fire, and gain by another.
-        for other in ranked:
-            if len(other.remedy.fires) > 1:
-                yield from ((*other.fixes, fix) for fix in worth_disabling(other.remedy.fires))
-        yield from (_union(best, other) for other in ranked if other.remedy.outcome != "slower")
+        # Copies, so that the figures already noted of them stay as they are.
+        earlier = [replace(each) for each in (best, *rivals)]
+        latencies = self._trials.time(earlier + new, max(end - time.monotonic(), 0), progress)
+        return leader(latencies, max(earlier, key=merit), new)
 
 
-def _gain(candidate: Candidate) -> float:
-    return candidate.remedy.gain.gain_us if candidate.remedy.gain else 0.0
-
-
-def _merit(candidate: Candidate) -> float:
-    """Between its gain and the least that it may be, so that noise alone does not lead."""
-    gain = candidate.remedy.gain
-    return (gain.gain_us + gain.low_us) / 2 if gain else 0.0
-
-
-def _union(*candidates: Candidate) -> tuple[Fix, ...]:
-    return tuple(dict.fromkeys(fix for candidate in candidates for fix in candidate.fixes))
-
-
-def _leader(result: Latencies, best: Candidate, entrants: Sequence[Candidate]) -> Candidate:
-    """More changes have to earn their place, against the best so far or else the default."""
-    rival = best.key if result.gain(DEFAULT, best.key).gain_us > 0 else DEFAULT
-    ahead = [c for c in entrants if result.gain(rival, c.key).verdict == "faster"]
-    return min(ahead, key=lambda candidate: result.latency_us(candidate.key), default=best)
-
-
-def _write(bench: Bench, winner: Candidate, folder: Path) -> None:
+def _write(trials: Trials, winner: Remedy, folder: Path) -> None:
     """Raises OtxgraphError unless the model, as written, gives the right outputs."""
-    assert winner.spec and winner.model
-    path = (folder / MODEL_NAME).absolute()
-    path.write_bytes(_with_weights(bench, winner, path.with_name(DATA_NAME)).SerializeToString())
-    _check_written(bench, winner, path)
-    bench.lab.runner.worker.kill()  # Windows does not move a file that is mapped.
-    spec = winner.spec
+    spec, model = trials.specs[winner.key], deepcopy(trials.models[winner.key])
+    path, source = (folder / MODEL_NAME).absolute(), Path(spec.data_folder or trials.runner.folder)
+    if trials.runner.model.weight_bytes < _ONE_FILE_BYTES / 1.1:
+        embed_weights(model, source)
+    else:
+        with path.with_name(DATA_NAME).open("wb") as file:
+            for tensor in external_tensors(model):
+                append_weight(file, tensor, span_in(source, tensor).chunks())
+    path.write_bytes(model.SerializeToString())
+    if problem := _objection_to_file(trials, winner, path):
+        raise OtxgraphError(
+            f"{trials.runner.model.label}: the changed model did not hold once its weights "
+            f"were put back ({problem}), so it was not written. Make the change by hand: "
+            f"{sentence(winner.fixes)}"
+        )
+    trials.runner.worker.kill()  # Windows does not move a file that is mapped.
     options = {
         "model": MODEL_NAME,
         "graph_optimization_level": "ORT_ENABLE_ALL",
@@ -187,36 +163,21 @@ def _write(bench: Bench, winner: Candidate, folder: Path) -> None:
     write_atomically(folder / OPTIONS_NAME, json.dumps(options, indent=2) + "\n")
 
 
-def _with_weights(bench: Bench, winner: Candidate, data: Path) -> ModelProto:
-    """The weights go into the model if they fit, and otherwise into one file beside it."""
-    assert winner.spec and winner.model
-    model = ModelProto()
-    model.CopyFrom(winner.model)
-    folder = Path(winner.spec.data_folder or bench.lab.runner.folder)
-    tensors = protos.external_tensors(model)
-    if bench.lab.runner.model.weight_bytes < _ONE_FILE_BYTES / 1.1:
-        embed_weights(model, folder)
-        return model
-    with data.open("wb") as file:
-        for tensor in tensors:
-            append_weight(file, tensor, span_in(folder, tensor).chunks())
-    return model
-
-
-def _check_written(bench: Bench, winner: Candidate, path: Path) -> None:
-    assert winner.spec and winner.model
-    spec = replace(winner.spec, path=str(path), data_folder=None)
+def _objection_to_file(trials: Trials, winner: Remedy, path: Path) -> str:
+    spec = replace(trials.specs[winner.key], path=str(path), data_folder=None)
+    model = trials.models[winner.key]
     try:
-        if seeded(winner.model) == winner.model:
-            problem = bench.referee.objection(spec, winner.narrows)
-        else:  # Without the seeds its outputs differ from run to run, as the original's do.
-            problem = ""
-            bench.lab.runner.worker.call("create", spec=spec)
+        if seeded(model) == model:
+            return trials.validator.objection(spec, winner.narrows)
+        # Without the seeds its outputs differ from run to run, as the original's do.
+        trials.runner.worker.create(spec)
     except WorkerError as error:
-        problem = str(error)
-    if problem:
-        raise OtxgraphError(
-            f"{bench.lab.runner.model.label}: the changed model did not hold once its weights "
-            f"were put back ({problem}), so it was not written. Make the change by hand: "
-            f"{winner.remedy.remedy}"
-        )
+        return str(error)
+    return ""
+
+
+def _python(path: str, remedy: RemedyRow) -> str:
+    lines = ["options = onnxruntime.SessionOptions()"]
+    lines += [disabling(remedy.disabled)] if remedy.disabled else []
+    lines += [f"options.add_session_config_entry{entry!a}" for entry in remedy.config.items()]
+    return "\n".join([*lines, f"session = onnxruntime.InferenceSession({path!a}, options)"])

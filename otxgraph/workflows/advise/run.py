@@ -2,26 +2,30 @@
 
 import json
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from contextlib import ExitStack, suppress
 from dataclasses import replace
-from pathlib import Path
-from statistics import median
-from typing import Any
 
-from otxgraph.analysis.results.advice import Advice, Applied
+import numpy as np
+from msgspec import structs
+
+from otxgraph.analysis.advice import AdviceResult, AppliedRow
+from otxgraph.analysis.remedies import DEFAULT, Remedy
+from otxgraph.analysis.rows import UNMEASURED, EnvironmentRow, InputRow
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, earlier_files, make_directory, staged, write_atomically
+from otxgraph.common.progress import Progress, within
+from otxgraph.common.rows import as_json
 from otxgraph.fusions import survey
+from otxgraph.fusions.diagnosis import Diagnosis
+from otxgraph.fusions.editor import Editor
 from otxgraph.fusions.site import Fix
 from otxgraph.fusions.survey import Finding
-from otxgraph.model.prepare import read_optimized
-from otxgraph.profiles.ort_profile import read_ort_profile
+from otxgraph.profiles.node_table import node_table
 from otxgraph.profiles.placement import place_events
-from otxgraph.runtime.benchmark import check_budget, within
-from otxgraph.runtime.inputs.feed import Feed, InputOptions
-from otxgraph.runtime.runner import ModelRunner, Progress, open_runner, silent
-from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.runtime.benchmark import check_budget
+from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.workflows.advise.apply import (
     DATA_NAME,
     MODEL_NAME,
@@ -29,10 +33,8 @@ from otxgraph.workflows.advise.apply import (
     Search,
     check_directory,
 )
-from otxgraph.workflows.advise.editor import Lab
-from otxgraph.workflows.advise.misses import Diagnosis
-from otxgraph.workflows.advise.remedies import DEFAULT, LEAST_S, Bench, Candidate
-from otxgraph.workflows.outputs import does_not_run, feed_for, run_outputs
+from otxgraph.workflows.advise.trials import LEAST_S, Trials
+from otxgraph.workflows.job import Job
 
 FILE_NAME = "advice.json"
 _BUDGET_S, _APPLY_BUDGET_S = 45.0, 90.0
@@ -44,193 +46,162 @@ _SCREENING = 0.75
 _SEE_CHECK = "`otxgraph check` names the optimizer."
 
 
-def advise(
-    model: StrPath,
-    *,
-    provider: str = "auto",
-    device_id: int = 0,
-    provider_options: Mapping[str, str] | None = None,
-    threads: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: StrPath | Mapping[str, Any] | None = None,
-    seed: int = 0,
-    python: str | None = None,
-    custom_ops: Sequence[StrPath] = (),
-    timeout: float = DEFAULT_TIMEOUT_S,
-    timing: bool = True,
-    budget: float | None = None,
-    apply: bool = False,
-    allow_interface_change: bool = False,
-    output_dir: StrPath | None = None,
-    progress: Progress = silent,
-) -> Advice:
-    """Find the fusions that nearly apply to a model, prove what blocks each, and try remedies.
-
-    The other arguments are those of :func:`otxgraph.explain`.
-
-    Args:
-        timing: Apply, check and time each remedy. Without it the model is never run.
-        budget: Seconds to spend on remedies: by default 45, or 90 with ``apply``.
-        apply: Search for the best combination, and write it to ``output_dir`` if it is faster.
-        allow_interface_change: Let ``apply`` fix the sizes of inputs and drop outputs.
-        output_dir: Where to write ``advice.json``, and the model. Nothing is written if None.
-
-    Raises:
-        OtxgraphError: The model or an argument is unusable, or the model does not run.
-    """
-    options = RunOptions(
-        provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
-    )
-    budget = (_APPLY_BUDGET_S if apply else _BUDGET_S) if budget is None else budget
+def run_advise(
+    job: Job,
+    timing: bool,
+    budget: float | None,
+    apply: bool,
+    any_interface: bool,
+    output_dir: StrPath | None,
+    progress: Progress,
+) -> AdviceResult:
+    """The arguments are those of :func:`otxgraph.advise`."""
+    if budget is None:
+        budget = _APPLY_BUDGET_S if apply else _BUDGET_S
     check_budget(budget)
     if apply and not timing:
         raise OtxgraphError("--apply: needs timing to choose. Drop --no-timing.")
     if apply and output_dir is None:
         raise OtxgraphError("--apply: needs a place for the model. Add -o DIR.")
     progress("Reading the model", 0)
-    with open_runner(model, options) as runner, ExitStack() as stack:
-        top = _last_working_level(runner)
-        wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
-        feed = feed_for(runner, wanted) if timing else None
+    with job.open() as runner, ExitStack() as stack:
+        editor = Editor(runner, _last_working_level(runner))
+        feed = job.feed(runner) if timing else None
         directory = None if output_dir is None else make_directory(output_dir)
         if apply and directory:
-            check_directory(model, directory)
+            check_directory(runner.model, directory)
         staging = stack.enter_context(staged(directory)) if directory else None
-        lab = Lab(runner)
-        try:
-            findings = Diagnosis(lab, top).run(_PROOF_S, within(progress, 0, 0.1 if timing else 1))
-        except WorkerError as error:
-            raise OtxgraphError(
-                f"{runner.model.label}: ORT cannot save its optimized graph: "
-                f"{runner.describe(error)}. `otxgraph diff` shows up to which level it can."
-            ) from error
-        survey.rank(findings, None, {})
-        advice = Advice(runner.model.label, runner.environment(), runner.warnings, [])
-        bench = _open_bench(lab, feed, seed) if feed else None
-        if bench:
-            if findings:
-                _rank_by_time(bench, findings)
-            bench.tool_s = max(budget / 3, _LEAST_TOOL_S)
+        findings = _diagnose(editor, within(progress, 0, 0.1 if timing else 1))
+        trials = _start_trials(editor, feed, job.inputs.seed) if feed else None
+        if trials and findings:
+            _rank_by_time(trials, findings)
+        result = AdviceResult(
+            model=runner.model.label,
+            environment=EnvironmentRow.of(runner.environment()),
+            missed=[finding.miss for finding in findings],
+            warnings=[],
+        )
+        applied = None
+        if trials:
+            editor.tool_s = max(budget / 3, _LEAST_TOOL_S)
             end, share = time.monotonic() + budget, 0.5 if apply else 1
             try:
-                proposals = bench.propose(findings, apply)
-                singles = _try(
-                    bench, proposals, advice, budget * share, within(progress, 0.1, share)
-                )
+                proposals, step = trials.propose(findings, apply), within(progress, 0.1, share)
+                singles, default_us = _try_each(trials, proposals, budget * share, step)
+                result = _with_remedies(result, trials, singles, default_us)
                 if apply and directory and staging:
-                    search = Search(bench, singles, allow_interface_change)
-                    left = max(end - time.monotonic(), budget / 4)
-                    advice.applied = search.run(
-                        left, directory, staging, within(progress, share, 1)
-                    )
+                    left, step = max(end - time.monotonic(), budget / 4), within(progress, share, 1)
+                    search = Search(trials, singles, any_interface)
+                    applied = search.run(left, directory, staging, step)
             except WorkerError as error:
                 raise OtxgraphError(
                     f"{runner.model.label}: ran once with each remedy, but failed while being "
                     f"timed: {runner.describe(error)}. Try smaller inputs, or --no-timing."
                 ) from error
         elif apply:
-            advice.applied = Applied("Nothing was applied, as ORT's default does not work.")
-        advice._misses = [finding.miss for finding in findings]
-        if directory and staging:
-            if advice.applied:
-                names = MODEL_NAME, DATA_NAME, OPTIONS_NAME
-                advice.warnings += earlier_files(directory, staging, names)
-            write_atomically(staging / FILE_NAME, json.dumps(advice.to_dict()))
-    return advice
+            message = "Nothing was applied, as ORT's default does not work."
+            applied = AppliedRow(*UNMEASURED, message=message)
+        warnings = list(dict.fromkeys(runner.warnings))
+        if apply and directory and staging:
+            warnings += earlier_files(directory, staging, [MODEL_NAME, DATA_NAME, OPTIONS_NAME])
+        result = structs.replace(result, applied=applied, warnings=warnings)
+        if staging:
+            write_atomically(staging / FILE_NAME, json.dumps(as_json(result)))
+    return result
 
 
 def _last_working_level(runner: ModelRunner) -> str:
-    """The highest at which ORT creates a session."""
-    levels = runner.worker.description["levels"]
-    for level in reversed(levels):
-        try:
-            runner.optimize(level)
-        except WorkerError as error:
-            if level == levels[0]:
-                raise runner.cannot_load(error) from error
-            failure = f"ORT fails at level {level} ({runner.describe(error)})"
-        else:
-            break
-    if level != levels[-1]:
-        runner.warnings.append(f"{failure}, so the search was cut short. {_SEE_CHECK}")
-    return str(level)
+    with suppress(WorkerError):  # Nearly always it is the last, and the others need no session.
+        runner.optimize(runner.levels[-1])
+        return runner.levels[-1]
+    working, failure = runner.working_levels(runner.optimize)
+    if failure:
+        problem = f"ORT fails at level {failure.level} ({failure.message})"
+        runner.warnings.append(f"{problem}, so the search was cut short. {_SEE_CHECK}")
+    return list(working)[-1]
 
 
-def _open_bench(lab: Lab, feed: Feed, seed: int) -> Bench | None:
-    runner = lab.runner
-    if lab.top != runner.worker.description["levels"][-1]:
+def _diagnose(editor: Editor, progress: Progress) -> list[Finding]:
+    try:
+        findings = Diagnosis(editor).run(_PROOF_S, progress)
+    except WorkerError as error:
+        raise OtxgraphError(
+            f"{editor.runner.model.label}: ORT cannot save its optimized graph: "
+            f"{editor.runner.describe(error)}. `otxgraph diff` shows up to which level it can."
+        ) from error
+    survey.rank(findings)
+    return findings
+
+
+def _start_trials(editor: Editor, feed: Feed, seed: int) -> Trials | None:
+    """None if ORT's default does not work."""
+    runner = editor.runner
+    if editor.level != runner.levels[-1]:
         return None
     try:
-        bench = Bench(lab, feed, seed)
+        trials = Trials(editor, feed, seed)
     except WorkerError as error:
-        try:
-            run_outputs(runner, "disable", feed, 1)
-        except WorkerError as plain:
-            raise does_not_run(runner, feed, plain) from plain
+        runner.reference_outputs(feed, 1)  # Raises if the fault is not the optimizers'.
         failure = f"The optimized model fails ({runner.describe(error)})"
         runner.warnings.append(f"{failure}, so no remedy was timed. {_SEE_CHECK}")
         return None
-    if problem := bench.referee.default_objection():
+    if problem := trials.validator.default_objection():
         runner.warnings.append(f"Optimization changes the results: output {problem}. {_SEE_CHECK}")
-    return bench
+    return trials
 
 
-def _rank_by_time(bench: Bench, findings: list[Finding]) -> None:
+def _rank_by_time(trials: Trials, findings: list[Finding]) -> None:
     """One short profile of the default. If there is none, the order by nodes stays."""
-    runner = bench.lab.runner
-    worker, stem = runner.worker, runner.folder / "stake"
-    spec = replace(bench.spec, profile_prefix=str(stem), save_to=f"{stem}.onnx")
+    runner, path = trials.runner, trials.runner.graph_path("profiled")
     with suppress(OtxgraphError):
-        worker.call("set_feed", name="model", feed=bench.feed.values)
-        worker.call("open", key="stake", spec=spec, feed="model")
-        worker.call("time", key="stake", runs=_PROFILED_RUNS)
-        recording = read_ort_profile(Path(worker.call("close", key="stake")[0]))
-        graph = read_optimized(Path(f"{stem}.onnx"), runner.model.graph)
-        runs: dict[str, list[float]] = {}
-        for event, node in zip(recording.nodes, place_events(recording.nodes, graph), strict=True):
-            if node and event.run:
-                times = runs.setdefault(node.name, [0.0] * (_PROFILED_RUNS - 1))
-                times[event.run - 1] += event.self_us
-        survey.rank(findings, graph, {name: median(times) for name, times in runs.items()})
+        spec = replace(trials.specs[DEFAULT], save_to=str(path))
+        recording = runner.profile(spec, trials.feed, _PROFILED_RUNS)
+        graph = runner.read_graph(path)
+        names = [node.name if node else None for node in place_events(recording.nodes, graph)]
+        table = node_table(recording, names, range(1, _PROFILED_RUNS))
+        survey.rank(findings, graph, table.by_node(np.median(table.host_us, axis=0)))
 
 
-def _try(
-    bench: Bench,
-    proposals: dict[tuple[Fix, ...], list[int]],
-    advice: Advice,
+def _try_each(
+    trials: Trials,
+    proposals: Mapping[tuple[Fix, ...], list[int]],
     seconds: float,
     progress: Progress,
-) -> list[Candidate]:
-    """Each remedy on its own, in the order of the misses, for as many as there is time."""
+) -> tuple[list[Remedy], float | None]:
+    """Each remedy on its own, for as many as there is time, and the default's latency."""
     start, allowed = time.monotonic(), max(seconds, LEAST_S)
     # A slow model may overrun the budget to time a few, but not many times over.
-    least = max(min(bench.room(3 * allowed), _LEAST_REMEDIES), 1)
-    tried: list[Candidate] = []
-    entrants: list[Candidate] = []
+    least = max(min(trials.room(3 * allowed), _LEAST_REMEDIES), 1)
+    tried: list[Remedy] = []
+    ready: list[Remedy] = []
     for done, (fixes, misses) in enumerate(proposals.items()):
-        left = allowed - (time.monotonic() - start)
-        if len(entrants) >= max(bench.room(left), least):
-            candidate = bench.untried(fixes)
+        if len(ready) >= max(trials.room(allowed - (time.monotonic() - start)), least):
+            remedy = trials.untried(fixes)
         else:
             progress("Applying and checking remedies", 0.3 * done / len(proposals))
-            candidate = bench.prepare(fixes)
-        candidate.remedy.misses = misses
-        entrants += [candidate] if candidate.spec else []
-        tried += [candidate] if misses or candidate.remedy.outcome != "no_effect" else []
-    if entrants:
-        left = max(seconds - (time.monotonic() - start), 0)
-        result = bench.time(entrants, _SCREENING * left, within(progress, 0.3, 0.8))
-        advice.default_us = result.latency_us(DEFAULT)
-        advice.warnings += result.warnings(DEFAULT)
-        # Among ten that do nothing, one often seems faster. So each of those is timed anew.
-        promising = [e for e in entrants if e.remedy.gain and e.remedy.gain.verdict == "faster"]
-        if promising:
-            bench.time(promising, (1 - _SCREENING) * left, within(progress, 0.8, 1))
-    remedies = [candidate.remedy for candidate in tried]
-    advice._remedies = sorted(
-        remedies, key=lambda r: (not r.gain, -(r.gain.gain_us if r.gain else 0))
+            remedy = trials.prepare(fixes)
+        remedy.misses = misses
+        ready += [remedy] if remedy.key in trials.specs else []
+        tried += [remedy] if misses or remedy.outcome != "no_effect" else []
+    if not ready:
+        return tried, None
+    left = max(seconds - (time.monotonic() - start), 0)
+    latencies = trials.time(ready, _SCREENING * left, within(progress, 0.3, 0.8))
+    trials.runner.warnings += latencies.warnings(DEFAULT)
+    # Among ten that do nothing, one often seems faster. So each of those is timed anew.
+    if promising := [each for each in ready if each.gain and each.gain.verdict == "faster"]:
+        trials.time(promising, (1 - _SCREENING) * left, within(progress, 0.8, 1))
+    return tried, latencies.latency_us(DEFAULT)
+
+
+def _with_remedies(
+    result: AdviceResult, trials: Trials, remedies: list[Remedy], default_us: float | None
+) -> AdviceResult:
+    return structs.replace(
+        result,
+        remedies=[r.row() for r in sorted(remedies, key=lambda r: (not r.gain, -r.gain_us))],
+        inputs=list(map(InputRow.of, trials.feed.inputs)),
+        assumed=trials.feed.assumed,
+        default_nodes=trials.default.nodes,
+        default_us=default_us,
     )
-    advice._inputs, advice._assumed = bench.feed.inputs, bench.feed.assumed
-    advice.default_nodes = bench.default.remedy.nodes
-    return tried

@@ -1,42 +1,52 @@
 """Whether a changed model gives the outputs of the original."""
 
-import dataclasses
 import math
 from contextlib import suppress
-from typing import Any
+from copy import deepcopy
+from dataclasses import replace
+from typing import NamedTuple
 
 import numpy as np
 from onnx import ModelProto, helper
 
-from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.analysis.outputs import Mismatch, compare_all
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.model import protos
 from otxgraph.model.ops import RANDOM_OPS
+from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.inputs.sizes import Shapes, other_shapes
+from otxgraph.runtime.providers import Purpose
+from otxgraph.runtime.runner import ModelRunner
+from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.workflows.advise.editor import Lab
-from otxgraph.workflows.outputs import feed_for, run_session
 
-Outputs = dict[str, Any]
+# How many times the default's error a remedy may have on a quantized model.
 _FURTHER = 2
 
 
 def seeded(model: ModelProto) -> ModelProto:
     """A copy whose random ops draw the same numbers in every session."""
-    copy = ModelProto()
-    copy.CopyFrom(model)
-    for graph in protos.all_graphs(copy):
-        for node in graph.node:
-            draws = node.op_type in (*RANDOM_OPS, "Dropout") and not node.domain
-            unseeded = all(found.name != "seed" for found in node.attribute)
-            if draws and unseeded and (node.op_type != "Dropout" or len(node.input) > 2):
-                seed = 1 if node.op_type == "Dropout" else 1.0
-                node.attribute.append(helper.make_attribute("seed", seed))
+    copy = deepcopy(model)
+    for node in protos.nested(copy.graph.node):
+        if not node.domain and protos.attribute(node, "seed") is None:
+            if node.op_type == "Dropout" and len(node.input) > 2:
+                node.attribute.append(helper.make_attribute("seed", 1))
+            elif node.op_type in RANDOM_OPS:
+                node.attribute.append(helper.make_attribute("seed", 1.0))
     return copy
 
 
-class Referee:
+class _Case(NamedTuple):
+    """Inputs, the default's outputs for them, and the words for how they differ from the timed."""
+
+    values: Values
+    outputs: Values
+    where: str = ""
+    resized: bool = False
+
+
+class OutputValidator:
     """Holds the original's outputs on the timed inputs and on up to two more sets.
 
     One set would pass too much: generated masks are all ones, and sizes are often 1.
@@ -45,19 +55,18 @@ class Referee:
         WorkerError: The default session does not run on the timed inputs.
     """
 
-    def __init__(self, lab: Lab, default: SessionSpec, feed: Feed, seed: int) -> None:
-        self._lab, self._default = lab, default
-        self._cases: list[tuple[dict[str, Any], bool, Outputs]] = [
-            (feed.values, False, self._run(default, feed.values))
-        ]
-        self._plain: dict[int, Outputs | None] = {}
-        self.deterministic = not self._differs(self._cases[0][2], self._run(default, feed.values))
-        for resized in (False, True):
+    def __init__(self, runner: ModelRunner, default: SessionSpec, feed: Feed, seed: int) -> None:
+        self._runner, self._default, self._graph = runner, default, runner.model.graph
+        self._timed = _Case(feed.values, self._run(default, feed.values))
+        self._cases = [self._timed]
+        self._plain: dict[str, Values | None] = {}
+        self.deterministic = not self._differs(self._timed.outputs, self._run(default, feed.values))
+        for step, where, resized in ((1, " on other values", False), (2, " at other sizes", True)):
             # Generated values may be invalid where given ones were not; then they prove nothing.
             try:
-                values = self._another(feed, seed + 1 + resized, resized)
+                values = self._another(feed, seed + step, resized)
                 if values is not None:
-                    self._cases.append((values, resized, self._run(default, values)))
+                    self._cases.append(_Case(values, self._run(default, values), where, resized))
             except MachineError:
                 raise
             except OtxgraphError:
@@ -69,20 +78,19 @@ class Referee:
         Raises:
             WorkerError: It does not run.
         """
-        for index, (values, resized, wanted) in enumerate(self._cases):
-            if not (resized and fixed_shapes):
-                outputs = self._run(spec, values)
-                problem = self._differs(wanted, outputs)
-                plain = self._unoptimized(index) if problem else None
-                if problem and (plain is None or self._differs(plain, outputs)):
-                    where = ("", " on other values", " at other sizes")[resized + bool(index)]
-                    return problem + where
+        for case in self._cases:
+            if not (case.resized and fixed_shapes):
+                outputs = self._run(spec, case.values)
+                if problem := self._differs(case.outputs, outputs):
+                    plain = self._unoptimized(case)
+                    if plain is None or self._differs(plain, outputs):
+                        return problem + case.where
         return ""
 
     def default_objection(self) -> str:
         """How ORT's default differs from the unoptimized model."""
-        plain = self._unoptimized(0)
-        return self._differs(plain, self._cases[0][2]) if plain and self.deterministic else ""
+        plain = self._unoptimized(self._timed)
+        return self._differs(plain, self._timed.outputs) if plain and self.deterministic else ""
 
     def no_worse(self, spec: SessionSpec) -> str:
         """For a quantized model whose default changes the outputs: that a session does likewise.
@@ -90,23 +98,19 @@ class Referee:
         Every quantized kernel rounds in its own way, so no such change can be called equal. Empty
         if the model is not such, or if the session is much further off than the default.
         """
-        graph = self._lab.runner.model.graph
-        quantized = any(node.op.endswith("QuantizeLinear") for node in graph.nodes)
-        plain = self._unoptimized(0) if quantized and self.default_objection() else None
+        quantized = any(node.op.endswith("QuantizeLinear") for node in self._graph.nodes)
+        plain = self._unoptimized(self._timed) if quantized and self.default_objection() else None
         if plain is None:
             return ""
-        values, _, default = self._cases[0]
         usual, own = (
-            compare_outputs("", {name: plain[name] for name in outputs}, outputs, graph)
-            for outputs in (default, self._run(spec, values))
+            compare_all({name: plain[name] for name in outputs}, outputs, self._graph)
+            for outputs in (self._timed.outputs, self._run(spec, self._timed.values))
         )
-        allowed = {each.output: _FURTHER * (each.max_abs or 0) for each in usual}
-        for each in own:
-            if not each.same and not (each.detail.startswith("off by") and each.max_abs):
+        for name, found in own.items():
+            near = 0 < (found.max_abs or 0) <= _FURTHER * (usual[name].max_abs or 0)
+            if not found.same and not (found.kind is Mismatch.MAGNITUDE and near):
                 return ""
-            if not each.same and (each.max_abs or 0) > allowed[each.output]:
-                return ""
-        worst = [max(each.max_abs or 0 for each in found) for found in (own, usual)]
+        worst = [max(each.max_abs or 0 for each in side.values()) for side in (own, usual)]
         return (
             f"Outputs are off the unoptimized model's by up to {worst[0]:.3g}, and the default's "
             f"by {worst[1]:.3g}. Judge a quantized model by its accuracy on real data."
@@ -114,27 +118,28 @@ class Referee:
 
     def corrects(self, spec: SessionSpec) -> bool:
         """Whether a session gives the unoptimized model's outputs, where the default does not."""
-        plain = self._unoptimized(0) if self.default_objection() else None
-        return plain is not None and not self._differs(plain, self._run(spec, self._cases[0][0]))
+        plain = self._unoptimized(self._timed) if self.default_objection() else None
+        return plain is not None and not self._differs(plain, self._run(spec, self._timed.values))
 
-    def _unoptimized(self, index: int) -> Outputs | None:
-        if index not in self._plain:
-            self._plain[index] = None
+    def _unoptimized(self, case: _Case) -> Values | None:
+        if case.where not in self._plain:
+            self._plain[case.where] = None
             with suppress(WorkerError):
-                spec = dataclasses.replace(self._default, level="disable")
-                self._plain[index] = self._run(spec, self._cases[index][0])
-        return self._plain[index]
+                spec = replace(self._default, level="disable")
+                self._plain[case.where] = self._run(spec, case.values)
+        return self._plain[case.where]
 
-    def _differs(self, wanted: Outputs, outputs: Outputs) -> str:
+    def _differs(self, wanted: Values, outputs: Values) -> str:
         kept = {name: value for name, value in wanted.items() if name in outputs}
-        found = compare_outputs("", kept, outputs, self._lab.runner.model.graph)
-        return next((f"'{each.output}' is {each.detail}" for each in found if not each.same), "")
+        found = compare_all(kept, outputs, self._graph).items()
+        return next((f"'{name}' is {each.detail}" for name, each in found if not each.same), "")
 
-    def _run(self, spec: SessionSpec, values: dict[str, Any]) -> Outputs:
-        return run_session(self._lab.runner.worker, spec, values)[0]
+    def _run(self, spec: SessionSpec, values: Values) -> Values:
+        options = self._runner.provider.options_for(Purpose.COMPARING)
+        return self._runner.run(replace(spec, provider_options=options), values)[0]
 
-    def _another(self, feed: Feed, seed: int, resized: bool) -> dict[str, Any] | None:
-        graph = self._lab.runner.model.graph
+    def _another(self, feed: Feed, seed: int, resized: bool) -> Values | None:
+        graph = self._graph
         tensors = [fed for fed in feed.inputs if fed.name in graph.inputs and fed.dtype != "map"]
         shapes: Shapes = {fed.name: fed.shape for fed in tensors}
         if resized:
@@ -142,7 +147,7 @@ class Referee:
             if others == shapes or sum(map(math.prod, others.values())) > 2**26:
                 return None
             shapes = others
-        values = feed_for(self._lab.runner, InputOptions({}, shapes, None, seed)).values
+        values = feed_for(self._runner, InputOptions({}, shapes, None, seed)).values
         for name, value in values.items():
             if "mask" in name.lower() and isinstance(value, np.ndarray) and value.ndim > 1:
                 value[..., value.shape[-1] - value.shape[-1] // 4 :] = 0

@@ -1,0 +1,143 @@
+"""Finding the fusions that ORT missed, and asking it why. Nothing is run or timed."""
+
+import time
+from collections import Counter
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from onnx import ModelProto
+
+from otxgraph.capture.records import CPU
+from otxgraph.common.errors import WorkerError
+from otxgraph.common.progress import Progress, silent
+from otxgraph.fusions import proof, survey, tidy
+from otxgraph.fusions.counterfactuals import SMALL
+from otxgraph.fusions.editor import Editor, acting_optimizers
+from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
+from otxgraph.fusions.proof import Verdict
+from otxgraph.fusions.rules.nchwc import LAYOUT
+from otxgraph.fusions.site import Candidate, Site
+from otxgraph.fusions.survey import Finding, Outcome
+from otxgraph.model.scope import Scope, scopes
+from otxgraph.model.weights import embed_weights
+
+_LATE = "Time ran out before ORT could be asked; `otxgraph advise` takes longer."
+
+
+class Diagnosis:
+    """The misses of an editor's model, up to its level."""
+
+    def __init__(self, editor: Editor) -> None:
+        self._editor = editor
+        self._acting: list[str] = []
+        self._outcomes: dict[tuple[str, ...], dict[str, Outcome]] = {}
+        self._proven: dict[object, tuple[Verdict, Site, Sequence[Candidate]]] = {}
+        self._has_layout = False
+
+    def run(self, seconds: float, progress: Progress = silent) -> list[Finding]:
+        """Sites that there is no time to prove are left suspected.
+
+        Raises:
+            WorkerError: ORT cannot optimize the model.
+        """
+        if self._editor.level in ("disable", "basic"):
+            return []  # It fails before most fusions have had their turn.
+        progress("Looking for missed fusions", 0)
+        outcomes, view = self._outcome(()), self._view()
+        missed: list[tuple[Scope, Site]] = []
+        judged: list[tuple[Site, Verdict]] = []
+        for key, scope in scopes(view).items():
+            if key in outcomes:
+                sites = [
+                    site
+                    for site in survey.sites_of(scope)
+                    if outcomes[key].missed(scope, site)
+                    and (site.optimizer != LAYOUT or self._has_layout)
+                ]
+                missed += [(scope, site) for site in sites]
+                rest = survey.epilogues(scope, outcomes[key], sites)
+                judged += [(site, Verdict(site.candidates, False)) for site in rest]
+        self._editor.deadline = time.monotonic() + seconds
+        verdicts: dict[int, Verdict] = {}
+        for index in _varied_first([site for _, site in missed]):
+            progress("Asking ORT about each miss", len(verdicts) / len(missed))
+            verdicts[index] = self._judge(*missed[index])
+        return survey.fold([*((site, verdicts[i]) for i, (_, site) in enumerate(missed)), *judged])
+
+    def _view(self) -> ModelProto:
+        editor = self._editor
+        cleaned, saved = editor.optimize(editor.model, level="basic", disabled=tidy.BASIC_FUSIONS)
+        embed_weights(cleaned, saved.data_folder, SMALL)
+        view = tidy.tidy(editor.model, cleaned)
+        exposing = tidy.exposing(view)
+        tidy.infer_types(view)
+        with suppress(WorkerError):
+            exposed = editor.optimize_hollow(exposing, level="basic", disabled=tidy.BASIC_FUSIONS)[
+                0
+            ]
+            tidy.adopt_types(view, exposed)
+        tidy.drop_idle_casts(view)
+        return view
+
+    def _outcome(self, disabled: tuple[str, ...]) -> dict[str, Outcome]:
+        if disabled not in self._outcomes:
+            editor = self._editor
+            extended = scopes(editor.optimize(editor.model, level="extended", disabled=disabled)[0])
+            optimized, saved = editor.optimize(editor.model, disabled=disabled)
+            final = scopes(optimized)
+            self._outcomes[disabled] = {
+                key: Outcome(scope, final[key]) for key, scope in extended.items() if key in final
+            }
+            if not disabled:
+                self._acting = acting_optimizers(saved.log, editor.model)
+                self._has_layout = LAYOUT in saved.log.ran and editor.provider == CPU
+        return self._outcomes[disabled]
+
+    def _judge(self, scope: Scope, site: Site) -> Verdict:
+        candidates = [*common_candidates(scope, site), *site.candidates]
+        subgraph = extract(scope, site)
+        key = site.joint == site.output, survey.kind_of(site, candidates), fingerprint(subgraph)
+        try:
+            if key not in self._proven:
+                self._proven[key] = (
+                    proof.prove(self._editor, site, candidates, subgraph),
+                    site,
+                    candidates,
+                )
+            verdict, first, its_candidates = self._proven[key]
+            verdict = proof.carry_over(verdict, (first, its_candidates), (site, candidates))
+            return verdict if verdict.blockers else self._from_outside(scope, site)
+        except TimeoutError:
+            verdict = proof.unproven(site, candidates, self._editor.provider)
+            late = [replace(b, message=_LATE) for b in verdict.blockers if b.code == "unknown"]
+            return Verdict(late or verdict.blockers, False)
+
+    def _from_outside(self, scope: Scope, site: Site) -> Verdict:
+        """The site fuses on its own, so look for a rival in the whole model."""
+        for rival in sorted(set(self._acting) - {site.optimizer}, key=_last_if_cleaning):
+            if (rival,) not in self._outcomes:
+                self._editor.check_time()
+            try:
+                outcome = self._outcome((rival,)).get(scope.key)
+            except WorkerError:
+                outcome = self._outcomes.setdefault((rival,), {}).get(scope.key)
+            if outcome and not outcome.missed(scope, site):
+                return Verdict([proof.preempted(site, rival)], True)
+        message = "These nodes fuse when they are cut out of the model, but not within it."
+        return Verdict([Candidate("unknown", site.nodes[-1].name, message)], False)
+
+
+def _last_if_cleaning(optimizer: str) -> tuple[bool, bool, str]:
+    return "MatMul" not in optimizer, "Fusion" not in optimizer, optimizer
+
+
+def _varied_first(sites: Sequence[Site]) -> list[int]:
+    """One site of each kind before the second of any, in case time runs out."""
+    seen: Counter[object] = Counter()
+    turns = []
+    for site in sites:
+        kind = survey.kind_of(site, site.candidates)
+        turns.append(seen[kind])
+        seen[kind] += 1
+    return sorted(range(len(sites)), key=turns.__getitem__)
