@@ -1,5 +1,200 @@
-"""``explain`` and its result."""
+"""``explain``, ``open_capture`` and their result."""
 
-from otxgraph.analysis.results.explanation import Explanation as Explanation
-from otxgraph.analysis.results.explanation import open_capture as open_capture
-from otxgraph.workflows.explain.run import explain as explain
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from typing import TYPE_CHECKING, Any
+
+from msgspec.structs import replace
+
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.attribution.rows import (
+    ExplanationResult,
+    KernelRow,
+    OutputsVerdict,
+)
+from otxgraph.analysis.statistics import Estimate
+from otxgraph.api.arguments import job_for
+from otxgraph.api.diff import Diff
+from otxgraph.capture.file import read_capture
+from otxgraph.capture.records import Capture
+from otxgraph.common.files import StrPath
+from otxgraph.common.progress import Progress, silent
+from otxgraph.report.explanation import explanation_result, explanation_warnings
+from otxgraph.report.frames import ESTIMATE_COLUMNS, dataset_frame, frame
+from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+from otxgraph.runtime.inputs.feed import InputOptions
+from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.workflows.explain.run import run_explain, write_files
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+_TIMES = (
+    f"{ESTIMATE_COLUMNS} before_us after_us kernel_before_us kernel_after_us launches_before "
+    "launches_after idle_before_us idle_after_us"
+)
+
+
+@dataclass(frozen=True)
+class Explanation(Diff):
+    """A :class:`Diff` with what each change gained. Times are microseconds per inference."""
+
+    _analysis: Analysis = field(repr=False)
+
+    @classmethod
+    def of(cls, source: Capture | Analysis) -> "Explanation":
+        analysis = Analysis(source) if isinstance(source, Capture) else source
+        capture, warnings = analysis.capture, explanation_warnings(analysis)
+        about = capture.model, capture.file_nodes, capture.environment, capture.failure
+        return cls(*about, warnings, analysis.history, analysis)
+
+    @property
+    def _capture(self) -> Capture:  # TRANSITIONAL
+        return self._analysis.capture
+
+    @cached_property
+    def _result(self) -> ExplanationResult:
+        return replace(explanation_result(self._analysis), warnings=self.warnings)
+
+    @property
+    def total(self) -> Estimate:
+        """The unprofiled gain from ``disable`` to ``all``, or to the last level that works."""
+        return self._analysis.account.total
+
+    @property
+    def remainder(self) -> Estimate:
+        """The part of the total that no row of :attr:`gains` explains."""
+        return self._analysis.account.remainder
+
+    @property
+    def outputs_verdict(self) -> OutputsVerdict:
+        """Whether every level gave the baseline's outputs."""
+        return self._analysis.outputs_verdict
+
+    @property
+    def levels(self) -> "pd.DataFrame":
+        """One row per level, with its latency."""
+        columns = "kernel_us launches unattributed_us idle_us bound percentiles_us"
+        return frame(self._result.levels, f"level nodes latency_us {columns}")
+
+    @property
+    def gains(self) -> "pd.DataFrame":
+        """One row per kind of rewrite, the largest effect first."""
+        columns = f"level kind optimizers sites {_TIMES} readers_us why mechanism switch disable"
+        return frame(self._result.gains, columns)
+
+    @property
+    def by_optimizer(self) -> "pd.DataFrame":
+        """The rows of :attr:`gains`, summed by their optimizers."""
+        return frame(self._result.by_optimizer, f"optimizers sites {ESTIMATE_COLUMNS}")
+
+    @property
+    def by_level(self) -> "pd.DataFrame":
+        """The rows of :attr:`gains`, summed by level."""
+        return frame(self._result.by_level, f"level sites {ESTIMATE_COLUMNS} end_to_end")
+
+    @property
+    def what_if(self) -> "pd.DataFrame":
+        """One row per item of ``disable``, with its gain over the last level."""
+        columns = "latency_us changed nodes sites lost instead same_outputs failure disable"
+        return frame(self._result.what_if, f"optimizers {ESTIMATE_COLUMNS} {columns}")
+
+    @property
+    def rewrites(self) -> "pd.DataFrame":
+        """One row per place that changed, with its own gain."""
+        columns = f"level kind optimizers scope before after gain_row {_TIMES} readers_us"
+        return frame(self._result.rewrites, columns)
+
+    @property
+    def clusters(self) -> "pd.DataFrame":
+        """One row per cluster of the baseline, with its gain and its time before and after."""
+        columns = f"anchor op scope nodes elementwise {_TIMES} unfused_us unfused_rank"
+        return frame(self._result.clusters, columns)
+
+    @property
+    def kernels(self) -> "pd.DataFrame":
+        """The device work of one inference at each measured level, in launch order."""
+        return frame(self._result.kernels, " ".join(KernelRow.__struct_fields__))
+
+    @property
+    def dataset(self) -> "pd.DataFrame | None":
+        """For a :class:`otxgraph.Model`: accuracy, agreement, latency and memory per level."""
+        return dataset_frame(self._analysis.capture.dataset)
+
+    def _repr_html_(self) -> str:
+        from otxgraph.report.notebook import as_html
+
+        return as_html(self)
+
+
+def open_capture(path: StrPath) -> Explanation:
+    """Analyse a saved capture: its file, or the directory that ``explain`` wrote. Needs no ORT.
+
+    Raises:
+        OtxgraphError: It is missing, damaged, or from a newer otxgraph.
+    """
+    return Explanation.of(read_capture(path))
+
+
+def explain(
+    model: StrPath,
+    *,
+    provider: str = "auto",
+    device_id: int = 0,
+    provider_options: Mapping[str, str] | None = None,
+    threads: int | None = None,
+    dims: Mapping[str, int] | None = None,
+    shapes: Mapping[str, Sequence[int]] | None = None,
+    inputs: StrPath | Mapping[str, Any] | None = None,
+    seed: int = 0,
+    python: str | None = None,
+    custom_ops: Sequence[StrPath] = (),
+    timeout: float = DEFAULT_TIMEOUT_S,
+    budget: float = DEFAULT_BUDGET_S,
+    ablate: bool = False,
+    disable: Sequence[str] = (),
+    ncu: bool = False,
+    output_dir: StrPath | None = None,
+    progress: Progress = silent,
+) -> Explanation:
+    """Measure what ORT's optimization gains on a model, and which rewrites gain it.
+
+    Args:
+        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``. A :class:`otxgraph.Model`
+            is timed on its first sample, and its dataset is scored at every level.
+        provider: ``auto`` (CUDA if it starts, else the CPU), ``cpu``, ``cuda``, ``webgpu`` or
+            ORT's own name for one.
+        device_id: The GPU, as CUDA numbers it.
+        provider_options: Passed to the provider.
+        threads: Intra-op threads; ORT's default if None.
+        dims: Sizes of symbolic dimensions.
+        shapes: Whole shapes of inputs.
+        inputs: An .npz file, or arrays by name. Inputs that it lacks are generated.
+        seed: For generated inputs and the order of runs.
+        python: The interpreter whose ONNX Runtime is measured.
+        custom_ops: Shared libraries of custom operators that the model uses.
+        timeout: Seconds after which a silent worker counts as hung.
+        budget: The most seconds to spend on timing; it stops sooner once the intervals have
+            converged. Four replicates are taken however long they last.
+        ablate: Also time the optimizers one by one, as a check on the profiles.
+        disable: Optimizers to try the model without, one item at a time. An item may join several
+            with commas.
+        ncu: Also read each kernel's hardware counters with Nsight Compute.
+        output_dir: Where to write ``report.html`` and the capture. Nothing is written if None.
+        progress: Called with the current stage and the fraction done.
+
+    Raises:
+        OtxgraphError: The model or an argument is unusable, or the baseline does not run.
+    """
+    options = RunOptions(
+        provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
+    )
+    job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
+    analysis = run_explain(
+        job, budget, progress, ablate=ablate, disable=disable, ncu=ncu, directory=output_dir
+    )
+    explanation = Explanation.of(analysis)
+    if output_dir is not None:
+        explanation.warnings.extend(write_files(analysis, explanation, output_dir))
+    return explanation

@@ -5,10 +5,10 @@ import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
+from otxgraph import Explanation
 from otxgraph.analysis.attribution.costs import node_times
 from otxgraph.analysis.attribution.timeline import critical_path
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.analysis.results.explanation import Explanation
 from otxgraph.analysis.statistics import estimate, typical
 from otxgraph.capture.records import (
     Capture,

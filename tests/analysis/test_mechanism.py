@@ -3,7 +3,7 @@
 import msgspec
 import pytest
 
-from otxgraph.analysis.results.explanation import Explanation
+from otxgraph import Explanation
 from otxgraph.capture.records import Ceilings
 from tests.analysis.test_attribution import make
 

@@ -4,7 +4,8 @@ import onnxruntime as ort
 import pytest
 
 import otxgraph
-from otxgraph.analysis.results.explanation import Explanation
+from otxgraph import Explanation
+from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.capture.file import read_capture
 from otxgraph.report import sentences
 from otxgraph.runtime.runner import open_runner
@@ -56,7 +57,7 @@ def test_the_switch_is_the_optimizer_that_brings_the_kernel_in(encoder_run):
         runs = replicate.latency_us
         runs |= {key: [6e5 + run for run in runs[key]] for key in runs if "extended" in key}
     with open_runner("example:encoder", RunOptions("cpu")) as runner:
-        record_switches(runner, capture)
+        record_switches(runner, Analysis(capture))
     row = Explanation.of(capture).to_dict()["gains"][0]
     assert (row["optimizers"][-1], row["switch"]) == (
         "BiasSkipLayerNormFusion",

@@ -1,156 +1,121 @@
 """From a capture to its account: the total, the gains that explain it, and the remainder."""
 
-from dataclasses import dataclass, replace
-from typing import Literal
-
-import numpy as np
+from collections.abc import Sequence
+from dataclasses import replace
+from typing import NamedTuple
 
 from otxgraph.analysis.attribution.ablation import ablation_gains, rows_of
-from otxgraph.analysis.attribution.device import gpu_state
-from otxgraph.analysis.attribution.gains import Gain, combined, profile_gains, time_involved
+from otxgraph.analysis.attribution.gains import (
+    Attribution,
+    Gain,
+    combined,
+    largest_first,
+    total_gain,
+)
+from otxgraph.analysis.attribution.profiled import ProfiledStep
 from otxgraph.analysis.attribution.refinement import refine
-from otxgraph.analysis.diff.rewrites import Step
+from otxgraph.analysis.attribution.rows import AblationRow, LevelGainRow, OptimizerGainRow
+from otxgraph.analysis.attribution.sampling import Sampling
+from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.statistics import Estimate, estimate
-from otxgraph.capture.records import Capture, distinct
-
-_UNEXPLAINED = 0.3
+from otxgraph.analysis.rows import EstimateRow, figures
+from otxgraph.capture.records import Capture
 
 
-@dataclass(frozen=True)
-class CrossCheck:
-    """The same rewrites' gain by ablation and by profile."""
+class Heading(NamedTuple):
+    """What a row of gains is of. One from ablation may hold several kinds."""
 
-    ablation: Gain
-    profile: Estimate
-
-    @property
-    def agree(self) -> bool:
-        return self.ablation.estimate.overlaps(self.profile)
+    level: str
+    kind: str
+    optimizers: list[str]
+    sites: int
 
 
-@dataclass(frozen=True)
+def heading(gain: Gain[Rewrite]) -> Heading:
+    rewrites = gain.changes
+    kinds = dict.fromkeys(rewrite.kind for rewrite in rewrites)
+    optimizers = dict.fromkeys(name for rewrite in rewrites for name in rewrite.optimizers)
+    return Heading(rewrites[0].level, ", ".join(kinds), list(optimizers), len(rewrites))
+
+
 class Account:
-    """``gains`` and ``remainder`` add up to ``total``.
+    """The unprofiled gain from ``disable`` to the last level that works, split over the rewrites.
 
     Attributes:
-        control: What two identical baselines seemed to gain on each other.
+        gains: One per kind of rewrite, the largest first. With ``remainder`` they make ``total``.
+        profiles: By level. Empty where nodes could not be timed one by one.
     """
 
-    method: Literal["profile", "ablation"]
-    total: Estimate
-    control: Estimate
-    gains: list[Gain]
-    remainder: Estimate
-    checks: list[CrossCheck]
+    def __init__(self, capture: Capture, steps: Sequence[Step], latencies: Latencies) -> None:
+        self._capture, self._steps, self._latencies = capture, steps, latencies
+        self.profiles: dict[str, ProfiledStep] = {}
+        self._checks: list[tuple[Gain[Rewrite], list[Gain[Rewrite]]]] = []
+        levels = {step.target: self._attribute(step) for step in steps}
+        last = steps[-1].target if steps else "disable"
+        rows = largest_first(row for level in levels.values() for row in level.measured)
+        whole = Attribution(self._end_to_end("disable", last), rows)
+        # Levels are judged apart, as their remainders can cancel. Otherwise the whole is shared.
+        apart = any(level.unexplained_per_us for level in levels.values())
+        self._remainders = levels if apart else dict.fromkeys(levels, whole)
+        self.total = latencies.gain("disable", last)
+        self.gains = [self._allowing_for_remainder(row) for row in rows]
+        self.remainder = whole.remainder.estimate
+        self.much_unexplained = whole.much_unexplained
 
+    def _end_to_end(self, before: str, after: str) -> Gain[Rewrite]:
+        latencies = self._latencies
+        total = total_gain(Sampling.PAIRED, latencies.latencies(before), latencies.latencies(after))
+        if before == after or not self._capture.executions:  # Rows by ablation hold the same waits.
+            return total
+        waits = latencies.inflation_us(before), latencies.inflation_us(after)
+        return total.widened(Uncertainty.of(Source.CORE_WAITS, *waits))
 
-def attribute(capture: Capture, steps: list[Step], race: Latencies | None = None) -> Account:
-    """Account for the unprofiled gain from ``disable`` to the last level that works."""
-    race, last = race or Latencies(capture.replicates), distinct(capture.levels)[-1][0].name
-    gains, checks = [], []
-    for step in steps:
-        unprofiled = ablation_gains(capture, step, race)
-        if not capture.executions:
-            gains += unprofiled
-            continue
-        profiled = profile_gains(capture, step, race)
-        for row in unprofiled:
-            rows = rows_of(row, profiled)
-            gains += refine(row, rows)
-            checks.append((row, rows))  # Unrefined, so that the two methods stay independent.
-    gains.sort(key=lambda gain: -abs(gain.estimate.gain_us))
-    remainder = _remainder(race, "disable", last, gains)
-    per_us = _unexplained_per_us(race, steps, gains, remainder)
-    return Account(
-        method="profile" if capture.executions else "ablation",
-        total=race.gain("disable", last),
-        control=race.control,
-        gains=[_allowing_for(gain, per_us[gain.level]) for gain in gains],
-        remainder=remainder,
-        checks=[
-            CrossCheck(row, combined([_allowing_for(each, per_us[each.level]) for each in rows]))
-            for row, rows in checks
-            if capture.ablated
-        ],
-    )
+    def _attribute(self, step: Step) -> Attribution[Rewrite]:
+        total = self._end_to_end(step.source, step.target)
+        unprofiled = ablation_gains(self._capture, step, self._latencies)
+        if not self._capture.executions:
+            return Attribution(total, unprofiled)
+        self.profiles[step.target] = ProfiledStep(self._capture, step, total)
+        profiled = self.profiles[step.target].attribute()
+        pairs = [(row, rows_of(row, profiled.measured)) for row in unprofiled]
+        self._checks += pairs  # Unrefined, so that the two methods stay independent.
+        return replace(profiled, measured=[gain for pair in pairs for gain in refine(*pair)])
 
+    def _allowing_for_remainder(self, gain: Gain[Rewrite]) -> Gain[Rewrite]:
+        return self._remainders[gain.sites[0].change.level].allowing_for_remainder(gain)
 
-def is_converged(capture: Capture, steps: list[Step]) -> bool:
-    """Whether more replicates would add little, to any variant's time or to any row."""
-    race = Latencies(capture.replicates)
-    return race.all_converged() and all(
-        race.is_converged(gain.per_replicate) for gain in attribute(capture, steps, race).gains
-    )
-
-
-def _remainder(race: Latencies, before: str, after: str, gains: list[Gain]) -> Estimate:
-    saved = race.latencies(before) - race.latencies(after)
-    found = estimate(saved - np.sum([gain.per_replicate for gain in gains], axis=0))
-    if all(gain.before_us is None for gain in gains):  # Such rows hold the same waits.
+    def cross_checks(self) -> list[AblationRow]:
+        """The same rewrites' gain by ablation and by profile, if the ablation was asked for."""
+        found = []
+        for ablated, rows in self._checks if self._capture.ablated else ():
+            timed, profile = ablated.estimate, self._allowing_for_remainder(combined(rows)).estimate
+            against = EstimateRow(*figures(profile)), timed.overlaps(profile)
+            found.append(AblationRow(*figures(timed), *heading(ablated), *against))
         return found
-    return found.widened(race.inflation_us(before), race.inflation_us(after))
+
+    def by_optimizer(self) -> list[OptimizerGainRow]:
+        """Optimizers that made a rewrite together share its row: neither gains it alone."""
+        groups: dict[frozenset[str], list[Gain[Rewrite]]] = {}
+        for gain in self.gains:
+            groups.setdefault(frozenset(heading(gain).optimizers), []).append(gain)
+        return [
+            OptimizerGainRow(*figures(gain.estimate), heading(gain).optimizers, len(gain.sites))
+            for gain in largest_first(map(combined, groups.values()))
+        ]
+
+    def by_level(self) -> list[LevelGainRow]:
+        found = []
+        for step in self._steps:
+            own = combined([g for g in self.gains if g.sites[0].change.level == step.target])
+            whole = EstimateRow(*figures(self._latencies.gain(step.source, step.target)))
+            found.append(LevelGainRow(*figures(own.estimate), step.target, len(own.sites), whole))
+        return found
 
 
-def _unexplained_per_us(
-    race: Latencies, steps: list[Step], gains: list[Gain], whole: Estimate
-) -> dict[str, float]:
-    """For each level, what is beyond noise of its remainder, per microsecond of its rows' nodes.
-
-    Levels are judged apart, since their remainders can cancel. Failing that, the whole is shared.
-    """
-
-    def per_us(remainder: Estimate, rows: list[Gain]) -> float:
-        certain = remainder.verdict != "within_noise"
-        return certain * remainder.gain_us / (sum(map(time_involved, rows)) or 1)
-
-    found = {}
-    for step in steps:
-        rows = [gain for gain in gains if gain.level == step.target]
-        found[step.target] = per_us(_remainder(race, step.source, step.target, rows), rows)
-    return found if any(found.values()) else dict.fromkeys(found, per_us(whole, gains))
-
-
-def _allowing_for(gain: Gain, unexplained_per_us: float) -> Gain:
-    """Stretch an interval over its share of the remainder. The gain itself stays.
-
-    A remainder beyond noise shows that profiled runs differ from real ones, and then profiles
-    that repeat perfectly can still be that far off.
-    """
-    share = unexplained_per_us * time_involved(gain)
-    below, above = max(-share, 0.0), max(share, 0.0)
-    return replace(
-        gain,
-        estimate=gain.estimate.widened(below, above),
-        allowance=(gain.allowance[0] + below, gain.allowance[1] + above),
-        sites=tuple(_allowing_for(site, unexplained_per_us) for site in gain.sites),
+def is_converged(capture: Capture, steps: Sequence[Step]) -> bool:
+    """Whether more replicates would add little, to any configuration's time or to any row."""
+    latencies = Latencies(capture.replicates)
+    return latencies.all_converged() and all(
+        latencies.is_converged(gain.samples[0]) for gain in Account(capture, steps, latencies).gains
     )
-
-
-def doubts(capture: Capture, account: Account, race: Latencies) -> list[str]:
-    """Reasons in the measurements themselves to trust them less."""
-    found = race.warnings(distinct(capture.levels)[-1][0].name)
-    remainder = account.remainder
-    explained = sum(abs(gain.estimate.gain_us) for gain in account.gains)
-    if remainder.verdict != "within_noise" and abs(remainder.gain_us) > _UNEXPLAINED * explained:
-        found.append(
-            "The rows leave much of the total unexplained, so rely on the total."
-            + ("" if capture.ablated else " Check the rows with --ablate.")
-        )
-    profiles = [p for replicate in capture.replicates for p in replicate.profiles.values()]
-    if unmapped := max((profile.unmapped_us for profile in profiles), default=0):
-        found.append(
-            f"Up to {unmapped:,.0f} µs per run of profiled time matched no node, so some "
-            "intervals are wider by that much. Check them with --ablate."
-        )
-    if dropped := sum(profile.dropped for profile in profiles):
-        found.append(f"CUPTI lost {dropped:,} records, so kernel times are too low.")
-    if state := gpu_state(capture.gpu_samples):
-        if state.other_processes:
-            found.append(
-                f"Other processes ({state.other_processes}) were using the GPU and may have "
-                "slowed these runs."
-            )
-        if state.throttled:
-            found.append(f"The GPU was throttled during the runs: {', '.join(state.throttled)}.")
-    return found

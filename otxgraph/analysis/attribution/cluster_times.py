@@ -1,81 +1,89 @@
 """The time of each cluster of the baseline, and of whatever its nodes became."""
 
-from dataclasses import dataclass, field
+from collections.abc import Mapping, Sequence
 
-from otxgraph.analysis.attribution.costs import level_costs, node_times
-from otxgraph.analysis.attribution.gains import DeviceUse, device_use, shared_total
+from msgspec.structs import asdict
+
+from otxgraph.analysis.attribution.costs import NodeTimes, level_costs
+from otxgraph.analysis.attribution.device import device_use, shared_total, times_row
+from otxgraph.analysis.attribution.gains import Gain, combined
+from otxgraph.analysis.attribution.rows import ClusterRow, TimesRow
 from otxgraph.analysis.clusters import Cluster, find_clusters
-from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.capture.records import Capture, distinct
+from otxgraph.analysis.diff.history import History
+from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.rows import UNMEASURED, EstimateRow, figures
 from otxgraph.model import ops
+from otxgraph.model.graph import Graph
 
 _Shares = dict[int, float]
 
 
-@dataclass(frozen=True)
-class ClusterTime:
-    """A cluster at ``disable``, with its time there and at the last level.
-
-    The times are None where nodes could not be timed one by one.
-
-    Attributes:
-        unfused_us: The time of its elementwise ops that are still nodes of their own.
-        shares: The part of each rewrite, by its ``id``, that lies in this cluster.
-    """
-
-    cluster: Cluster
-    scope: str
-    before_us: float | None = None
-    after_us: float | None = None
-    device_before: DeviceUse | None = None
-    device_after: DeviceUse | None = None
-    unfused_us: float | None = None
-    shares: dict[int, float] = field(default_factory=dict)
-
-
-def cluster_times(capture: Capture, steps: list[Step]) -> list[ClusterTime]:
-    """Follow each cluster through the rewrites.
+def cluster_rows(
+    history: History, times: Sequence[NodeTimes], sites: Mapping[int, Gain[Rewrite]]
+) -> tuple[list[ClusterRow], EstimateRow | None]:
+    """Follow each cluster through the rewrites. Also returns the gain that lies in no cluster.
 
     A node fused from several clusters is shared among them as their old nodes' times were.
-    """
-    levels = distinct(capture.levels)
-    first, last = levels[0][1], levels[-1][1]
-    clusters = find_clusters(first)
-    scopes = [first.by_name[cluster.anchor].scope for cluster in clusters]
-    if not capture.executions:
-        return [ClusterTime(*pair) for pair in zip(clusters, scopes, strict=True)]
 
-    times = [node_times(capture, level.name, graph) for level, graph in levels]
+    Args:
+        times: Of each measured level. Empty where nodes could not be timed one by one.
+        sites: The gain of each rewrite, by its ``id``.
+    """
+    first, last = history.graph("disable"), history.graph(history.levels[-1].name)
+    clusters = find_clusters(first)
+    if not times:
+        return [_row(first, each, TimesRow(*UNMEASURED), None, None) for each in clusters], None
+
     costs = [level_costs(level_times) for level_times in times]
     shares = original = {name: {i: 1.0} for i, c in enumerate(clusters) for name in c.nodes}
     rewritten: list[_Shares] = [{} for _ in clusters]
-    for step, cost in zip(steps, costs, strict=False):
+    for step, cost in zip(history.steps, costs, strict=False):
         shares = _carry(step, shares, cost.mean(axis=0).tolist(), rewritten)
-
-    sides = []
-    for graph, owners, index in ((first, original, 0), (last, shares, -1)):
-        members: list[_Shares] = [{} for _ in clusters]
-        for name, owner in owners.items():
-            for cluster, share in owner.items():
-                members[cluster][graph.position[name]] = share
-        sides.append(
-            [
-                (shared_total(costs[index], member), device_use(times[index], costs[index], member))
-                for member in members
-            ]
-        )
+    old, new = _members(first, original, len(clusters)), _members(last, shares, len(clusters))
     unfused = [
         shared_total(
-            costs[-1], {i: s for i, s in member.items() if last.nodes[i].op in ops.ELEMENTWISE}
+            costs[-1], {i: s for i, s in own.items() if last.nodes[i].op in ops.ELEMENTWISE}
         )
-        for member in members
+        for own in new
     ]
-    return [
-        ClusterTime(
-            cluster, scopes[i], before[0], after[0], before[1], after[1], unfused[i], rewritten[i]
-        )
-        for i, (cluster, before, after) in enumerate(zip(clusters, *sides, strict=True))
-    ]
+    order = sorted((-time_us, i) for i, time_us in enumerate(unfused) if time_us)
+    ranks = {i: rank for rank, (_, i) in enumerate(order, 1)}
+
+    rows, outside = [], dict.fromkeys(sites, 1.0)
+    for i, cluster in enumerate(clusters):
+        for rewrite, share in rewritten[i].items():
+            outside[rewrite] = max(outside[rewrite] - share, 0.0)
+        gain = combined([sites[rewrite] for rewrite in rewritten[i]], list(rewritten[i].values()))
+        before_us, after_us = shared_total(costs[0], old[i]), shared_total(costs[-1], new[i])
+        uses = device_use(times[0], costs[0], old[i]), device_use(times[-1], costs[-1], new[i])
+        timed = times_row(gain.estimate, before_us, after_us, uses)
+        rows.append(_row(first, cluster, timed, unfused[i], ranks.get(i)))
+    rest = combined(list(sites.values()), list(outside.values()))
+    return rows, EstimateRow(*figures(rest.estimate))
+
+
+def _row(
+    graph: Graph, cluster: Cluster, timed: TimesRow, unfused_us: float | None, rank: int | None
+) -> ClusterRow:
+    return ClusterRow(
+        **asdict(timed),
+        anchor=cluster.anchor,
+        op=cluster.op,
+        scope=graph.by_name[cluster.anchor].scope,
+        nodes=list(cluster.nodes),
+        elementwise=cluster.elementwise,
+        unfused_us=unfused_us,
+        unfused_rank=rank,
+    )
+
+
+def _members(graph: Graph, shares: dict[str, _Shares], clusters: int) -> list[_Shares]:
+    """Each cluster's share of each node, by the node's position."""
+    members: list[_Shares] = [{} for _ in range(clusters)]
+    for name, owners in shares.items():
+        for cluster, share in owners.items():
+            members[cluster][graph.position[name]] = share
+    return members
 
 
 def _carry(

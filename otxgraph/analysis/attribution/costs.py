@@ -56,10 +56,9 @@ def _overhead_us(replicate: Replicate, profile: Profile) -> float:
     pauses between nodes show: a shared machine's speed can halve from one moment to the next.
     """
     if profile.device_us is None and not replicate.launch_us:
-        pace = (
-            profile.pause_us / replicate.pause_us if profile.pause_us and replicate.pause_us else 1
-        )
-        return replicate.overhead_us * min(max(pace, 0.5), 2.0)
+        if not (profile.pause_us and replicate.pause_us):
+            return replicate.overhead_us
+        return replicate.overhead_us * min(max(profile.pause_us / replicate.pause_us, 0.5), 2.0)
     profiles = {level: replicate.profiles[level] for level in replicate.launch_us}
     added = sum(
         sum(p.host_us) - typical(replicate.launch_us[level]) for level, p in profiles.items()
@@ -116,7 +115,7 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
         host = np.where(waits, np.minimum(host, 2 * launch * calls), host)
     # The pause was measured under CUPTI, which can only lengthen it. So the end of the range
     # that takes the most off takes all of it: on an H200 it was really about half as long.
-    device = kernels + capture.kernel_gap_us * launches * (calibration <= 1)
+    device = kernels + capture.kernel_gap_us * launches if calibration <= 1 else kernels
     return NodeTimes(host, kernels, device, launches, order, waits, unseen, unmapped_us, waited)
 
 

@@ -1,62 +1,109 @@
-"""The device as a whole: how busy each level keeps it, and what state it was in."""
+"""What the device did: for some nodes, for a whole level, and in what state it was."""
 
 from collections import Counter
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
 from statistics import fmean
-from typing import Literal
+from typing import NamedTuple
 
-from otxgraph.capture.records import Capture, GpuSample
+import numpy as np
+from msgspec.structs import astuple, replace
+
+from otxgraph.analysis.attribution.costs import NodeTimes
+from otxgraph.analysis.attribution.rows import (
+    Bound,
+    FallbackRow,
+    GpuRow,
+    KernelRow,
+    TimedLevelRow,
+    TimesRow,
+)
+from otxgraph.analysis.rows import NodeRow, figures
+from otxgraph.analysis.statistics import Estimate, Floats
+from otxgraph.capture.records import Capture, Counters, GpuSample, distinct
+from otxgraph.model import ops
 
 _KERNEL_BOUND, _LAUNCH_BOUND = 0.8, 0.5
 
 
-@dataclass(frozen=True)
-class LevelUse:
-    """One level's device work per inference, against its unprofiled latency."""
+class DeviceUse(NamedTuple):
+    """What some nodes made the device do in one inference.
+
+    Attributes:
+        kernel_us: The time of their kernels, copies and memsets.
+        launches: How many those were.
+        idle_us: The time that the device waited for them, mostly for the host to launch them.
+    """
 
     kernel_us: float
     launches: float
-    unattributed_us: float
     idle_us: float
-    bound: Literal["kernels", "launches", "both"]
 
 
-@dataclass(frozen=True)
-class GpuState:
-    """NVML's readings during the timed runs. A field that the card does not report is None."""
-
-    mean_utilization_percent: float | None
-    peak_memory_bytes: int | None
-    mean_power_w: float | None
-    min_sm_clock_mhz: int | None
-    max_sm_clock_mhz: int | None
-    peak_temperature_c: int | None
-    throttled: list[str]
-    other_processes: int | None
-
-
-def level_use(capture: Capture, level: str, latency_us: float) -> LevelUse | None:
-    """None without a source of kernel times."""
-    if capture.kernel_source is None:
+def device_use(times: NodeTimes, costs: Floats, shares: Mapping[int, float]) -> DeviceUse | None:
+    """The device use of some of a level's nodes, given by position with the share that counts."""
+    if times.kernels is None or times.launches is None:
         return None
-    profiles = [replicate.profiles[level] for replicate in capture.replicates]
+    kernel_us, launches, cost_us = (
+        shared_total(values, shares) for values in (times.kernels, times.launches, costs)
+    )
+    return DeviceUse(kernel_us, launches, max(cost_us - kernel_us, 0.0))
+
+
+def shared_total(values: Floats, shares: Mapping[int, float]) -> float:
+    """The sum of some nodes' shares of a figure, averaged over replicates."""
+    return float(values[:, list(shares)].mean(axis=0) @ np.array(list(shares.values())))
+
+
+def times_row(
+    gain: Estimate, before_us: float, after_us: float, uses: Sequence[DeviceUse | None]
+) -> TimesRow:
+    before, after = (use or (None, None, None) for use in uses)
+    return TimesRow(*figures(gain), before_us, after_us, *before, *after)
+
+
+def with_device_work(row: TimedLevelRow, capture: Capture, measured: str) -> TimedLevelRow:
+    """Add the device work of the level that was measured for it, if kernels were timed."""
+    if capture.kernel_source is None:
+        return row
+    profiles = [replicate.profiles[measured] for replicate in capture.replicates]
     unattributed = fmean(profile.unattributed_us or 0.0 for profile in profiles)
     kernel_us = fmean(sum(profile.device_us or ()) for profile in profiles) + unattributed
-    busy = kernel_us / latency_us
-    return LevelUse(
+    return replace(
+        row,
         kernel_us=kernel_us,
         launches=fmean(sum(profile.launches or ()) for profile in profiles),
         unattributed_us=unattributed,
-        idle_us=max(latency_us - kernel_us, 0.0),
-        bound="kernels"
-        if busy >= _KERNEL_BOUND
-        else "launches"
-        if busy <= _LAUNCH_BOUND
-        else "both",
+        idle_us=max(row.latency_us - kernel_us, 0.0),
+        bound=_bound(kernel_us / row.latency_us),
     )
 
 
-def gpu_state(samples: list[GpuSample]) -> GpuState | None:
+def _bound(busy: float) -> Bound:
+    if busy >= _KERNEL_BOUND:
+        return "kernels"
+    return "launches" if busy <= _LAUNCH_BOUND else "both"
+
+
+def kernel_rows(capture: Capture) -> list[KernelRow]:
+    """The device work of one inference at each measured level, in launch order."""
+    return [
+        KernelRow(level, k.node, k.kind, k.name, k.duration_us, k.bytes, *counters)
+        for level, execution in capture.executions.items()
+        for k in execution.kernels
+        for counters in [astuple(k.counters or Counters())]
+    ]
+
+
+def cpu_fallback(capture: Capture) -> FallbackRow | None:
+    level, graph = distinct(capture.levels)[-1]
+    execution = capture.executions.get(level.name)
+    if not execution or not execution.on_cpu:
+        return None
+    copies = [NodeRow.of(node) for node in graph.nodes if node.op in ops.MEMCPY]
+    return FallbackRow([NodeRow.of(graph.by_name[name]) for name in execution.on_cpu], copies)
+
+
+def gpu_state(samples: list[GpuSample]) -> GpuRow | None:
     """None if NVML was not read."""
     if not samples:
         return None
@@ -66,7 +113,7 @@ def gpu_state(samples: list[GpuSample]) -> GpuState | None:
 
     utilization, power = known("utilization_percent"), known("power_w")
     reasons = Counter(reason for sample in samples for reason in sample.throttled or ())
-    return GpuState(
+    return GpuRow(
         mean_utilization_percent=fmean(utilization) if utilization else None,
         peak_memory_bytes=max(known("memory_bytes"), default=None),
         mean_power_w=fmean(power) if power else None,

@@ -1,4 +1,4 @@
-"""Bringing two levels' profiles to one pace, by the nodes that the rewrites leave alone.
+"""The drift between two levels' profiles, as shown by the nodes that the rewrites leave alone.
 
 Besides the machine's own drift, the profiler slows even large nodes in a graph with many small
 ones: by a fifth, beside 240 nodes that a fusion removes. Every rewrite there would gain by it.
@@ -10,21 +10,21 @@ import numpy as np
 
 from otxgraph.analysis.statistics import Floats
 
-# In a node that takes less than this many times the doubt, the profiler's cost hides the pace.
-_DOUBTS = 4
-# Bystanders that take this share of the other nodes' time are believed by half.
+# In a node that takes less than this many times the range of the profiler's cost, that hides drift.
+_COST_RANGES = 4
+# Unchanged nodes that take this share of the other nodes' time are believed by half.
 _HALF_BELIEVED = 0.25
 _SLOWEST = 2.0
 
 
-def common_pace(
+def profile_drift(
     before: Floats,
     after: Floats,
-    doubt_us: Floats,
-    bystanders: Mapping[int, int],
+    cost_range_us: Floats,
+    unaffected: Mapping[int, int],
     saved_us: Floats,
 ) -> Floats:
-    """For each replicate, the factor that brings ``before`` to the pace of ``after``.
+    """For each replicate, the drift factor that brings ``before`` to the speed of ``after``.
 
     A smaller graph can really make distant nodes faster, through the caches. So as much of their
     change as the unprofiled runs confirm is left as it is. Each replicate is judged by itself, so
@@ -32,12 +32,12 @@ def common_pace(
 
     Args:
         before: Costs as replicates by nodes, and ``after`` likewise.
-        doubt_us: How far the profiler's cost may be off on each node before.
-        bystanders: The positions, before and after, of unchanged nodes that read no rewrite.
+        cost_range_us: How far the profiler's cost may be off on each node before.
+        unaffected: The positions, before and after, of unchanged nodes that read no rewrite.
         saved_us: What the level saves without the profiler, in each replicate.
     """
-    old, new = list(bystanders), list(bystanders.values())
-    telling = before[:, old].mean(axis=0) > _DOUBTS * doubt_us[old]
+    old, new = list(unaffected), list(unaffected.values())
+    telling = before[:, old].mean(axis=0) > _COST_RANGES * cost_range_us[old]
     was, now = before[:, old] @ telling, after[:, new] @ telling
     if not was.all():
         return np.ones(len(before))

@@ -1,174 +1,202 @@
-"""Each rewrite's gain, from the profiles of the levels on either side of it."""
+"""Splitting a change of time over the places that changed, for any two configurations."""
 
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, replace
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass, field, replace
+from functools import cached_property
+from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from otxgraph.analysis.attribution.costs import NodeTimes, calibrations, node_times, step_costs
-from otxgraph.analysis.attribution.drift import common_pace
-from otxgraph.analysis.attribution.readers import Readers
-from otxgraph.analysis.diff.rewrites import Rewrite, Step
-from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.statistics import Estimate, Floats, estimate
-from otxgraph.capture.records import Capture
+from otxgraph.analysis.attribution.sampling import Samples, Sampling
+from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.statistics import Estimate, Floats
 
-# Ops differ in what the profiler adds to them, and each time is cut to a whole microsecond.
-# This is that spread, as a share of the range that the calibration allows.
-_UNLIKE = 0.75
+Change = TypeVar("Change")
+_MUCH_UNEXPLAINED = 0.3
+
+
+class Site(NamedTuple, Generic[Change]):
+    """One place that changed: the caller's record of it, and its nodes' columns on each side."""
+
+    change: Change
+    before: Sequence[int] = ()
+    after: Sequence[int] = ()
 
 
 @dataclass(frozen=True)
-class DeviceUse:
-    """What some nodes made the device do in one inference.
+class Gain(Generic[Change]):
+    """The time saved by one site, by several together, or by the whole model.
 
     Attributes:
-        kernel_us: The time of their kernels, copies and memsets.
-        launches: How many those were.
-        idle_us: The time that the device waited for them, mostly for the host to launch them.
+        before_us: The time of the sites' nodes, and ``after_us`` likewise.
+        elsewhere_us: The part of the gain that was not seen in those nodes.
+        node_us: The time of each of them, before and after.
+        by_site: For a row, the gain of each of its sites.
     """
 
-    kernel_us: float
-    launches: float
-    idle_us: float
+    sampling: Sampling
+    samples: Samples
+    uncertainty: Uncertainty = field(default_factory=Uncertainty)
+    sites: Sequence[Site[Change]] = ()
+    before_us: float = 0.0
+    after_us: float = 0.0
+    elsewhere_us: float = 0.0
+    node_us: tuple[Sequence[float], Sequence[float]] = (), ()
+    by_site: Sequence["Gain[Change]"] = ()
+
+    @property
+    def changes(self) -> list[Change]:
+        return [site.change for site in self.sites]
+
+    @property
+    def columns(self) -> tuple[list[int], list[int]]:
+        return _columns(self.sites)
+
+    @property
+    def involved_us(self) -> float:
+        return self.before_us + self.after_us
+
+    @property
+    def gain_us(self) -> float:
+        if self.sampling is Sampling.PAIRED:
+            return float(self.samples[0].mean())
+        return self.before_us - self.after_us + self.elsewhere_us
+
+    @cached_property
+    def estimate(self) -> Estimate:
+        """The gain, in an interval that holds its sampling error and its uncertainty."""
+        gain_us, margin_us = self.gain_us, self.sampling.margin_us(self.samples)
+        sampled = Estimate(gain_us, gain_us - margin_us, gain_us + margin_us)
+        return sampled.widened(*self.uncertainty.ends_us)
+
+    def widened(self, more: Uncertainty) -> "Gain[Change]":
+        return replace(self, uncertainty=self.uncertainty + more)
+
+
+def total_gain(sampling: Sampling, before: Floats, after: Floats) -> Gain[Any]:
+    """The whole model's gain, from each side's latency by sample."""
+    before_us, after_us = float(sampling.centre(before)), float(sampling.centre(after))
+    return Gain(sampling, sampling.samples(before, after), before_us=before_us, after_us=after_us)
+
+
+def combined(gains: Sequence[Gain[Change]], shares: Sequence[float] | None = None) -> Gain[Change]:
+    """The sum of some gains, or of a share of each. Uncertainties add up whatever the sign."""
+    if not gains:
+        return Gain(Sampling.PAIRED, (np.zeros(2),))
+    weights = np.ones(len(gains)) if shares is None else np.array(shares)
+    series = zip(*(gain.samples for gain in gains), strict=True)
+    times = [(gain.before_us, gain.after_us, gain.elsewhere_us) for gain in gains]
+    parts = (g.uncertainty * abs(w) for g, w in zip(gains, weights.tolist(), strict=True))
+    return Gain(
+        gains[0].sampling,
+        tuple(weights @ np.array(each) for each in series),
+        sum(parts, Uncertainty()),
+        [site for gain in gains for site in gain.sites],
+        *(weights @ np.array(times)).tolist(),
+    )
+
+
+def no_uncertainty(gain: Gain[Change]) -> Uncertainty:
+    return Uncertainty()
 
 
 @dataclass(frozen=True)
-class Gain:
-    """The gain of one rewrite, or of all of one kind together.
+class Attribution(Generic[Change]):
+    """Rows and a remainder that add up to a total.
 
-    The times before and after are None where nodes could not be timed one by one.
-    ``allowance`` is how far below and above the interval was widened beyond sampling error.
-    ``doubt_us`` is the part of that which comes from not knowing the profiler's cost exactly.
-    ``node_us`` has the time of each node before, then of each node after.
-    ``readers_us`` is the part of the gain that lies in the nodes that read its output.
+    Attributes:
+        measured: The rows before the remainder is allowed for.
+        systematic: As in :func:`attribute`.
     """
 
-    level: str
-    kind: str
-    optimizers: tuple[str, ...]
-    rewrites: tuple[Rewrite, ...]
-    estimate: Estimate
-    per_replicate: Floats
-    allowance: tuple[float, float] = (0.0, 0.0)
-    doubt_us: float = 0.0
-    before_us: float | None = None
-    after_us: float | None = None
-    device_before: DeviceUse | None = None
-    device_after: DeviceUse | None = None
-    node_us: tuple[float, ...] = ()
-    readers_us: float = 0.0
-    sites: tuple["Gain", ...] = ()
+    total: Gain[Change]
+    measured: list[Gain[Change]]
+    systematic: Callable[[Gain[Change]], Uncertainty] = no_uncertainty
+
+    @cached_property
+    def remainder(self) -> Gain[Change]:
+        """The part of the total that no row explains."""
+        rest = combined([self.total, *self.measured], [1.0] + [-1.0] * len(self.measured))
+        rest = replace(rest, sites=(), uncertainty=self.total.uncertainty)
+        return rest.widened(self.systematic(rest))
+
+    @cached_property
+    def unexplained_per_us(self) -> float:
+        """A remainder that is beyond noise, per microsecond of the rows' nodes. Otherwise 0."""
+        if self.remainder.estimate.verdict == "within_noise":
+            return 0.0
+        return self.remainder.gain_us / (sum(row.involved_us for row in self.measured) or 1)
+
+    @property
+    def much_unexplained(self) -> bool:
+        """Whether the remainder is so large that only the total can be relied on."""
+        least_us = _MUCH_UNEXPLAINED * sum(abs(row.gain_us) for row in self.measured)
+        return bool(self.unexplained_per_us) and abs(self.remainder.gain_us) > least_us
+
+    @cached_property
+    def rows(self) -> list[Gain[Change]]:
+        return [self.allowing_for_remainder(row) for row in self.measured]
+
+    def allowing_for_remainder(self, gain: Gain[Change]) -> Gain[Change]:
+        """Stretch an interval over its share of the remainder. The gain itself stays.
+
+        A remainder beyond noise shows that the nodes were timed unlike real runs, and then times
+        that repeat perfectly can still be that far off.
+        """
+        share = Uncertainty.towards(Source.REMAINDER, self.unexplained_per_us * gain.involved_us)
+        by_site = [self.allowing_for_remainder(site) for site in gain.by_site]
+        return replace(gain, uncertainty=gain.uncertainty + share, by_site=by_site)
 
 
-def time_involved(gain: Gain) -> float:
-    return (gain.before_us or 0.0) + (gain.after_us or 0.0)
+def attribute(
+    before: Floats,
+    after: Floats,
+    sites: Iterable[Site[Change]],
+    total: Gain[Change],
+    *,
+    row_of: Callable[[Change], Hashable] = id,
+    systematic: Callable[[Gain[Change]], Uncertainty] = no_uncertainty,
+    elsewhere: Callable[[Sequence[Site[Change]]], Floats] | None = None,
+) -> Attribution[Change]:
+    """Split a total over the sites, and over rows of them in the order of their first sites.
 
+    Args:
+        before: Times as samples by nodes, and ``after`` likewise. They are sampled as ``total`` is.
+        total: From :func:`total_gain`. Its uncertainty is the remainder's too.
+        row_of: Equal for the changes that share a row. By default each has its own.
+        systematic: The uncertainty of a site's, a row's or the remainder's measured gain.
+        elsewhere: By sample, what some sites save in other nodes than their own.
+    """
+    sampling = total.sampling
 
-def combined(gains: Sequence[Gain], shares: Sequence[float] | None = None) -> Estimate:
-    """The sum of some gains, or of a share of each."""
-    if not gains:
-        return Estimate(0.0, 0.0, 0.0)
-    weights = np.ones(len(gains)) if shares is None else np.array(shares).clip(min=0)
-    summed = estimate(weights @ np.array([gain.per_replicate for gain in gains]))
-    return summed.widened(*weights @ np.array([gain.allowance for gain in gains]))
-
-
-def device_use(times: NodeTimes, costs: Floats, shares: Mapping[int, float]) -> DeviceUse | None:
-    """The device use of some of a level's nodes, given by position with the share that counts."""
-    if times.kernels is None or times.launches is None:
-        return None
-    kernel_us, launches, cost_us = (
-        shared_total(values, shares) for values in (times.kernels, times.launches, costs)
-    )
-    return DeviceUse(kernel_us, launches, max(cost_us - kernel_us, 0.0))
-
-
-def shared_total(values: Floats, shares: Mapping[int, float]) -> float:
-    """The sum of some nodes' shares of a figure, averaged over replicates."""
-    return float(values[:, list(shares)].mean(axis=0) @ np.array(list(shares.values())))
-
-
-def profile_gains(capture: Capture, step: Step, race: Latencies) -> list[Gain]:
-    """One gain per kind of rewrite in a step, each with its sites."""
-    graphs = step.matching.before, step.matching.after
-    times = [
-        (
-            node_times(capture, step.source, graphs[0], c),
-            node_times(capture, step.target, graphs[1], c),
+    def measure(chosen: Sequence[Site[Change]]) -> Gain[Change]:
+        old, new = (table[:, c] for table, c in zip((before, after), _columns(chosen), strict=True))
+        further = elsewhere(chosen) if elsewhere else np.zeros(len(before))
+        first, *others = sampling.samples(old.sum(axis=1), new.sum(axis=1))
+        node_us = sampling.centre(old).tolist(), sampling.centre(new).tolist()
+        gain = Gain(
+            sampling,
+            (first + further, *others),
+            sites=chosen,
+            before_us=sum(node_us[0], 0.0),
+            after_us=sum(node_us[1], 0.0),
+            elsewhere_us=float(sampling.centre(further)),
+            node_us=node_us,
         )
-        for c in calibrations(capture)
+        return gain.widened(systematic(gain))
+
+    rows: dict[Hashable, list[Site[Change]]] = {}
+    for site in sites:
+        rows.setdefault(row_of(site.change), []).append(site)
+    measured = [
+        replace(measure(row), by_site=[measure([site]) for site in row]) for row in rows.values()
     ]
-    costs = [step_costs(step, before, after) for before, after in times]
-    doubt_us = abs(costs[1][0] - costs[-1][0]).mean(axis=0)
-    readers = Readers(step, *costs[0], doubt_us)
-    # On a device, a node's cost includes waiting for others, so an unchanged one's is not its own.
-    on_cpu = capture.kernel_source is None
-    saved_us = race.latencies(step.source) - race.latencies(step.target)
-    pace = common_pace(*costs[0], doubt_us, readers.bystanders if on_cpu else {}, saved_us)
-    paced_us = (costs[0][0] * (1 - pace[:, None])).mean(axis=0)
-    costs = [(before * pace[:, None], after) for before, after in costs]
-
-    def gain_of(rewrites: Sequence[Rewrite], with_readers: bool) -> Gain:
-        old = [graphs[0].position[node.name] for rewrite in rewrites for node in rewrite.before]
-        new = [graphs[1].position[node.name] for rewrite in rewrites for node in rewrite.after]
-        sums = [(before[:, old].sum(axis=1), after[:, new].sum(axis=1)) for before, after in costs]
-        further = readers.saved(rewrites if with_readers else (), pace)
-        gains = [before - after + further for before, after in sums]
-        found = estimate(gains[0])
-        shifts = [float(gain.mean()) - found.gain_us for gain in gains]
-        # Time that matched no node may belong to any node that seems not to have run.
-        lost_before, lost_after = (
-            side.unmapped_us * bool(side.unseen[chosen].any())
-            for side, chosen in zip(times[0], (old, new), strict=True)
-        )
-        # The cost does not cancel between an old node and a new one, either.
-        unlike = _UNLIKE * min(
-            max(abs(float((s[i] - sums[0][i]).mean())) for s in sums) for i in (0, 1)
-        )
-        doubts = unlike - min(shifts), unlike + max(shifts)
-        waited = float(times[0][0].waited[old].sum()), float(times[0][1].waited[new].sum())
-        # These nodes need not have kept the bystanders' pace, so no verdict rests on that.
-        taken_us = float(paced_us[old].sum())
-        allowance = (
-            lost_after + doubts[0] + waited[0] + max(-taken_us, 0.0),
-            lost_before + doubts[1] + waited[1] + max(taken_us, 0.0),
-        )
-        uses = [
-            device_use(side, cost, dict.fromkeys(chosen, 1.0))
-            for side, cost, chosen in zip(times[0], costs[0], (old, new), strict=True)
-        ]
-        return Gain(
-            level=step.target,
-            kind=rewrites[0].kind,
-            optimizers=rewrites[0].optimizers,
-            rewrites=tuple(rewrites),
-            estimate=found.widened(*allowance),
-            per_replicate=gains[0],
-            allowance=allowance,
-            doubt_us=max(doubts),
-            before_us=float(sums[0][0].mean()),
-            after_us=float(sums[0][1].mean()),
-            device_before=uses[0],
-            device_after=uses[1],
-            node_us=(
-                *costs[0][0][:, old].mean(axis=0).tolist(),
-                *costs[0][1][:, new].mean(axis=0).tolist(),
-            ),
-            readers_us=float(further.mean()),
-        )
-
-    def row_of(rewrites: Sequence[Rewrite]) -> Gain:
-        with_readers = on_cpu and readers.changed(rewrites)
-        sites = tuple(gain_of([rewrite], with_readers) for rewrite in rewrites)
-        return replace(gain_of(rewrites, with_readers), sites=sites)
-
-    return [row_of(rewrites) for rewrites in by_kind(step.rewrites)]
+    return Attribution(total, measured, systematic)
 
 
-def by_kind(rewrites: Sequence[Rewrite]) -> list[list[Rewrite]]:
-    """Fold repeated layers: rewrites with the same level, kind and optimizers."""
-    groups: dict[tuple[str, str, tuple[str, ...]], list[Rewrite]] = {}
-    for rewrite in rewrites:
-        groups.setdefault((rewrite.level, rewrite.kind, rewrite.optimizers), []).append(rewrite)
-    return list(groups.values())
+def largest_first(gains: Iterable[Gain[Change]]) -> list[Gain[Change]]:
+    return sorted(gains, key=lambda gain: -abs(gain.gain_us))
+
+
+def _columns(sites: Sequence[Site[Change]]) -> tuple[list[int], list[int]]:
+    return [i for site in sites for i in site.before], [i for site in sites for i in site.after]

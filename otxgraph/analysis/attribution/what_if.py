@@ -1,58 +1,28 @@
-"""What disabling some optimizers does: to the time, and to the other optimizers."""
+"""Which optimizers are behind a row, and how many rewrites each optimizer takes part in."""
 
 import json
 from collections import Counter
 from collections.abc import Iterable, Sequence
 
-from otxgraph.analysis.attribution.gains import Gain
+from otxgraph.analysis.attribution.account import Heading
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.results.records import Record
-from otxgraph.capture.records import ALWAYS_ON, Capture, distinct, what_if_key
+from otxgraph.capture.records import ALWAYS_ON, Capture
 
 
-def disabling(optimizers: Sequence[str]) -> str:
-    """The line of Python that switches them off. ORT splits the setting on semicolons."""
+def disabling(optimizers: Sequence[str]) -> str:  # TRANSITIONAL: report.words.session_options
     key, names = "optimization.disable_specified_optimizers", json.dumps(";".join(optimizers))
     return f'options.add_session_config_entry("{key}", {names})'
 
 
-def row_key(gain: Gain) -> str:
-    return f"{gain.level}: {gain.kind}: {', '.join(gain.optimizers)}"
+def row_key(row: Heading) -> str:
+    return f"{row.level}: {row.kind}: {', '.join(row.optimizers)}"
 
 
-def switch_for(capture: Capture, gain: Gain) -> list[str]:
+def switch_for(capture: Capture, row: Heading) -> list[str]:
     """What to disable to be rid of a row's rewrites: what was found to, or else all behind them."""
-    everyone = [name for name in gain.optimizers if name not in ALWAYS_ON]
-    return capture.switches.get(row_key(gain), everyone)
+    everyone = [name for name in row.optimizers if name not in ALWAYS_ON]
+    return capture.switches.get(row_key(row), everyone)
 
 
-def sites_by_optimizer(steps: Iterable[Step]) -> dict[str, int]:
-    return dict(Counter(n for step in steps for r in step.rewrites for n in r.optimizers))
-
-
-def what_if_records(capture: Capture, steps: Sequence[Step], race: Latencies) -> list[Record]:
-    """Each gain is against the last level, so ``faster`` says to disable them."""
-    last = distinct(capture.levels)[-1][0].name
-    usual = Counter(sites_by_optimizer(steps))
-    records = []
-    for index, tried in enumerate(capture.what_ifs):
-        sites = usual if tried.failure else Counter(tried.sites)
-        variant = what_if_key(index) if tried.changed else last
-        figures: Record = {**race.gain(last, variant).to_dict()}
-        figures["latency_us"] = race.latency_us(variant)
-        records.append(
-            {
-                "optimizers": tried.disabled,
-                "changed": tried.changed,
-                "nodes": tried.nodes,
-                "sites": sum(usual[name] for name in tried.disabled),
-                "lost": {n: k for n, k in (usual - sites).items() if n not in tried.disabled},
-                "instead": dict(sites - usual),
-                "same_outputs": tried.same_outputs,
-                "failure": tried.failure,
-                "disable": disabling(tried.disabled),
-            }
-            | (dict.fromkeys(figures) if tried.failure else figures)
-        )
-    return records
+def sites_by_optimizer(steps: Iterable[Step]) -> Counter[str]:
+    return Counter(n for step in steps for r in step.rewrites for n in r.optimizers)

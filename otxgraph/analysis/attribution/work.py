@@ -9,6 +9,9 @@ import re
 from collections.abc import Callable
 from dataclasses import dataclass
 
+import numpy as np
+
+from otxgraph.capture.records import Ceilings
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
 
@@ -74,6 +77,12 @@ def node_work(graph: Graph, node: Node) -> Work:
     except (LookupError, TypeError, ZeroDivisionError):
         flops = None
     return Work(flops, sum(sizes) if whole else None, max(sizes, default=0.0), _dtype(graph, node))
+
+
+def bandwidth(ceilings: Ceilings, size_bytes: float) -> float:
+    """Bytes per second for tensors of a size, between the sizes measured."""
+    sizes, speeds = zip(*ceilings.bytes_per_s, strict=True)
+    return float(np.interp(math.log(max(size_bytes, 1)), np.log(sizes), speeds))
 
 
 def _dtype(graph: Graph, node: Node) -> str | None:

@@ -6,19 +6,20 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from otxgraph.analysis.attribution.account import attribute
+from otxgraph.analysis.attribution.account import heading
+from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.what_if import row_key, sites_by_optimizer, switch_for
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture.records import ALWAYS_ON, Capture, WhatIf, distinct
 from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.common.progress import silent
 from otxgraph.model.graph import Node
 from otxgraph.model.optimizers import RULES
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.runner import ModelRunner, silent
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.workflows.diff.run import record_levels
-from otxgraph.workflows.outputs import run_outputs
 
 
 def parse_what_ifs(runner: ModelRunner, capture: Capture, asked: Iterable[str]) -> list[list[str]]:
@@ -58,12 +59,12 @@ def try_without(runner: ModelRunner, capture: Capture, feed: Feed, names: list[s
         return WhatIf(names, failure=failure.message if failure else None)
     levels = levels[: len(capture.levels)]
     graph = distinct(levels)[-1][1]
-    tried = WhatIf(names, len(graph.nodes), sites_by_optimizer(find_steps(levels)))
+    tried = WhatIf(names, len(graph.nodes), dict(sites_by_optimizer(find_steps(levels))))
     if match(distinct(capture.levels)[-1][1], graph).identical:
         return tried
     try:
-        (baseline,) = run_outputs(runner, "disable", feed, 1)
-        (outputs,) = run_outputs(without, level, feed, 1)
+        (baseline,) = runner.outputs("disable", feed)
+        (outputs,) = without.outputs(level, feed)
     except WorkerError as error:
         return WhatIf(names, failure=runner.describe(error))
     tried.changed = True
@@ -74,22 +75,23 @@ def try_without(runner: ModelRunner, capture: Capture, feed: Feed, names: list[s
     return tried
 
 
-def record_switches(runner: ModelRunner, capture: Capture) -> None:
+def record_switches(runner: ModelRunner, analysis: Analysis) -> None:
     """For each harmful row of several optimizers, find the one that brings in its new kernels.
 
     The last is often not it: BiasSkipLayerNormFusion only adds a bias to another's fused node.
     """
-    for gain in attribute(capture, find_steps(capture.levels)).gains:
-        suspects = switch_for(capture, gain)
-        if gain.estimate.verdict != "slower" or len(suspects) < 2:
+    for gain in analysis.account.gains:
+        row = heading(gain)
+        candidates = switch_for(analysis.capture, row)
+        if gain.estimate.verdict != "slower" or len(candidates) < 2:
             continue
-        made = _ops(node for rewrite in gain.rewrites for node in rewrite.after)
-        made -= _ops(node for rewrite in gain.rewrites for node in rewrite.before)
+        made = _ops(node for rewrite in gain.changes for node in rewrite.after)
+        made -= _ops(node for rewrite in gain.changes for node in rewrite.before)
         with suppress(WorkerError):
-            usual = _ops(runner.optimize(gain.level)[0].nodes)
-            for name in reversed(suspects if made else []):
-                if made <= usual - _ops(runner.optimize(gain.level, (name,))[0].nodes):
-                    capture.switches[row_key(gain)] = [name]
+            usual = _ops(runner.optimize(row.level)[0].nodes)
+            for name in reversed(candidates if made else []):
+                if made <= usual - _ops(runner.optimize(row.level, (name,))[0].nodes):
+                    analysis.capture.switches[row_key(row)] = [name]
                     break
 
 

@@ -1,0 +1,63 @@
+"""Systematic uncertainty: how far a gain may be off in ways that more samples would not show."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+from enum import StrEnum, auto
+
+
+class Source(StrEnum):
+    """Why a gain may be off."""
+
+    PROFILER_COST = auto()  # What the profiler adds to each node is not known exactly.
+    UNMAPPED_TIME = auto()  # Profiled time that matched no node.
+    CORE_WAITS = auto()  # Time that may have been spent waiting for a core.
+    DRIFT = auto()  # The two sides ran at different speeds of the machine.
+    CALIBRATION = auto()  # The error of the unprofiled timing that corrected a profile.
+    REMAINDER = auto()  # The rows do not add up to the total.
+
+
+@dataclass(frozen=True)
+class Uncertainty:
+    """For each source, the microseconds by which the true gain may be lower, and higher."""
+
+    parts: Mapping[Source, tuple[float, float]] = field(default_factory=dict)
+
+    @classmethod
+    def of(cls, source: Source, below_us: float, above_us: float) -> "Uncertainty":
+        return cls({source: (float(below_us), float(above_us))} if below_us or above_us else {})
+
+    @classmethod
+    def towards(cls, source: Source, shift_us: float) -> "Uncertainty":
+        """The true gain may be off by up to ``shift_us``, in the direction of its sign only."""
+        return cls.of(source, max(-shift_us, 0.0), max(shift_us, 0.0))
+
+    @property
+    def ends_us(self) -> tuple[float, float]:
+        """All the parts together, below and above."""
+        parts = self.parts.values()
+        return sum(below for below, _ in parts), sum(above for _, above in parts)
+
+    def largest_us(self, source: Source) -> float:
+        """The further end of one part."""
+        return max(self.parts.get(source, (0.0, 0.0)))
+
+    def __add__(self, other: "Uncertainty") -> "Uncertainty":
+        parts = dict(self.parts)
+        for source, (below, above) in other.parts.items():
+            had = parts.get(source, (0.0, 0.0))
+            parts[source] = had[0] + below, had[1] + above
+        return Uncertainty(parts)
+
+    def __mul__(self, share: float) -> "Uncertainty":
+        return Uncertainty(
+            {s: (share * low, share * high) for s, (low, high) in self.parts.items()}
+        )
+
+    def less(self, amount_us: float, first: Source) -> "Uncertainty":
+        """Take an amount off each end: off one part as far as that goes, then off the others."""
+        parts, left = {}, (amount_us, amount_us)
+        for source in sorted(self.parts, key=lambda source: source is not first):
+            below, above = self.parts[source]
+            parts[source] = max(below - left[0], 0.0), max(above - left[1], 0.0)
+            left = max(left[0] - below, 0.0), max(left[1] - above, 0.0)
+        return Uncertainty(parts)

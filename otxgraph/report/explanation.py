@@ -1,0 +1,142 @@
+"""The result of ``explain``: the rows of an analysis, and the sentences that go with them."""
+
+from collections import Counter
+
+from msgspec.structs import asdict, astuple, replace
+
+from otxgraph.analysis.attribution import rows
+from otxgraph.analysis.attribution.account import heading
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.attribution.cluster_times import cluster_rows
+from otxgraph.analysis.attribution.device import cpu_fallback, gpu_state, kernel_rows
+from otxgraph.analysis.attribution.gains import Gain
+from otxgraph.analysis.attribution.headroom import Headroom
+from otxgraph.analysis.attribution.what_if import sites_by_optimizer, switch_for
+from otxgraph.analysis.diff.rewrites import Rewrite
+from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures, optional_figures
+from otxgraph.capture.records import what_if_key
+from otxgraph.model.graph import collector_paused
+from otxgraph.report.words.mechanism import why
+from otxgraph.report.words.session_options import disabling
+
+
+@collector_paused()
+def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
+    capture, history, account = analysis.capture, analysis.history, analysis.account
+    headroom = Headroom(capture, history.graphs, analysis.node_times)
+    clusters, outside = cluster_rows(history, [*analysis.node_times.values()], analysis.site_gains)
+    differences = [rows.DifferenceRow(*astuple(output)) for output in capture.outputs]
+    return rows.ExplanationResult(
+        model=capture.model,
+        other=None,
+        file_nodes=capture.file_nodes,
+        environment=EnvironmentRow.of(capture.environment),
+        levels=list(analysis.levels.values()),
+        rewrites=analysis.rewrite_rows(),
+        lineage=history.lineage_row(),
+        failure=capture.failure,
+        warnings=explanation_warnings(analysis),
+        total=rows.TotalRow(*figures(account.total), capture.levels[-1].name),
+        gains=[_gain_row(analysis, gain) for gain in account.gains],
+        remainder=EstimateRow(*figures(account.remainder)),
+        remainder_us=account.remainder.gain_us,
+        control=EstimateRow(*figures(analysis.latencies.control)),
+        method="profile" if capture.executions else "ablation",
+        replicates=len(capture.replicates),
+        tight=capture.tight,
+        by_optimizer=account.by_optimizer(),
+        by_level=account.by_level(),
+        clusters=clusters,
+        outside_clusters=outside,
+        ablation=account.cross_checks(),
+        what_if=[_what_if_row(analysis, index) for index in range(len(capture.what_ifs))],
+        op_times=headroom.op_times(),
+        node_times=headroom.node_times(),
+        ceiling=_ceiling_row(*headroom.products()),
+        ceilings=headroom.ceilings(),
+        roofline=headroom.roofline(),
+        inputs=list(map(InputRow.of, capture.inputs)),
+        assumed=capture.assumed,
+        dataset=capture.dataset,
+        outputs=rows.OutputsRow(analysis.outputs_verdict, differences),
+        kernel_source=capture.kernel_source,
+        kernels=kernel_rows(capture),
+        cpu_fallback=cpu_fallback(capture),
+        missed=capture.missed,
+        gpu=gpu_state(capture.gpu_samples),
+    )
+
+
+def explanation_warnings(analysis: Analysis) -> list[str]:
+    """The capture's own, and reasons in the measurements to trust them less."""
+    capture = analysis.capture
+    found = capture.warnings + analysis.latencies.warnings([*analysis.history.graphs][-1])
+    if analysis.account.much_unexplained:
+        found.append(
+            "The rows leave much of the total unexplained, so rely on the total."
+            + ("" if capture.ablated else " Check the rows with --ablate.")
+        )
+    profiles = [p for replicate in capture.replicates for p in replicate.profiles.values()]
+    if unmapped := max((profile.unmapped_us for profile in profiles), default=0):
+        found.append(
+            f"Up to {unmapped:,.0f} µs per run of profiled time matched no node, so some "
+            "intervals are wider by that much. Check them with --ablate."
+        )
+    if dropped := sum(profile.dropped for profile in profiles):
+        found.append(f"CUPTI lost {dropped:,} records, so kernel times are too low.")
+    if state := gpu_state(capture.gpu_samples):
+        if state.other_processes:
+            found.append(
+                f"Other processes ({state.other_processes}) were using the GPU and may have "
+                "slowed these runs."
+            )
+        if state.throttled:
+            found.append(f"The GPU was throttled during the runs: {', '.join(state.throttled)}.")
+    return found
+
+
+def _gain_row(analysis: Analysis, gain: Gain[Rewrite]) -> rows.GainRow:
+    head, mechanism = heading(gain), analysis.mechanism(gain)
+    switch = switch_for(analysis.capture, head) if gain.estimate.verdict == "slower" else []
+    row = rows.GainRow(
+        **asdict(analysis.times(gain)),
+        **head._asdict(),
+        readers_us=gain.elsewhere_us if mechanism else None,
+        why=None,
+        mechanism=mechanism.figures if mechanism else None,
+        switch=switch,
+        disable=disabling(switch) if switch else None,
+    )
+    return replace(row, why=why(row, mechanism)) if mechanism else row
+
+
+def _what_if_row(analysis: Analysis, index: int) -> rows.WhatIfRow:
+    tried, last = analysis.capture.what_ifs[index], [*analysis.history.graphs][-1]
+    usual = sites_by_optimizer(analysis.history.steps)
+    sites = usual if tried.failure else Counter(tried.sites)
+    key = what_if_key(index) if tried.changed else last
+    return rows.WhatIfRow(
+        *optional_figures(None if tried.failure else analysis.latencies.gain(last, key)),
+        optimizers=tried.disabled,
+        latency_us=None if tried.failure else analysis.latencies.latency_us(key),
+        changed=tried.changed,
+        nodes=tried.nodes,
+        sites=sum(usual[name] for name in tried.disabled),
+        lost={name: n for name, n in (usual - sites).items() if name not in tried.disabled},
+        instead=dict(sites - usual),
+        same_outputs=tried.same_outputs,
+        failure=tried.failure,
+        disable=disabling(tried.disabled),
+    )
+
+
+def _ceiling_row(products_us: dict[str, float], whole_us: float) -> rows.CeilingRow | None:
+    """The most that more fusion could save: all that is not a matrix product or the like."""
+    if not (heavy_us := sum(products_us.values())):
+        return None
+    *others, last = ranked = sorted(products_us, key=lambda name: -products_us[name])
+    names = f"{', '.join(others)} and {last} are" if others else f"{last} is"
+    percent = round(100 * (heavy_us / whole_us))
+    left = f"at most {100 - percent}%" if percent < 100 else "under 1%"
+    sentence = f"{names} {percent}% of the time; fusing all that is left could save {left}."
+    return rows.CeilingRow(ranked, heavy_us / whole_us, whole_us - heavy_us, sentence)
