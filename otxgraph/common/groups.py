@@ -8,9 +8,9 @@ _T = TypeVar("_T", bound=Hashable)
 
 def connected(items: Iterable[_T], links: Iterable[Iterable[_T]]) -> list[list[_T]]:
     """Group the items that links join, directly or not. Both keep the order of ``items``."""
-    from networkx.utils import UnionFind
+    import networkx as nx
 
-    sets: UnionFind[_T] = UnionFind()
+    sets: nx.utils.UnionFind[_T] = nx.utils.UnionFind()
     for link in links:
         sets.union(*link)
     groups: dict[_T, list[_T]] = {}

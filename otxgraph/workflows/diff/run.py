@@ -3,6 +3,7 @@
 import os
 from collections.abc import Callable
 from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any
 
@@ -130,5 +131,12 @@ def record_levels(
             )
         return level
 
-    levels, failure = runner.working_levels(record)
+    with ThreadPoolExecutor() as meanwhile:
+        meanwhile.submit(_import_networkx)
+        levels, failure = runner.working_levels(record)
     return list(levels.values()), failure
+
+
+def _import_networkx() -> None:
+    """This takes a tenth of a small model's diff, unless it is done while ORT works."""
+    import networkx  # noqa: F401
