@@ -284,6 +284,17 @@ def test_a_baseline_survives_windows(tmp_path, three, encoding):
     ]
 
 
+def test_a_baseline_survives_a_formatter_that_sorts_its_keys(tmp_path, three):
+    """B lacks the middle LayerNorm, so the other two are paired by the names of their nodes."""
+    other = untimed(tmp_path, norms("plain", "add", "plain"))
+    path = write_baseline(to_baseline(three), tmp_path / "base.json")
+    path.write_text(json.dumps(json.loads(path.read_text()), sort_keys=True))
+    side = from_baseline(read_baseline(path))
+    for pair, counts in (((side, other), [(2, 2), (1, 0)]), ((other, side), [(2, 2), (0, 1)])):
+        rows = [row for row in compare_sides(*pair).gains if row.kind == "LayerNormalization"]
+        assert [(row.nodes_a, row.nodes_b) for row in rows] == counts
+
+
 @pytest.mark.parametrize(
     "damage, words",
     [

@@ -1,7 +1,6 @@
 """A side as a baseline, which keeps no graph and only rounded times, and back."""
 
 from collections import Counter
-from pathlib import Path
 
 import numpy as np
 from msgspec.structs import replace
@@ -9,7 +8,6 @@ from msgspec.structs import replace
 from otxgraph.analysis.compare.extracts import rounded
 from otxgraph.analysis.compare.sides import Side, Unit, by_op
 from otxgraph.analysis.statistics import Floats
-from otxgraph.capture import baseline as saved
 from otxgraph.capture.baseline import (
     FORMAT,
     VERSION,
@@ -109,11 +107,3 @@ def _share_out(times: OpTime, units: list[Unit]) -> None:
         unit.time_us = share * np.array(times.total)
         unit.profiler_error_us = times.profiler_error / len(units)
         unit.waited_us = float(share) * times.waited
-
-
-def read_baseline(path: Path) -> Side:  # TRANSITIONAL
-    return from_baseline(saved.read_baseline(path))
-
-
-def write_baseline(side: Side, path: Path) -> Path:  # TRANSITIONAL
-    return saved.write_baseline(to_baseline(side), path)

@@ -19,9 +19,9 @@ from otxgraph.analysis.compare.rows import (
     SideRow,
 )
 from otxgraph.analysis.compare.sides import Side, Unit
-from otxgraph.analysis.compare.times import Group, incomparable, other_groups, split_time
+from otxgraph.analysis.compare.times import Group, incomparable, other_groups, with_times
 from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.rows import EnvironmentRow, InputRow
+from otxgraph.analysis.rows import UNMEASURED, EnvironmentRow, InputRow
 
 
 def compare_sides(
@@ -47,25 +47,26 @@ def compare_sides(
     groups += other_groups(before, after, names)
 
     reasons = incomparable(a, b)
-    time = split_time(a, b, groups, interleaved, not reasons)
     warnings = [f"{label}: {w}" for label, side in (("A", a), ("B", b)) for w in side.warnings]
-    gains = iter(time.gains)
     result = CompareResult(
         a=_side_row(a),
         b=_side_row(b),
-        lost=[_fusion_row(changes, next(gains), a, b) for changes in lost_kinds],
-        gained=[_fusion_row(changes, next(gains), b, a) for changes in gained_kinds],
         comparable=not reasons,
         incomparable=reasons,
         interleaved=interleaved is not None,
-        speed_correction=time.speed,
-        total=time.total,
-        gains=sorted(time.gains, key=_by_cause_and_size),
-        by_cause=time.by_cause,
-        remainder=time.remainder,
-        gates=[],
+        gains=[GainRow(*UNMEASURED, *group.heading) for group in groups],
         outputs=judge_outputs(a, b, warnings),
-        warnings=warnings + time.warnings,
+        warnings=warnings,
+    )
+    if not reasons:
+        result = with_times(result, a, b, groups, interleaved)
+        result.warnings.extend(interleaved.warnings("1") if interleaved else [])
+    gains = iter(result.gains)
+    result = structs.replace(
+        result,
+        lost=[_fusion_row(changes, next(gains), a, b) for changes in lost_kinds],
+        gained=[_fusion_row(changes, next(gains), b, a) for changes in gained_kinds],
+        gains=sorted(result.gains, key=_by_cause_and_size),
     )
     return structs.replace(result, gates=[gate.judge(result) for gate in gates])
 

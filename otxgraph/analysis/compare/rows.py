@@ -2,6 +2,8 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, OptionalEstimateRow
 from otxgraph.capture.misses import Blocker
 from otxgraph.capture.records import Failure
@@ -76,18 +78,18 @@ class GateRow(Row, frozen=True):
 class CompareResult(Result, frozen=True):
     a: SideRow
     b: SideRow
-    lost: list[FusionRow]
-    gained: list[FusionRow]
     comparable: bool
     incomparable: list[str]
     interleaved: bool
-    speed_correction: float | None
-    total: TotalRow | None
     gains: list[GainRow]
-    by_cause: list[CauseRow]
-    remainder: EstimateRow | None
     outputs: OutputsRow
-    gates: list[GateRow]
+    lost: list[FusionRow] = field(default_factory=list)
+    gained: list[FusionRow] = field(default_factory=list)
+    speed_correction: float | None = None
+    total: TotalRow | None = None
+    by_cause: list[CauseRow] = field(default_factory=list)
+    remainder: EstimateRow | None = None
+    gates: list[GateRow] = field(default_factory=list)
 
 
 class BaselineResult(Result, frozen=True):

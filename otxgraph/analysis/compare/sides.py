@@ -5,14 +5,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.costs import calibrations, level_costs, node_times
 from otxgraph.analysis.compare.rows import Source
 from otxgraph.analysis.diff.history import History
-from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.baseline import Extract
 from otxgraph.capture.misses import Miss
-from otxgraph.capture.records import Capture, Environment, Failure, Input, distinct
+from otxgraph.capture.records import Capture, Environment, Failure, Input
 from otxgraph.model.graph import Graph
 from otxgraph.model.ops import NCHWC
 
@@ -104,7 +104,9 @@ def by_op(units: Iterable[Unit]) -> dict[str, list[Unit]]:
 
 
 def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -> Side:
-    latencies, last = Latencies(capture.replicates), distinct(capture.levels)[-1][0].name
+    # Without the file's graph, so that the lineage starts at ``disable``, as a baseline's names do.
+    analysis = Analysis(capture, History(capture.levels))
+    latencies, last = analysis.latencies, [*analysis.history.graphs][-1]
     found = {
         "matmul": list(matmul_us),
         "dispatch": [replicate.dispatch_us or 0.0 for replicate in capture.replicates],
@@ -116,12 +118,12 @@ def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -
         capture.environment,
         capture.inputs,
         capture.seed,
-        _units(capture),
+        _units(analysis),
         capture.missed,
         latencies.latencies(last),
         latencies.inflation_us(last),
         {name: np.array(times) for name, times in found.items() if times and all(times)},
-        distinct(capture.levels)[0][1],
+        analysis.history.graph("disable"),
         capture.failure,
         capture.deterministic,
         next(wrong, None),
@@ -129,9 +131,10 @@ def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -
     )
 
 
-def _units(capture: Capture) -> list[Unit]:
-    (_, first), (level, last) = distinct(capture.levels)[0], distinct(capture.levels)[-1]
-    lineage = History(capture.levels).lineage
+def _units(analysis: Analysis) -> list[Unit]:
+    capture, history = analysis.capture, analysis.history
+    first, (level, last) = history.graph("disable"), [*history.graphs.items()][-1]
+    lineage = history.lineage
     groups: dict[object, list[int]] = {}
     members: dict[str, tuple[str, ...]] = {}
     for position, node in enumerate(last.nodes):
@@ -142,8 +145,8 @@ def _units(capture: Capture) -> list[Unit]:
         members[node.name] = tuple(own if fused else own[:1])
         groups.setdefault(members[node.name] if fused else position, []).append(position)
 
-    profiled = level.name in capture.executions
-    times = [node_times(capture, level.name, last, c) for c in calibrations(capture) if profiled]
+    profiled = level in capture.executions
+    times = [node_times(capture, level, last, c) for c in calibrations(capture) if profiled]
     costs = [level_costs(each) for each in times]
     ablation = (step for each in capture.levels for step in each.rungs)
     turn = {name: index for index, step in enumerate(ablation) for name in step.optimizers}

@@ -1,32 +1,36 @@
 """The change in latency from A to B, and the nodes that it comes from."""
 
-import math
 from collections.abc import Sequence
-from dataclasses import dataclass, field
-from typing import get_args
+from typing import NamedTuple, get_args
 
 import numpy as np
+from msgspec.structs import replace
 
-from otxgraph.analysis.compare.rows import Cause, CauseRow, GainRow, TotalRow
+from otxgraph.analysis.attribution.gains import Gain, Site, attribute, total_gain
+from otxgraph.analysis.attribution.sampling import Sampling
+from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.compare.rows import Cause, CauseRow, CompareResult, GainRow, TotalRow
 from otxgraph.analysis.compare.sides import Side, Unit, by_op
 from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.rows import UNMEASURED, EstimateRow, figures
-from otxgraph.analysis.statistics import Estimate, Floats, estimate
+from otxgraph.analysis.rows import EstimateRow, figures
+from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.records import CPU
 
 # Two runs' speeds are never corrected perfectly, and less so the further apart they are.
 _UNCORRECTED = 0.25
-_UNEXPLAINED = 0.3
 
 
-@dataclass
-class Group:
-    """Nodes of A and the nodes of B that do their work. Every node is in one row."""
+class Group(NamedTuple):
+    """Nodes of A and the nodes of B that do their work. Every node is in one group."""
 
     cause: Cause
     kind: str
     before: list[Unit]
     after: list[Unit]
+
+    @property
+    def heading(self) -> tuple[Cause, str, int, int]:
+        return self.cause, self.kind, len(self.before), len(self.after)
 
 
 def incomparable(a: Side, b: Side) -> list[str]:
@@ -51,143 +55,93 @@ def _shapes(side: Side) -> str:
     return ", ".join(sorted(shapes))
 
 
-class Clock:
-    """Puts both sides' times on one scale.
-
-    Interleaved sides are paired replicate by replicate. Sides that ran at different times are
-    corrected for the machine's speed, as shown by the fixed work that ran with each.
+class _Correction(NamedTuple):
+    """What puts two sides' times on one scale.
 
     Attributes:
+        scales: For each side, a factor for each replicate.
+        drift: The shares of A's time by which a gain may still be too high, and too low.
         speed: How much slower the machine was for B, where A's times were scaled by that.
     """
 
-    def __init__(self, a: Side, b: Side, interleaved: Latencies | None) -> None:
-        self._a, self._b, self._paired = a, b, interleaved is not None
-        self._scales = np.ones(len(a.latency_us)), np.ones(len(b.latency_us))
-        self.speed: float | None = None
-        self._drift = 0.0, 0.0
-        self.total = interleaved.gain("0", "1") if interleaved else self._across_runs()
-        self.before_us, self.after_us = map(float, map(np.mean, self._latencies()))
-
-    def _latencies(self) -> tuple[Floats, Floats]:
-        return self._a.latency_us * self._scales[0], self._b.latency_us * self._scales[1]
-
-    def _across_runs(self) -> Estimate:
-        a, b = self._a, self._b
-        shared = [
-            name
-            for name in ("matmul", "dispatch")
-            if name in a.calibration_us.keys() & b.calibration_us
-        ]
-        speeds = [
-            float(b.calibration_us[name].mean() / a.calibration_us[name].mean()) for name in shared
-        ]
-        one, two = a.environment, b.environment
-        # Otherwise a change in calibration may be ORT's own, or have no bearing on a device.
-        trusted = one.ort_version == two.ort_version and one.provider == two.provider == CPU
-        if trusted and "matmul" in shared:
-            now = b.calibration_us["matmul"]
-            self._scales = now.mean() / a.calibration_us["matmul"], now.mean() / now
-            self.speed = speeds[0]
-        else:
-            speeds.append(1.0)
-        ratios = np.array(speeds) / (self.speed or 1)
-        slack = _UNCORRECTED * abs(1 - 1 / (self.speed or 1))
-        self._drift = 1 - float(ratios.min()) + slack, float(ratios.max()) - 1 + slack
-        return self._gain(*self._latencies()).widened(a.inflation_us, b.inflation_us)
-
-    def _gain(self, before: Floats, after: Floats) -> Estimate:
-        found = estimate(before - after) if self._paired else _welch(before, after)
-        return found.widened(*(share * abs(before.mean()) for share in self._drift))
-
-    def _sums(self, rows: Sequence[Group]) -> tuple[Floats, Floats]:
-        before, after = (np.zeros_like(scale) for scale in self._scales)
-        for row in rows:
-            before = sum((u.time_us for u in row.before if u.time_us is not None), before)
-            after = sum((u.time_us for u in row.after if u.time_us is not None), after)
-        return before * self._scales[0], after * self._scales[1]
-
-    def times_us(self, row: Group) -> tuple[float, float]:
-        before, after = self._sums([row])
-        return float(before.mean()), float(after.mean())
-
-    def remainder(self, rows: Sequence[Group]) -> Estimate:
-        (before, after), (whole_a, whole_b) = self._sums(rows), self._latencies()
-        found = self._gain(whole_a - before, whole_b - after)
-        return found.widened(self._a.inflation_us, self._b.inflation_us)
-
-    def gain(self, rows: Sequence[Group], unexplained_per_us: float) -> Estimate:
-        """The rows' gain, stretched over their share of a remainder that is beyond noise."""
-        before, after = self._sums(rows)
-        old, new = [u for r in rows for u in r.before], [u for r in rows for u in r.after]
-        error = abs(
-            sum(unit.profiler_error_us for unit in old)
-            - sum(unit.profiler_error_us for unit in new)
-        )
-        share = unexplained_per_us * float(before.mean() + after.mean())
-        return self._gain(before, after).widened(
-            error + sum(unit.waited_us for unit in old) + max(-share, 0),
-            error + sum(unit.waited_us for unit in new) + max(share, 0),
-        )
-
-
-@dataclass
-class TimeSplit:
-    gains: list[GainRow]
-    total: TotalRow | None = None
-    remainder: EstimateRow | None = None
+    scales: Sequence[Floats]
+    drift: tuple[float, float] = 0.0, 0.0
     speed: float | None = None
-    by_cause: list[CauseRow] = field(default_factory=list)
-    warnings: list[str] = field(default_factory=list)
 
 
-def split_time(
-    a: Side, b: Side, groups: list[Group], interleaved: Latencies | None, comparable: bool
-) -> TimeSplit:
-    headings = [(g.cause, g.kind, len(g.before), len(g.after)) for g in groups]
-    split = TimeSplit([GainRow(*UNMEASURED, *heading) for heading in headings])
-    if not comparable:
-        return split
-    clock = Clock(a, b, interleaved)
-    split.total = TotalRow(*figures(clock.total), clock.before_us, clock.after_us)
-    split.speed, split.warnings = clock.speed, interleaved.warnings("1") if interleaved else []
+def _correction(a: Side, b: Side, interleaved: bool) -> _Correction:
+    """Correct sides that ran at different times by the calibration workloads beside each."""
+    unscaled = [np.ones(len(side.latency_us)) for side in (a, b)]
+    if interleaved:
+        return _Correction(unscaled)
+    was, now = a.calibration_us, b.calibration_us
+    speeds = {name: float(now[name].mean() / was[name].mean()) for name in was if name in now}
+    one, two = a.environment, b.environment
+    # Otherwise a change in calibration may be ORT's own, or have no bearing on a device.
+    trusted = one.ort_version == two.ort_version and one.provider == two.provider == CPU
+    if not (trusted and (speed := speeds.get("matmul"))):
+        ratios = [1.0, *speeds.values()]
+        return _Correction(unscaled, (1 - min(ratios), max(ratios) - 1))
+    ratios, slack = [each / speed for each in speeds.values()], _UNCORRECTED * abs(1 - 1 / speed)
+    scales = [now["matmul"].mean() / side["matmul"] for side in (was, now)]
+    return _Correction(scales, (1 - min(ratios) + slack, max(ratios) - 1 + slack), speed)
+
+
+def with_times(
+    result: CompareResult, a: Side, b: Side, groups: list[Group], interleaved: Latencies | None
+) -> CompareResult:
+    """The result with its total, and with each group's gain if both sides were profiled."""
+    scales, drift, speed = _correction(a, b, interleaved is not None)
+
+    def systematic(gain: Gain[Group]) -> Uncertainty:
+        sides = (
+            [u for g in gain.changes for u in g.before],
+            [u for g in gain.changes for u in g.after],
+        )
+        old, new = (sum(unit.profiler_error_us for unit in units) for units in sides)
+        return (
+            Uncertainty.of(Source.DRIFT, *(share * abs(gain.before_us) for share in drift))
+            + Uncertainty.of(Source.PROFILER_COST, abs(old - new), abs(old - new))
+            + Uncertainty.of(Source.CORE_WAITS, *(sum(u.waited_us for u in s) for s in sides))
+        )
+
+    sampling = Sampling.PAIRED if interleaved else Sampling.UNPAIRED
+    whole = total_gain(sampling, a.latency_us * scales[0], b.latency_us * scales[1])
+    whole = whole.widened(Uncertainty.of(Source.CORE_WAITS, a.inflation_us, b.inflation_us))
+    total = interleaved.gain("0", "1") if interleaved else whole.widened(systematic(whole)).estimate
+    result = replace(
+        result,
+        speed_correction=speed,
+        total=TotalRow(*figures(total), whole.before_us, whole.after_us),
+    )
     if not (a.profiled and b.profiled):
-        split.remainder = EstimateRow(*figures(clock.total))
-        split.warnings.insert(
-            0, "Nodes could not be timed on both sides, so only the total is known."
+        result.warnings.append(
+            "Nodes could not be timed on both sides, so only the total is known."
         )
-        return split
-    remainder, per_us = clock.remainder(groups), 0.0
-    if remainder.verdict != "within_noise":
-        per_us = remainder.gain_us / (sum(sum(clock.times_us(g)) for g in groups) or 1)
-    split.remainder = EstimateRow(*figures(remainder))
-    split.gains = [
-        GainRow(*figures(clock.gain([g], per_us)), *heading, *clock.times_us(g))
-        for g, heading in zip(groups, headings, strict=True)
-    ]
-    if per_us and abs(remainder.gain_us) > _UNEXPLAINED * sum(
-        abs(g.gain_us or 0) for g in split.gains
-    ):
-        split.warnings.insert(
-            0, "The rows leave much of the total unexplained, so rely on the total."
+        return replace(result, remainder=EstimateRow(*figures(total)))
+
+    before, after = (
+        np.array([unit.time_us for unit in side.units]).reshape(-1, len(scale)).T * scale[:, None]
+        for side, scale in zip((a, b), scales, strict=True)
+    )
+    column = {unit: index for side in (a, b) for index, unit in enumerate(side.units)}
+    sites = [Site(g, [column[u] for u in g.before], [column[u] for u in g.after]) for g in groups]
+    found = attribute(before, after, sites, whole, systematic=systematic)
+    causes = attribute(before, after, sites, whole, systematic=systematic, row_of=lambda g: g.cause)
+    if found.much_unexplained:
+        result.warnings.append(
+            "The rows leave much of the total unexplained, so rely on the total."
         )
-    for cause in get_args(Cause):
-        if own := [group for group in groups if group.cause == cause]:
-            split.by_cause.append(CauseRow(*figures(clock.gain(own, per_us)), cause))
-    return split
-
-
-def _welch(before: Floats, after: Floats) -> Estimate:
-    from scipy.special import stdtrit
-
-    gain = float(before.mean() - after.mean())
-    parts = [(float(side.var(ddof=1)) / len(side), len(side) - 1) for side in (before, after)]
-    variance = sum(part for part, _ in parts)
-    if not variance:
-        return Estimate(gain, gain, gain)
-    freedom = variance**2 / sum(part**2 / count for part, count in parts)
-    margin = float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
-    return Estimate(gain, gain - margin, gain + margin)
+    by_cause = [CauseRow(*figures(row.estimate), row.changes[0].cause) for row in causes.rows]
+    return replace(
+        result,
+        gains=[
+            GainRow(*figures(row.estimate), *group.heading, row.before_us, row.after_us)
+            for group, row in zip(groups, found.rows, strict=True)
+        ],
+        by_cause=sorted(by_cause, key=lambda row: get_args(Cause).index(row.cause)),
+        remainder=EstimateRow(*figures(found.remainder.estimate)),
+    )
 
 
 def other_groups(
@@ -202,9 +156,10 @@ def other_groups(
             same = dict(zip(old, new, strict=True))
         else:
             free = {unit.nodes[0]: unit for unit in new if unit.nodes}
-            for unit in (unit for unit in old if unit.nodes):
-                name = unit.nodes[0] if names is None else names.get(unit.nodes[0], "")
-                if name in free:
+            for unit in old:
+                # Any of its nodes will do, since a formatter may have sorted those of a baseline.
+                there = unit.nodes if names is None else map(names.get, unit.nodes)
+                if name := next((name for name in there if name in free), None):
                     same[unit] = free.pop(name)
         kept = set(same.values())
         rest = [u for u in old if u not in same], [u for u in new if u not in kept]

@@ -8,19 +8,24 @@ from pathlib import Path
 
 import msgspec
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.attribution.account import heading
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.rows import figures
 from otxgraph.capture.file import FILE_NAME, save_capture
 from otxgraph.capture.sweep import CellGain, Machine, Outcome
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import temporary_folder
 from otxgraph.common.progress import Progress, silent
+from otxgraph.report.explanation import explanation_warnings
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.nvml import gpu_address
+from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.locks import exclusive
 from otxgraph.runtime.machine import describe_machine
 from otxgraph.runtime.providers import CUDA, short_name
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.explain.run import explain
+from otxgraph.workflows.explain.run import run_explain
+from otxgraph.workflows.job import Job
 from otxgraph.workflows.sweep.plan import Cell, Plan
 
 Parcel = Mapping[str, Sequence[bytes]]
@@ -33,7 +38,7 @@ def failed(cell: Cell, error: str) -> Outcome:
 def measure_cell(
     cell: Cell, plan: Plan, parcel: Parcel | None, progress: Progress = silent
 ) -> tuple[Outcome, bytes | None]:
-    """Returns the outcome and the capture. A failure is an outcome too.
+    """Return the outcome and the capture. A failure is an outcome too.
 
     Args:
         parcel: The content of the cell's files, in pieces. None to read them where they are.
@@ -46,30 +51,11 @@ def measure_cell(
         try:
             with exclusive(lambda: _gpu_of(cell, plan, folder)) as machine.bus_id:
                 outcome.started = time.time()
-                inputs, libraries = plan.inputs, plan.custom_ops
-                if parcel:
-                    paths = _unpack(parcel, folder)
-                    model = next((p for n, p in paths.items() if n.startswith("model/")), model)
-                    inputs = paths.get("inputs.npz")
-                    libraries = [path for n, path in paths.items() if n.startswith("ops/")]
-                result = explain(
-                    model,
-                    provider=cell.provider,
-                    device_id=plan.device_id,
-                    provider_options=plan.provider_options,
-                    threads=cell.threads,
-                    dims=cell.dims,
-                    shapes=plan.shapes,
-                    inputs=inputs,
-                    seed=plan.seed,
-                    python=plan.python,
-                    custom_ops=libraries,
-                    timeout=plan.timeout,
-                    budget=plan.budget,
-                    progress=progress,
-                )
-                _fill(outcome, machine, result.to_dict())
-                named = msgspec.structs.replace(result._capture, model=cell.model)
+                job = _job(cell, plan, _unpack(parcel or {}, folder))
+                model = os.fspath(job.model)
+                analysis = run_explain(job, plan.budget, progress)
+                _fill(outcome, machine, analysis)
+                named = msgspec.structs.replace(analysis.capture, model=cell.model)
                 capture = save_capture(named, folder / FILE_NAME).read_bytes()
                 outcome.finished = time.time()
         except Exception as error:  # Even a bug in one cell must not cost the others.
@@ -95,15 +81,31 @@ def _unpack(parcel: Parcel, folder: Path) -> dict[str, str]:
     return {name: str(folder / name) for name in parcel}
 
 
-def _fill(outcome: Outcome, machine: Machine, result: Record) -> None:
-    environment = result["environment"]
-    machine.gpu, machine.ort_version = environment["gpu"], environment["ort_version"]
-    machine.provider = environment["provider"]
-    outcome.error, outcome.warnings = None, list(result["warnings"])
-    if failure := result["failure"]:
-        outcome.warnings.append(f"Level {failure['level']} fails: {failure['message']}.")
-    if result["outputs"]["verdict"] == "differs":
+def _job(cell: Cell, plan: Plan, unpacked: dict[str, str]) -> Job:
+    """The cell's job, on the copies of its files if they came with it."""
+    model = next((path for name, path in unpacked.items() if name.startswith("model/")), cell.model)
+    ops = [path for name, path in unpacked.items() if name.startswith("ops/")] or plan.custom_ops
+    device = cell.provider, plan.device_id, plan.provider_options
+    options = RunOptions(*device, cell.threads, plan.python, plan.timeout, ops)
+    inputs = unpacked.get("inputs.npz", plan.inputs)
+    return Job(model, options, InputOptions(cell.dims, plan.shapes, inputs, plan.seed))
+
+
+def _fill(outcome: Outcome, machine: Machine, analysis: Analysis) -> None:
+    environment, account = analysis.capture.environment, analysis.account
+    machine.gpu, machine.ort_version = environment.gpu, environment.ort_version
+    machine.provider = environment.provider
+    outcome.error, outcome.warnings = None, explanation_warnings(analysis)
+    if failure := analysis.capture.failure:
+        outcome.warnings.append(f"Level {failure.level} fails: {failure.message}.")
+    if analysis.outputs_verdict == "differs":
         outcome.warnings.append("Optimization changes the outputs; run `otxgraph check`.")
-    outcome.baseline_us, outcome.latency_us = (result["levels"][i]["latency_us"] for i in (0, -1))
-    sums = [result[key] | {"kind": key, "level": ""} for key in ("total", "remainder")]
-    outcome.fusions = msgspec.convert([sums[0], *result["gains"], sums[1]], list[CellGain])
+    latencies = [level.latency_us for level in analysis.levels.values()]
+    outcome.baseline_us, outcome.latency_us = latencies[0], latencies[-1]
+    outcome.fusions = [CellGain("", "total", *figures(account.total))]
+    for gain in account.gains:
+        level, kind, optimizers, sites = heading(gain)
+        outcome.fusions.append(
+            CellGain(level, kind, *figures(gain.estimate), (*optimizers,), sites)
+        )
+    outcome.fusions.append(CellGain("", "remainder", *figures(account.remainder)))
