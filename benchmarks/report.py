@@ -19,6 +19,7 @@ import otxgraph
 from otxgraph.report.drawing import dot
 from otxgraph.report.drawing.scene import Member, neighbourhood
 from otxgraph.report.page import html
+from otxgraph.report.page.view import View
 
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # Name, model, sizes, and the most megabytes and seconds allowed.
@@ -32,7 +33,8 @@ PLAIN_LIMIT_S = 30
 def write_s(capture: Path, folder: Path) -> float:
     """From the capture's file to the page's, the analysis included."""
     start = time.perf_counter()
-    html.write_report(otxgraph.open_capture(capture), folder)
+    explanation = otxgraph.open_capture(capture)
+    html.write_report(View(explanation._result, explanation._history), folder)
     return time.perf_counter() - start
 
 

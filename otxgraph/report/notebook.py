@@ -33,7 +33,7 @@ class _Line(NamedTuple):
 
 def as_html(source: Any) -> str:  # TRANSITIONAL
     if hasattr(source, "gains"):
-        return explanation_html(View(source))
+        return explanation_html(View(source._result, source._history))
     if hasattr(source, "other"):
         from otxgraph.analysis.rows import EnvironmentRow
 

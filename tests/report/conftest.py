@@ -5,15 +5,14 @@ from playwright import sync_api
 
 import otxgraph
 from otxgraph.report.page import html
-from otxgraph.report.page.view import View
-from tests.report.support import CUDA, odd_model
+from tests.report.support import CUDA, odd_model, view_of
 from tests.support import save, unavailable
 
 
 @pytest.fixture(scope="session")
 def cuda():
     """The encoder on an H100, from before most of today's keys existed."""
-    return View(otxgraph.open_capture(CUDA))
+    return view_of(otxgraph.open_capture(CUDA))
 
 
 @pytest.fixture(scope="session")

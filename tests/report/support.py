@@ -1,8 +1,10 @@
 """Input for the tests of the page and its exports."""
 
-import copy
 from html.parser import HTMLParser
 
+from msgspec.structs import replace
+
+from otxgraph.report.page.view import View
 from tests.support import DATA, parse
 
 CUDA = DATA / "encoder-cuda.capture.json.gz"
@@ -30,11 +32,13 @@ def odd_model():
     return model
 
 
+def view_of(explanation):
+    return View(explanation._result, explanation._history)
+
+
 def altered(view, **keys):
     """The same graphs with other figures."""
-    other = copy.copy(view)
-    other.result = view.result | keys
-    return other
+    return View(replace(view.result, **keys), view.history)
 
 
 class Page(HTMLParser):

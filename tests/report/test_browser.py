@@ -1,13 +1,14 @@
 """The page in headless Chromium. `visit` fails a test on any console message or request."""
 
 import pytest
+from msgspec.structs import replace
 from playwright.sync_api import expect
 
 from otxgraph.common.units import duration
 from otxgraph.report.drawing import dot
 from otxgraph.report.page import html
 from otxgraph.report.text import printable
-from tests.report.support import NAMES
+from tests.report.support import NAMES, altered
 
 ROWS = "#fusion-table > tbody:visible summary"
 
@@ -24,7 +25,7 @@ def test_the_first_screen_is_the_answer(visit, cuda_page, cuda):
     page = visit(cuda_page)
     header = page.locator("header")
     assert header.bounding_box()["y"] + header.bounding_box()["height"] < 800
-    best = duration(cuda.result["gains"][0]["gain_us"])
+    best = duration(cuda.result.gains[0].gain_us)
     for words in ("x faster", best, "Outputs match", "enable_cuda_graph", "H100", "batch=1", "±"):
         assert words in header.inner_text()
     assert page.locator(".cards li").count() == 3
@@ -60,10 +61,10 @@ def test_the_script_draws_a_site_as_python_does(visit, cuda_page):
 
 def test_sorting(visit, cuda_page, cuda):
     page = visit(cuda_page)
-    gains = cuda.result["gains"]
+    gains = cuda.result.gains
     page.click("#fusion-table > thead button:text-is('Rewrite')")
-    assert kinds(page) == sorted(row["kind"] for row in gains)
-    by_gain = [row["kind"] for row in sorted(gains, key=lambda row: row["gain_us"])]
+    assert kinds(page) == sorted(row.kind for row in gains)
+    by_gain = [row.kind for row in sorted(gains, key=lambda row: row.gain_us)]
     for expected, order in ((by_gain[::-1], "descending"), (by_gain, "ascending")):
         page.click("#fusion-table > thead button:text-is('Gain')")
         assert kinds(page) == expected
@@ -176,13 +177,13 @@ def test_nothing_overflows(visit, cuda_page):
         assert page.evaluate("() => document.documentElement.scrollWidth") == width
 
 
-def test_bars_of_one_name_are_told_apart_on_a_narrow_screen(visit, cuda, tmp_path, monkeypatch):
-    monkeypatch.setitem(cuda.result["gains"][0], "kind", "BiasGelu")
-    html.write_report(cuda, tmp_path)
+def test_bars_of_one_name_are_told_apart_on_a_narrow_screen(visit, cuda, tmp_path):
+    first, *rest = cuda.result.gains
+    html.write_report(altered(cuda, gains=[replace(first, kind="BiasGelu"), *rest]), tmp_path)
     page = visit(tmp_path / html.FILE_NAME, width=800)
     labels = page.locator(".waterfall tbody th").all_inner_texts()
     told = [label.partition("extended: ")[2] for label in labels if "extended" in label]
-    assert told == [", ".join(row["optimizers"]) for row in cuda.result["gains"][:2]]
+    assert told == [", ".join(row.optimizers) for row in cuda.result.gains[:2]]
 
 
 def test_names_stay_text(visit, odd_run):

@@ -7,26 +7,26 @@ from xml.etree import ElementTree
 
 import pytest
 from markdown_it import MarkdownIt
+from msgspec.structs import replace
 
 from otxgraph import OtxgraphError
 from otxgraph.cli.commands.report import FORMATS
 from otxgraph.report import exports
 from otxgraph.report.drawing import dot
 from otxgraph.report.exports import drawings
-from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
-from tests.report.support import CUDA, NAMES, Page, altered
+from tests.report.support import CUDA, NAMES, Page, altered, view_of
 from tests.support import cli, unavailable
 
 
 @pytest.fixture(scope="module")
 def odd(odd_run):
-    return View(odd_run[0])
+    return view_of(odd_run[0])
 
 
 @pytest.fixture(scope="module")
 def encoder(encoder_run):
-    return View(encoder_run[0])
+    return view_of(encoder_run[0])
 
 
 def exported(view, name):
@@ -94,7 +94,7 @@ def test_names_stay_text_in_drawings(odd):
 
 def test_csv_keeps_figures_and_disarms_formulas(odd, cuda):
     gains = rows(exported(cuda, "csv")["gains.csv"])
-    assert [float(row["gain_us"]) for row in gains] == [r["gain_us"] for r in cuda.result["gains"]]
+    assert [float(row["gain_us"]) for row in gains] == [r.gain_us for r in cuda.result.gains]
     files = exported(odd, "csv")
     names = {row["name"] for row in rows(files["nodes.csv"])}
     assert {NAMES[0], printable(NAMES[1]), "'=1+1", "'" + printable(NAMES[3])} <= names
@@ -103,7 +103,7 @@ def test_csv_keeps_figures_and_disarms_formulas(odd, cuda):
 
 def test_markdown_renders_as_a_table_with_names_as_text(cuda):
     odd = [*NAMES, "_a_ __b__", "[x](y) <b> www.a.b :smile: ~~c~~ a\\|b", "![i](j) &amp; `"]
-    gains = [cuda.result["gains"][0] | {"kind": name, "sites": 1} for name in odd]
+    gains = [replace(cuda.result.gains[0], kind=name, sites=1) for name in odd]
     text = exported(altered(cuda, gains=gains, model=NAMES[3]), "markdown")["md"]
     rendered = MarkdownIt("commonmark").enable(["table", "strikethrough"]).render(text)
     page = Page(rendered)
@@ -131,7 +131,7 @@ def test_the_trace_has_a_track_for_each_level_with_original_names(encoder):
 def test_the_trace_has_kernels_or_says_why_it_is_empty(cuda):
     events = exported(cuda, "perfetto")["trace.json"]["traceEvents"]
     assert sum(event.get("cat") == "kernel" for event in events) == sum(
-        kernel["kind"] == "kernel" for kernel in cuda.result["kernels"]
+        kernel.kind == "kernel" for kernel in cuda.result.kernels
     )
     with pytest.raises(OtxgraphError, match="no times for single nodes"):
         exported(altered(cuda, node_times={}, kernels=[]), "perfetto")

@@ -6,20 +6,24 @@ import sys
 from itertools import pairwise
 from xml.etree import ElementTree
 
-import msgspec
 import pytest
+from msgspec.structs import replace
 
 import otxgraph
+from otxgraph.analysis.attribution.rows import CeilingsRow, DifferenceRow, OutputsRow, RooflineRow
 from otxgraph.capture.file import read_capture
 from otxgraph.capture.misses import Blocker, Miss
+from otxgraph.capture.records import Failure
+from otxgraph.capture.scores import DatasetScores, LevelScore
 from otxgraph.common.units import amount, duration, interval
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Member, brief, common_module
 from otxgraph.report.page import answer, charts, groups, html, overview
-from otxgraph.report.page.view import View
+from otxgraph.report.page.roofline import roofline
+from otxgraph.report.page.view import Graphs
 from otxgraph.report.text import printable
-from tests.report.support import NAMES, Page, altered
+from tests.report.support import NAMES, Page, altered, view_of
 from tests.support import parse, save, unavailable
 
 
@@ -32,7 +36,7 @@ def flat(tmp_path_factory):
     )
     text = f"g (float[1,16,4,4] r0) => (float[1,16,4,4] r20) {{ {blocks} }}"
     model = save(tmp_path_factory.mktemp("flat"), parse(text, w=(16, 16, 1, 1), s=(16,)))
-    return View(otxgraph.diff(model, provider="cpu"))
+    return Graphs(otxgraph.diff(model, provider="cpu")._history)
 
 
 def test_repeats_of_a_pattern_are_laid_out_once(cuda, monkeypatch):
@@ -76,14 +80,14 @@ def test_clusters_say_what_fused_and_what_is_left(cuda):
 
 
 def test_the_waterfall_runs_from_one_latency_to_the_other(cuda):
-    row = cuda.result["gains"][0]
-    many = [row | {"gain_us": 1.0}] * 40 + [row | {"gain_us": -0.5, "verdict": "slower"}]
-    remainder = cuda.result["remainder"] | {"gain_us": cuda.result["total"]["gain_us"] - 39.5}
-    for result in (cuda.result, cuda.result | {"gains": many, "remainder": remainder}):
+    row = cuda.result.gains[0]
+    many = [replace(row, gain_us=1.0)] * 40 + [replace(row, gain_us=-0.5, verdict="slower")]
+    remainder = replace(cuda.result.remainder, gain_us=cuda.result.total.gain_us - 39.5)
+    for result in (cuda.result, replace(cuda.result, gains=many, remainder=remainder)):
         axis, (*steps, total) = charts.waterfall(result)
-        assert steps[0].start_us == total.start_us == result["levels"][0]["latency_us"]
+        assert steps[0].start_us == total.start_us == result.levels[0].latency_us
         assert all(one.end_us == other.start_us for one, other in pairwise(steps))
-        assert steps[-1].end_us == pytest.approx(result["levels"][-1]["latency_us"])
+        assert steps[-1].end_us == pytest.approx(result.levels[-1].latency_us)
         assert all(axis.low <= bar.end_us <= axis.high for bar in steps)
     assert [bar.label for bar in steps[-2:]] == ["11 smaller kinds", "remainder"]
     assert "fusion-40" in [bar.anchor for bar in steps]
@@ -102,30 +106,28 @@ def test_axes(values, labels):
 
 
 def test_the_roofline_places_a_node_on_the_roof_that_it_reaches():
-    row = {"level": "all", "node": "n", "op": "MatMul", "time_us": 10.0, "flops": 1e6, "bytes": 1e4}
-    unknown = [row | {"time_us": 0.0}, row | {"flops": None}, row | {"bytes": 0}]
-    assert charts.roofline({"roofline": unknown, "ceilings": None}, "all") is None
-    ceilings = {"flops_per_s": 1e11, "bytes_per_s": 1e10}
-    roof = charts.roofline({"roofline": [row, row, *unknown], "ceilings": ceilings}, "all")
+    row = RooflineRow("all", "n", "MatMul", time_us=10.0, flops=1e6, bytes=1e4)
+    unknown = [replace(row, time_us=0.0), replace(row, flops=None), replace(row, bytes=0)]
+    assert roofline(unknown, None, "all") is None
+    roof = roofline([row, row, *unknown], CeilingsRow(1e11, 1e10, {}, []), "all")
     (point,) = roof.points
-    assert (point["sites"], point["intensity"], point["rate"]) == (2, 100, 1e11)
-    assert roof.roof[1] == (roof.x.at(10), roof.y.at(point["rate"]))
+    assert (point.sites, point.intensity, point.rate) == (2, 100, 1e11)
+    assert roof.roof[1] == (roof.x.at(10), roof.y.at(point.rate))
     assert all(map(math.isfinite, roof.roof[0]))
 
 
 def test_sure_gains_lead_and_losses_are_named(cuda):
-    first, second, *rest = cuda.result["gains"]
-    loss = second | {"gain_us": -50.0, "low_us": -60.0, "high_us": -40.0, "verdict": "slower"}
-    view = altered(cuda, gains=[first | {"verdict": "within_noise"}, loss, *rest])
+    first, second, *rest = cuda.result.gains
+    loss = replace(second, gain_us=-50.0, low_us=-60.0, high_us=-40.0, verdict="slower")
+    view = altered(cuda, gains=[replace(first, verdict="within_noise"), loss, *rest])
     # A sure gain goes first, unless it is a trifle beside the largest.
     assert [index for index, _ in answer.leading(view.result)] == [2, 0, 3]
     assert "BiasGelu\xa0×3 adds 50.0 µs." in Page(html.render(view)[0]).text  # noqa: RUF001
 
 
 def test_changed_outputs_and_failures_are_shown(cuda):
-    wrong = {"level": "extended", "output": "y", "same": False, "max_abs": None, "detail": "NaN"}
-    failure = {"level": "layout", "stage": "run", "kind": "crash", "message": "signal 11"}
-    view = altered(cuda, outputs={"verdict": "fails", "differences": [wrong]}, failure=failure)
+    outputs = OutputsRow("fails", [DifferenceRow("extended", "y", False, None, "NaN")])
+    view = altered(cuda, outputs=outputs, failure=Failure("layout", "run", "crash", "signal 11"))
     text = Page(html.render(view)[0]).text
     for words in ("differs: NaN", "Level layout fails while running", "otxgraph check MODEL"):
         assert words in text
@@ -136,7 +138,7 @@ def test_a_missed_fusion_is_drawn_with_its_blocker(cuda):
     places[1].append("not in the graph")
     blocker = Blocker("extra_consumer", "/layer.0/attention/query/Add", NAMES[0])
     miss = Miss("MatMulAddFusion", places[0], blocker, "Fix it.", sites=3, places=places)
-    view = altered(cuda, missed=[msgspec.to_builtins(miss)])
+    view = altered(cuda, missed=[miss])
     (group,) = groups.miss_groups(view)
     assert [site.panes[0].size for site in group.sites] == [3, 2, 2]
     (pane,) = group.typical.panes
@@ -147,20 +149,21 @@ def test_a_missed_fusion_is_drawn_with_its_blocker(cuda):
 
 
 def test_the_next_step_falls_back_on_noise_and_then_on_a_miss(cuda):
-    result = cuda.result | {"environment": cuda.result["environment"] | {"gpu": None}}
-    result["missed"] = [{"optimizer": "AttentionFusion", "remedy": "Fix it.", "stake_us": 20.0}]
-    result["missed"][0]["blocker"] = {"code": "provider"}
-    assert "nearly applies" not in answer.next_step(result)
-    result["missed"][0]["blocker"] = {"code": "shape"}
-    assert "AttentionFusion nearly applies" in answer.next_step(result)
-    result["total"] = result["total"] | {"verdict": "within_noise"}
-    assert "--budget" in answer.next_step(result)
-    assert "AttentionFusion" in answer.next_step(result | {"tight": True})
+    def missing(code):
+        miss = Miss("AttentionFusion", ["n"], Blocker(code, "n", ""), "Fix it.", stake_us=20.0)
+        environment = replace(cuda.result.environment, gpu=None)
+        return replace(cuda.result, environment=environment, missed=[miss])
+
+    assert "nearly applies" not in answer.next_step(missing("provider"))
+    assert "AttentionFusion nearly applies" in answer.next_step(missing("shape"))
+    noisy = replace(missing("shape"), total=replace(cuda.result.total, verdict="within_noise"))
+    assert "--budget" in answer.next_step(noisy)
+    assert "AttentionFusion" in answer.next_step(replace(noisy, tight=True))
 
 
 def test_without_node_times_nothing_is_coloured_or_charted(encoder_run):
-    capture = msgspec.structs.replace(read_capture(encoder_run[1]), executions={})
-    markup, _ = html.render(View(otxgraph.Explanation.of(capture)))
+    capture = replace(read_capture(encoder_run[1]), executions={})
+    markup, _ = html.render(view_of(otxgraph.Explanation.of(capture)))
     text = Page(markup).text
     assert "switched on one at a time" in text and ">Erf</text>" in markup
     assert not re.search('"op h[1-5]', markup)
@@ -178,22 +181,17 @@ def test_every_chart_has_its_figures(encoder_run):
 
 
 def test_a_data_set_is_shown_with_its_own_words_as_text(cuda):
-    level = dict.fromkeys(["device_bytes", "same_as", "failure"])
-    level |= {"level": "all", "scores": {"<img>": 0.5}, "agreement": 1.0, "differing": 0}
-    level |= {"latency_us": 81000.0, "host_bytes": 2**20}
-    dataset = {"task": NAMES[0], "samples": 9, "unreadable": {}, "columns": ["<img>"]}
-    dataset |= {"agreement_name": None, "interleaved": True, "levels": [level]}
+    level = LevelScore("all", None, 1.0, {"<img>": 0.5}, {}, 0, 81000.0, host_bytes=2**20)
+    dataset = DatasetScores(NAMES[0], 9, [level], columns=["<img>"])
     page = Page(html.render(altered(cuda, dataset=dataset))[0])
     assert f"{NAMES[0]} on 9 samples" in page.text and "81.0 ms" in page.text
     assert "img" not in page.tags
 
 
 def test_of_many_outputs_the_worst_are_shown_and_the_rest_folded(cuda):
-    row = {"level": "all", "same": True, "detail": ""}
-    rows = [row | {"output": f"present.{n}", "max_abs": n * 1e-7} for n in range(20)]
-    rows.append(row | {"output": "logits", "same": False, "max_abs": None, "detail": "shape"})
-    outputs = {"verdict": "differs", "differences": rows}
-    inputs = [cuda.result["inputs"][0] | {"name": f"past.{n}"} for n in range(11)]
+    rows = [DifferenceRow("all", f"present.{n}", True, n * 1e-7, "") for n in range(20)]
+    outputs = OutputsRow("differs", [*rows, DifferenceRow("all", "logits", False, None, "shape")])
+    inputs = [replace(cuda.result.inputs[0], name=f"past.{n}") for n in range(11)]
     markup = html.render(altered(cuda, outputs=outputs, inputs=inputs))[0]
     shown, _, folded = markup.partition('id="outputs"')[2].partition("<details>")
     assert re.findall(r'"name">(.*?)<', shown) == [

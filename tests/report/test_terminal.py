@@ -1,6 +1,7 @@
 import io
 
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 from otxgraph.common.units import duration
@@ -14,17 +15,16 @@ def screen(result, width=80, height=24):
 
 
 def test_the_verdict_fits_one_screen(encoder_run):
-    shown = screen(encoder_run[0].to_dict())
+    shown = screen(encoder_run[0]._result)
     assert sum(1 + max(len(line) - 1, 0) // 80 for line in shown.splitlines()) <= 24
     assert "BiasGelu x3" in shown and "Assumed batch=1, sequence=128" in shown
 
 
 def test_many_kinds_are_folded_but_never_one_that_costs_time(encoder_run):
-    result = encoder_run[0].to_dict()
-    row = result["gains"][0] | {"verdict": "faster", "sites": 1}
-    result["gains"] = [row | {"kind": f"kind{n}"} for n in range(30)]
-    result["gains"].append(row | {"kind": "harmful", "verdict": "slower"})
-    shown = screen(result)
+    result = encoder_run[0]._result
+    row = replace(result.gains[0], verdict="faster", sites=1)
+    gains = [replace(row, kind=f"kind{n}") for n in range(30)]
+    shown = screen(replace(result, gains=[*gains, replace(row, kind="harmful", verdict="slower")]))
     assert "\nharmful" in shown and "24 smaller kinds" in shown
 
 
@@ -32,19 +32,19 @@ def test_many_kinds_are_folded_but_never_one_that_costs_time(encoder_run):
     ("cost", "elsewhere", "advised"), [(100, 0, True), (100, 200, False), (5, 0, False)]
 )
 def test_disabling_is_advised_only_where_it_would_pay(encoder_run, cost, elsewhere, advised):
-    result = encoder_run[0].to_dict()
-    result["levels"][-1]["latency_us"] = 1000
-    result["gains"] = [
-        result["gains"][0]
-        | {"gain_us": -cost, "verdict": "slower", "optimizers": ["A", "B"], "switch": ["B"]},
-        result["gains"][1]
-        | {"gain_us": elsewhere, "verdict": "within_noise", "optimizers": ["B"], "switch": []},
+    result = encoder_run[0]._result
+    levels = [*result.levels[:-1], replace(result.levels[-1], latency_us=1000)]
+    first, second, *_ = result.gains
+    gains = [
+        replace(first, gain_us=-cost, verdict="slower", optimizers=["A", "B"], switch=["B"]),
+        replace(second, gain_us=elsewhere, verdict="within_noise", optimizers=["B"], switch=[]),
     ]
+    result = replace(result, levels=levels, gains=gains)
     assert ("--disable B" in screen(result)) is advised
 
 
 def test_names_stay_text(odd_run):
-    assert "[red]\\x1b[2J\\x07 名前" in screen(odd_run[0].to_dict())
+    assert "[red]\\x1b[2J\\x07 名前" in screen(odd_run[0]._result)
 
 
 @pytest.mark.parametrize(

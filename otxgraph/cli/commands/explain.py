@@ -33,15 +33,15 @@ def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) ->
     from otxgraph.report.views import explain as terminal
 
     directory = output_dir or outputs.default_directory(model)
-    subject = task_flags.open_task(model, flags)
+    opened = task_flags.open_task(model, flags)
     try:
         with progress_bar() as progress:
             result = otxgraph.explain(
-                subject, output_dir=directory, progress=progress, **options.given(flags)
+                opened, output_dir=directory, progress=progress, **options.given(flags)
             )
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions
 
-        report_partitions(model, flags, directory, as_json, timed=True)
+        report_partitions(opened, flags, directory, as_json, timed=True)
         return
-    emit(result.to_dict(), as_json, terminal.show_explanation, [directory / html.FILE_NAME])
+    emit(result._result, as_json, terminal.show_explanation, [directory / html.FILE_NAME])

@@ -44,10 +44,11 @@ def report(
     from otxgraph.report.page.view import View
     from otxgraph.report.views import explain as terminal
 
-    view = View(otxgraph.open_capture(capture))
+    explanation = otxgraph.open_capture(capture)
+    view = View(explanation._result, explanation._history)
     directory = output_dir or (capture if capture.is_dir() else capture.parent)
     with staged(directory) as staging:
         names = [path.name for path in exports.export(view, staging, formats, svg, dot)]
-        view.result["warnings"].extend(html.write_report(view, staging))
+        view.result.warnings.extend(html.write_report(view, staging))
     written = [directory / name for name in (html.FILE_NAME, *names)]
     emit(view.result, as_json, terminal.show_explanation, written)

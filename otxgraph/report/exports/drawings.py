@@ -40,13 +40,12 @@ def of_site(title: str, site: sites.Site) -> Drawing:
 def _drawing(view: View, what: str) -> Drawing:
     """``what`` is an address on the page, or ``graph-LEVEL``."""
     result = view.result
-    levels = [row["level"] for row in result["levels"]]
+    levels = [row.level for row in result.levels]
     if what.startswith("graph-") and (level := what.removeprefix("graph-")) in levels:
         return _graph(view, level)
-    missed = result["missed"]
-    sizes = {kind: len(result[f"{kind}s"]) for kind in ("rewrite", "cluster")}
-    sizes["fusion"] = len(result["gains"])
-    sizes |= {f"miss-{n}": len(sites.places_of(row)) for n, row in enumerate(missed)}
+    tables = {"rewrite": result.rewrites, "cluster": result.clusters, "fusion": result.gains}
+    sizes = {kind: len(rows) for kind, rows in tables.items()}
+    sizes |= {f"miss-{n}": len(sites.places_of(row)) for n, row in enumerate(result.missed)}
     found = re.fullmatch(r"(.+)-([0-9]{1,9})", what)
     if not found or int(found[2]) >= sizes.get(found[1], 0):
         known = [f"{kind}-0 to {kind}-{size - 1}" for kind, size in [*sizes.items()][:3] if size]
@@ -60,8 +59,8 @@ def _drawing(view: View, what: str) -> Drawing:
         return of_site("Missed fusion", sites.miss_site(view, number, index, whole=True))
     if kind == "fusion":
         index = int(groups.fusion_groups(view)[index].typical.anchor.removeprefix("rewrite-"))
-    row = result["rewrites"][index]
-    return of_site(row["kind"], sites.rewrite_site(view, index, row, whole=True))
+    row = result.rewrites[index]
+    return of_site(row.kind, sites.rewrite_site(view, index, row, whole=True))
 
 
 def _graph(view: View, level: str) -> Drawing:
@@ -73,7 +72,7 @@ def _graph(view: View, level: str) -> Drawing:
     cut = _long_edges(graph) if len(members) > _LARGE else set()
     if cut:
         heading += ". A tensor that is read far below is named at both ends"
-    return view.result["model"], [(heading, neighbourhood(graph, members, width=48, cut=cut))]
+    return view.result.model, [(heading, neighbourhood(graph, members, width=48, cut=cut))]
 
 
 def _long_edges(graph: "nx.MultiDiGraph[str]") -> set[tuple[str, str]]:

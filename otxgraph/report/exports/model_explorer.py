@@ -49,7 +49,7 @@ def for_model_explorer(view: View) -> dict[str, str]:
     levels = {"before": view.first, "after": view.last}
     files: dict[str, object] = {
         "graphs": {
-            "label": printable(view.result["model"]),
+            "label": printable(view.result.model),
             "graphs": [{"id": side, "nodes": [*_nodes(view, at)]} for side, at in levels.items()],
         },
         "mapping": {

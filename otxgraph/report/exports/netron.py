@@ -10,10 +10,11 @@ from msgspec import Struct
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.common.rows import as_json
 from otxgraph.common.units import duration
-from otxgraph.report import sentences
 from otxgraph.report.page import answer
 from otxgraph.report.page.view import View, fate_of
 from otxgraph.report.text import printable, tally
+from otxgraph.report.words import explain as words
+from otxgraph.report.words import run
 
 _Kind = Literal["model", "node", "value"]
 
@@ -32,8 +33,8 @@ def for_netron(view: View) -> dict[str, str]:
     """For the user's own file: each node's time, and what becomes of it."""
     result = view.result
     metadata = [
-        _Item("model", "", "otxgraph result", sentences.headline(result)),
-        _Item("model", "", "otxgraph measured on", sentences.setting(result)),
+        _Item("model", "", "otxgraph result", words.headline(result)),
+        _Item("model", "", "otxgraph measured on", run.setting(result.environment, timed=True)),
         _Item("model", "", "otxgraph outputs", answer.outputs(result)),
     ]
     metrics = []

@@ -3,55 +3,65 @@
 import csv
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from itertools import chain
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.common.rows import Row, as_json
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
 
 _TABLES = "levels gains by_optimizer rewrites clusters kernels op_times roofline missed".split()
+# What a row is about goes before its figures.
+_FIRST_COLUMNS = {
+    "gains": "level kind optimizers sites gain_us low_us high_us verdict",
+    "by_optimizer": "optimizers sites",
+    "clusters": "anchor op scope nodes elementwise",
+    "kernels": "node kind name duration_us bytes level",
+}
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _BOM = "\ufeff"  # Excel reads UTF-8 only after it.
 
 
+class _NodeRow(Row, frozen=True):
+    level: str
+    name: str
+    op: str
+    time_us: float | None
+    origins: list[str]
+
+
 def as_csv(view: View) -> dict[str, str]:
     """One file for each table that has rows."""
-    result = view.result
-    tables = {name: result[name] for name in _TABLES}
-    tables["rewrites"] = [
-        row | {side: [node["name"] for node in row[side]] for side in ("before", "after")}
-        for row in result["rewrites"]
-    ]
-    tables |= {"outputs": result["outputs"]["differences"], "nodes": _nodes(view)}
-    return {f"{name}.csv": _BOM + csv_text(rows) for name, rows in tables.items() if rows}
+    tables = {name: as_json(getattr(view.result, name)) for name in _TABLES}
+    for row in tables["rewrites"]:
+        row |= {side: [node["name"] for node in row[side]] for side in ("before", "after")}
+    tables |= as_json({"outputs": view.result.outputs.differences, "nodes": [*_nodes(view)]})
+    return {
+        f"{name}.csv": _BOM + csv_text(rows, _FIRST_COLUMNS.get(name, "").split())
+        for name, rows in tables.items()
+        if rows
+    }
 
 
-def _nodes(view: View) -> list[Record]:
-    return [
-        {
-            "level": level,
-            "name": name,
-            "op": node["op"],
-            "time_us": view.times(level).get(name),
-            "origins": view.origin_names(level, name),
-        }
-        for level in view.levels
-        for name, node in view.graph(level).nodes(data=True)
-    ]
+def _nodes(view: View) -> Iterator[_NodeRow]:
+    for level, graph in view.history.graphs.items():
+        for node in graph.nodes:
+            time_us, origins = view.times(level).get(node.name), view.origin_names(level, node.name)
+            yield _NodeRow(level, node.name, node.op, time_us, origins)
 
 
-def csv_text(rows: Sequence[Record]) -> str:
-    """Records as a table in which names stay text. Nested keys are joined by dots."""
+def csv_text(rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> str:
+    """JSON rows as a table in which names stay text. Nested keys are joined by dots."""
     flat = [_flatten(row) for row in rows]
     buffer = io.StringIO()
-    writer = csv.DictWriter(buffer, list(dict.fromkeys(key for row in flat for key in row)))
+    writer = csv.DictWriter(buffer, list(dict.fromkeys(chain(first, *flat))))
     writer.writeheader()
     writer.writerows(flat)
     return buffer.getvalue()
 
 
-def _flatten(row: Record, prefix: str = "") -> Record:
-    cells: Record = {}
+def _flatten(row: Mapping[str, object], prefix: str = "") -> dict[str, object]:
+    cells: dict[str, object] = {}
     for key, value in row.items():
         if isinstance(value, dict):
             cells |= _flatten(value, f"{prefix}{key}.")
@@ -60,7 +70,7 @@ def _flatten(row: Record, prefix: str = "") -> Record:
             cells[prefix + key] = plain if printable(plain) == plain else json.dumps(value)
         elif isinstance(value, str):
             # A spreadsheet would run it as a formula, quoted or not.
-            guard = "'" * value.lstrip().startswith(_FORMULA_STARTS)
+            guard = "'" if value.lstrip().startswith(_FORMULA_STARTS) else ""
             cells[prefix + key] = guard + printable(value)
         else:
             cells[prefix + key] = value

@@ -57,7 +57,7 @@ def as_trace(view: View) -> dict[str, str]:
             "perfetto: this capture has no times for single nodes, since its provider cannot be "
             "profiled that way. Use --export csv for the gains."
         )
-    title = printable(f"{view.result['model']} (typical times, end to end)")
+    title = printable(f"{view.result.model} (typical times, end to end)")
     events: list[_Metadata | _Slice] = [_Metadata("process_name", _PID, _PID, {"name": title})]
     for place, (title, work) in enumerate(tracks.items(), 1):
         tid = _PID + place
@@ -93,10 +93,10 @@ def _nodes(view: View, level: str) -> Iterator[_Work]:
 
 
 def _kernels(view: View, level: str) -> Iterator[_Work]:
-    for kernel in view.result["kernels"]:
-        if kernel["level"] == level:
-            node = kernel["node"]
+    for kernel in view.result.kernels:
+        if kernel.level == level:
+            node = kernel.node
             details = (
                 {"node": printable(node), "origins": _origins(view, level, node)} if node else {}
             )
-            yield _Work(kernel["name"], kernel["kind"], kernel["duration_us"], details)
+            yield _Work(kernel.name, kernel.kind, kernel.duration_us, details)

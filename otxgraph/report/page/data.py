@@ -4,10 +4,10 @@ Rows are lists, and each string is stored once and named by its position, to kee
 ``assets/data.js`` names the columns.
 """
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping
 
+from otxgraph.analysis.attribution.rows import KernelRow, TimedRewriteRow
 from otxgraph.analysis.diff.lives import Life
-from otxgraph.analysis.results.records import Record
 from otxgraph.common.units import amount, duration
 from otxgraph.report.drawing import svg
 from otxgraph.report.drawing.layout import Layout
@@ -23,14 +23,14 @@ _SHORT_PATH = 12
 _KERNEL_NOISE = ("void ", "onnxruntime::", "contrib::", "cuda::", "detail::")
 
 
-def kernel_cells(op: str, kernel: Record) -> list[str]:
+def kernel_cells(op: str, kernel: KernelRow) -> list[str]:
     """Its op, its full name, a short one, its time, and Nsight Compute's readings."""
-    name = kernel["name"]
+    name = kernel.name
     for noise in _KERNEL_NOISE:
         name = name.replace(noise, "")
-    readings = [percent(kernel[f"{key}_percent"], 100) for key in ("occupancy", "sm", "dram")]
-    readings.append(amount(kernel["dram_bytes"], "B"))
-    return [op, kernel["name"], name, duration(kernel["duration_us"]), *readings]
+    shares = kernel.occupancy_percent, kernel.sm_percent, kernel.dram_percent
+    readings = [*(percent(share, 100) for share in shares), amount(kernel.dram_bytes, "B")]
+    return [op, kernel.name, name, duration(kernel.duration_us), *readings]
 
 
 class PageData:
@@ -42,7 +42,7 @@ class PageData:
         self._patterns: dict[Pattern, int] = {}
         self.blanks: list[str] = []
 
-    def build(self, sites: Iterable[Site], sheets: list[Sheet], homes: dict[str, int]) -> Record:
+    def build(self, sites: Iterable[Site], sheets: list[Sheet], homes: dict[str, int]) -> object:
         view = self._view
         tensors = self._tensors()
         places = {name: place for place, name in enumerate(tensors)}
@@ -55,7 +55,7 @@ class PageData:
             ],
             "nodes": [self._node(life, places, homes) for life in view.lives.all],
             "tensors": list(tensors.values()),
-            "rewrites": [self._rewrite(index) for index in range(len(view.result["rewrites"]))],
+            "rewrites": list(map(self._rewrite, view.result.rewrites)),
             "loaded": self._loaded(),
         }
         return data | {"strings": self._packed()}
@@ -147,23 +147,15 @@ class PageData:
             for name, makers in sources.items()
         }
 
-    def _rewrite(self, index: int) -> list[object]:
-        row = self._view.result["rewrites"][index]
-        words = self._all([row["kind"], made_by(row["optimizers"])])
-        return [*words, row["gain_row"]]
+    def _rewrite(self, row: TimedRewriteRow) -> list[object]:
+        return [*self._all([row.kind, made_by(row.optimizers)]), row.gain_row]
 
     def _loaded(self) -> list[list[object]]:
         """Nodes of the file that ORT replaced or dropped as it loaded it."""
         view = self._view
         rows: list[list[object]] = []
-        for node in view.result["lineage"]["nodes"]:
-            steps: Sequence[Record] = node["steps"]
-            if steps and steps[0]["level"] == view.first:
-                into = [view.life(view.first, name).index for name in steps[0]["into"]]
-                words = [
-                    node["name"],
-                    node["op"],
-                    f"{steps[0]['fate']} {steps[0]['detail']}".strip(),
-                ]
-                rows.append([*self._all(words), into])
+        for node in view.result.lineage.nodes:
+            if node.steps and (step := node.steps[0]).level == view.first:
+                words = self._all([node.name, node.op, f"{step.fate} {step.detail}".strip()])
+                rows.append([*words, [view.life(view.first, name).index for name in step.into]])
         return rows

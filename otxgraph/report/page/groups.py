@@ -5,7 +5,8 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.attribution.rows import GainRow
+from otxgraph.capture.misses import Miss
 from otxgraph.report.page.sites import (
     Site,
     cluster_site,
@@ -33,7 +34,7 @@ class Group(Generic[_Row]):
     @property
     def typical(self) -> Site:
         """The one with the median gain, or the first where sites have no gains."""
-        gains = {s: s.row["gain_us"] for s in self.sites if s.row and s.row["gain_us"] is not None}
+        gains = {s: s.row.gain_us for s in self.sites if s.row and s.row.gain_us is not None}
         ranked = sorted(gains, key=gains.__getitem__)
         return ranked[(len(ranked) - 1) // 2] if ranked else self.sites[0]
 
@@ -52,19 +53,19 @@ class ClusterSum(NamedTuple):
     unfused_us: float | None
 
 
-def fusion_groups(view: View) -> list[Group[Record]]:
+def fusion_groups(view: View) -> list[Group[GainRow]]:
     """One for each row of ``gains``."""
-    groups = [Group(f"fusion-{n}", row, []) for n, row in enumerate(view.result["gains"])]
-    for index, rewrite in enumerate(view.result["rewrites"]):
-        if len(found := groups[rewrite["gain_row"]].sites) < LISTED_SITES:
+    groups = [Group(f"fusion-{n}", row, []) for n, row in enumerate(view.result.gains)]
+    for index, rewrite in enumerate(view.result.rewrites):
+        if len(found := groups[rewrite.gain_row].sites) < LISTED_SITES:
             found.append(rewrite_site(view, index, rewrite))
     return groups
 
 
-def miss_groups(view: View) -> list[Group[Record]]:
+def miss_groups(view: View) -> list[Group[Miss]]:
     """One for each row of ``missed``."""
     groups = []
-    for number, miss in enumerate(view.result["missed"]):
+    for number, miss in enumerate(view.result.missed):
         places = range(min(len(places_of(miss)), LISTED_SITES))
         found = [miss_site(view, number, place) for place in places]
         groups.append(Group(f"missed-{number}", miss, found))
@@ -73,30 +74,30 @@ def miss_groups(view: View) -> list[Group[Record]]:
 
 def cluster_groups(view: View) -> list[Group[ClusterSum]]:
     """Clusters in the same place of each layer that met the same fate. Most left to fuse first."""
-    clusters, removed = view.result["clusters"], []
+    clusters, removed = view.result.clusters, []
     alike: dict[tuple[str, tuple[str, ...], str, str], list[int]] = {}
     for index, row in enumerate(clusters):
-        lives = {name: view.life(view.first, name) for name in row["nodes"]}
+        lives = {name: view.life(view.first, name) for name in row.nodes}
         fates = [view.lives.fates(life) for life in lives.values()]
         made = {end for ends in fates for end in ends if end.made_by is not None}
-        del lives[row["anchor"]]
+        del lives[row.anchor]
         left = _ops(life.op for life in lives.values() if life.taken_by is None)
-        place = tuple(re.split(r"\d+", row["scope"]))
-        alike.setdefault((row["op"], place, _ops(end.op for end in made), left), []).append(index)
+        place = tuple(re.split(r"\d+", row.scope))
+        alike.setdefault((row.op, place, _ops(end.op for end in made), left), []).append(index)
         removed.append(fates.count([]))
     groups = []
     for number, ((op, _, fused, left), indexes) in enumerate(alike.items()):
         rows = [clusters[index] for index in indexes]
         summed = ClusterSum(
             op,
-            _shared_name([row["scope"] for row in rows]),
+            _shared_name([row.scope for row in rows]),
             len(rows),
             fused,
             left,
             sum(removed[index] for index in indexes),
-            known_sum([row["before_us"] for row in rows]),
-            known_sum([row["after_us"] for row in rows]),
-            known_sum([row["unfused_us"] for row in rows]),
+            known_sum([row.before_us for row in rows]),
+            known_sum([row.after_us for row in rows]),
+            known_sum([row.unfused_us for row in rows]),
         )
         found = [cluster_site(view, index) for index in indexes[:LISTED_SITES]]
         groups.append(Group(f"clusters-like-{number}", summed, found))

@@ -9,15 +9,17 @@ from typing import Any
 from markupsafe import Markup
 
 from otxgraph.common.files import write_atomically
-from otxgraph.report import sentences
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Scene
 from otxgraph.report.page import answer, charts, groups, overview
 from otxgraph.report.page.data import PageData, kernel_cells
+from otxgraph.report.page.roofline import roofline
 from otxgraph.report.page.view import View, anchor_of
 from otxgraph.report.templating import REPORT_FILE, asset, templates
 from otxgraph.report.words import dataset as dataset_words
+from otxgraph.report.words import explain as words
+from otxgraph.report.words import run
 
 FILE_NAME = REPORT_FILE
 _UNFOLDED, _LISTED = 8, 100
@@ -25,9 +27,11 @@ _STYLES = "report.css", "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
 
 
-def write_report(explanation: Any, directory: Path) -> list[str]:
+def write_report(view: Any, directory: Path) -> list[str]:
     """Write the page, and return warnings about what it lacks."""
-    page, warnings = render(explanation if isinstance(explanation, View) else View(explanation))
+    if not isinstance(view, View):  # TRANSITIONAL
+        view = View(view._result, view._history)
+    page, warnings = render(view)
     write_atomically(directory / FILE_NAME, page)
     return warnings
 
@@ -58,7 +62,8 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     environment = templates()
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.globals.update(
-        say=sentences,
+        say=words,
+        failure=run.failure(result.failure),
         answer=answer,
         charts=charts,
         dataset_words=dataset_words,
@@ -70,13 +75,14 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         listed=_LISTED,
         view=view,
         result=result,
-        device=result["kernel_source"] is not None,
-        counters=any(kernel["sm_percent"] is not None for kernel in result["kernels"]),
+        device=result.kernel_source is not None,
+        counters=any(kernel.sm_percent is not None for kernel in result.kernels),
     )
     page = environment.get_template("report.html.j2").render(
         **tables,
         whole=sheets[0],
-        warnings=[*result["warnings"], *warnings],
+        roof=roofline(result.roofline, result.ceilings, view.last),
+        warnings=[*result.warnings, *warnings],
         embedded=embedded,
         data=data,
         blanks=Markup("".join(collected.blanks)),

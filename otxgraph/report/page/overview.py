@@ -8,7 +8,7 @@ from itertools import groupby, pairwise
 
 from otxgraph.common.units import count, duration
 from otxgraph.report.drawing.scene import Box, Scene, brief, common_module, heat
-from otxgraph.report.page.view import View, anchor_of
+from otxgraph.report.page.view import Graphs, anchor_of
 from otxgraph.report.text import percent, printable, tally
 
 MAX_BOXES = 16
@@ -35,7 +35,7 @@ class Sheet:
     scene: Scene
 
 
-def sheets(view: View) -> tuple[list[Sheet], dict[str, int]]:
+def sheets(view: Graphs) -> tuple[list[Sheet], dict[str, int]]:
     """Every drawing, the whole model's first, and the one that shows each node by itself."""
     graph, timed = view.graph(view.last), view.times(view.last)
     total_us = sum(timed.values())
@@ -76,7 +76,7 @@ def sheets(view: View) -> tuple[list[Sheet], dict[str, int]]:
     return found, homes
 
 
-def _node_box(view: View, name: str, module: str) -> Box:
+def _node_box(view: Graphs, name: str, module: str) -> Box:
     life = view.life(view.last, name)
     made = life.made_by is not None
     origins = len(view.lives.origins(life))
@@ -85,7 +85,7 @@ def _node_box(view: View, name: str, module: str) -> Box:
     return Box("op", title, detail=detail, tip=printable(name), target=anchor_of(life), marked=made)
 
 
-def _connect(view: View, scene: Scene, parts: list[Part], ends: bool) -> None:
+def _connect(view: Graphs, scene: Scene, parts: list[Part], ends: bool) -> None:
     """Add the arrows between parts, and with ``ends`` the model's inputs and outputs."""
     graph = view.graph(view.last)
     owner = {name: place for place, part in enumerate(parts) for name in part.nodes}
@@ -125,7 +125,7 @@ def _within(outer: Part, inner: Part) -> Part:
     return replace(inner, label=f"{outer.label}/{inner.label}")
 
 
-def module_paths(view: View, level: str) -> dict[str, list[str]]:
+def module_paths(view: Graphs, level: str) -> dict[str, list[str]]:
     """Each node's module. One that ORT made belongs where its origins, or its neighbours, do."""
     graph, baseline = view.graph(level), view.graph(view.first)
     scopes = {}
@@ -147,7 +147,7 @@ def module_paths(view: View, level: str) -> dict[str, list[str]]:
 class _Folder:
     """Builds the tree of parts."""
 
-    def __init__(self, view: View) -> None:
+    def __init__(self, view: Graphs) -> None:
         self.graph, self.paths = view.graph(view.last), module_paths(view, view.last)
 
     def module(self, label: str, nodes: list[str], depth: int) -> Part:

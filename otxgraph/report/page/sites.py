@@ -6,8 +6,9 @@ from typing import NamedTuple
 
 from networkx.utils import UnionFind
 
+from otxgraph.analysis.attribution.rows import ClusterRow, KernelRow, TimedRewriteRow
 from otxgraph.analysis.diff.lives import Life
-from otxgraph.analysis.results.records import Record
+from otxgraph.capture.misses import Miss
 from otxgraph.common.units import count, duration
 from otxgraph.report.drawing.scene import NAME_WIDTH, Member, Scene, common_module, neighbourhood
 from otxgraph.report.drawing.svg import MAX_NODES
@@ -31,7 +32,7 @@ class Pane:
     caption: str
     size: int
     scene: Scene
-    kernels: list[tuple[str, Record]]
+    kernels: list[tuple[str, KernelRow]]
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,7 +48,7 @@ class Site:
     anchor: str
     name: str
     panes: list[Pane]
-    row: Record | None = None
+    row: TimedRewriteRow | ClusterRow | None = None
     certain: bool = True
 
 
@@ -68,7 +69,9 @@ def known_sum(values: Sequence[float | None]) -> float | None:
     return sum(known) if len(known) == len(values) else None
 
 
-def rewrite_site(view: Graphs, index: int, row: Record | None = None, whole: bool = False) -> Site:
+def rewrite_site(
+    view: Graphs, index: int, row: TimedRewriteRow | None = None, whole: bool = False
+) -> Site:
     """``whole`` draws every node, however many. Without its ``row`` it has no times."""
     step, rewrite, before, after = view.lives.transitions[index]
     link = _links((life, life.into) for life in before)
@@ -77,9 +80,9 @@ def rewrite_site(view: Graphs, index: int, row: Record | None = None, whole: boo
         for title, level, lives in (("Before", step.source, before), ("After", step.target, after))
     ]
     # A rewrite's own times are on one scale for both sides, so that they give its gain.
-    for side, nodes in zip(sides, (row["before"], row["after"]) if row else (), strict=False):
+    for side, nodes in zip(sides, (row.before, row.after) if row else (), strict=False):
         timed = zip(side.members, nodes, strict=True)
-        side.members[:] = [replace(drawn, time_us=node["time_us"]) for drawn, node in timed]
+        side.members[:] = [replace(drawn, time_us=node.time_us) for drawn, node in timed]
     panes = _panes(view, sides, whole)
     if not after:
         fates = dict.fromkeys(filter(None, map(fate_of, before)))
@@ -89,26 +92,26 @@ def rewrite_site(view: Graphs, index: int, row: Record | None = None, whole: boo
 
 
 def cluster_site(view: View, index: int, whole: bool = False) -> Site:
-    row = view.result["clusters"][index]
-    lives = [view.life(view.first, name) for name in row["nodes"]]
-    sides = _both_ends(view, lives, [view.life(view.first, row["anchor"])])
-    return Site(f"cluster-{index}", row["anchor"], _panes(view, sides, whole), row)
+    row = view.result.clusters[index]
+    lives = [view.life(view.first, name) for name in row.nodes]
+    sides = _both_ends(view, lives, [view.life(view.first, row.anchor)])
+    return Site(f"cluster-{index}", row.anchor, _panes(view, sides, whole), row)
 
 
-def places_of(miss: Record) -> list[list[str]]:
-    return list(miss["places"] or [miss["nodes"]])
+def places_of(miss: Miss) -> list[list[str]]:
+    return miss.places or [miss.nodes]
 
 
 def miss_site(view: View, number: int, place: int, whole: bool = False) -> Site:
     """It has one pane, in which the blocker is marked."""
-    miss = view.result["missed"][number]
+    miss = view.result.missed[number]
 
     def lives_of(names: Iterable[str]) -> list[Life]:
         return [view.life(view.first, name) for name in names if name in view.graph(view.first)]
 
     names = places_of(miss)[place]
     # The blocker is named at the first place only, and may be a consumer outside the pattern.
-    blockers = lives_of(blocker["node"] for blocker in (miss["blocker"], *miss["also"]))
+    blockers = lives_of(blocker.node for blocker in (miss.blocker, *miss.also))
     marked = [] if place else blockers
     before, after = _both_ends(view, list(dict.fromkeys([*lives_of(names), *marked])), marked)
     # What runs instead of the fusion, unless the blocker cannot be seen there.

@@ -3,11 +3,10 @@
 import functools
 from collections.abc import Mapping, Sequence
 from functools import cached_property
-from typing import Any
 
+from otxgraph.analysis.attribution.rows import ExplanationResult, KernelRow
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lives import Life
-from otxgraph.analysis.results.records import Record
 
 
 class Graphs:
@@ -41,26 +40,24 @@ class Graphs:
         """The nodes that ran, in order. Empty where nodes were not timed one by one."""
         return {}
 
-    def kernels(self, level: str, name: str) -> Sequence[Record]:
+    def kernels(self, level: str, name: str) -> Sequence[KernelRow]:
         return []
 
 
 class View(Graphs):
     """The graphs and what ``explain`` measured: what the page and the exports read."""
 
-    def __init__(self, source: Any) -> None:
-        super().__init__(  # TRANSITIONAL
-            getattr(source, "_history", None) or History(source._levels, source._file_graph)
-        )
-        self.result = source.to_dict()
-        self._kernels: dict[tuple[str, str | None], list[Record]] = {}
-        for kernel in self.result.get("kernels", ()):
-            self._kernels.setdefault((kernel["level"], kernel["node"]), []).append(kernel)
+    def __init__(self, result: ExplanationResult, history: History) -> None:
+        super().__init__(history)
+        self.result = result
+        self._kernels: dict[tuple[str, str | None], list[KernelRow]] = {}
+        for kernel in result.kernels:
+            self._kernels.setdefault((kernel.level, kernel.node), []).append(kernel)
 
     def times(self, level: str) -> Mapping[str, float]:
-        return self.result.get("node_times", {}).get(level, {})  # type: ignore[no-any-return]
+        return self.result.node_times.get(level, {})
 
-    def kernels(self, level: str, name: str) -> Sequence[Record]:
+    def kernels(self, level: str, name: str) -> Sequence[KernelRow]:
         return self._kernels.get((level, name), [])
 
 

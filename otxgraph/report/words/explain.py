@@ -1,0 +1,183 @@
+"""``explain`` in words, the same in the terminal and on the page."""
+
+from collections import Counter
+
+from otxgraph.analysis.attribution.rows import ExplanationResult
+from otxgraph.analysis.diff.fates import WIDENED
+from otxgraph.capture.misses import NO_OPTIMIZER, Miss
+from otxgraph.common.units import count, duration, interval
+from otxgraph.report.text import listed, tally, times
+from otxgraph.report.words import gains
+
+_WORTH_TRYING = 0.01
+_QDQ = "QDQSelectorActionTransformer"
+_BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches and kernels"}
+
+
+def headline(result: ExplanationResult) -> str:
+    total = result.total
+    before, after = (result.levels[index].latency_us for index in (0, -1))
+    if not result.rewrites:
+        where = f" before level {result.failure.level}" if result.failure else ""
+        return f"Optimization changes nothing{where}: {duration(before)} per run"
+    what = "Optimization" if total.level == "all" else f"Optimization up to {total.level}"
+    change = f"{duration(before)} to {duration(after)}"
+    if total.verdict == "within_noise":
+        return f"{what} changes the time by less than the noise: {change}"
+    return f"{what} makes it {gains.ratio(before, after, total.verdict)}: {change}"
+
+
+def outputs(result: ExplanationResult) -> str | None:
+    """None where only the baseline's graph was run."""
+    verdict, differences = result.outputs.verdict, result.outputs.differences
+    wrong = next((found for found in differences if not found.same), None)
+    if wrong:
+        return f"Outputs change from level {wrong.level} on: {wrong.output}, {wrong.detail}."
+    if verdict == "nondeterministic":
+        return "Outputs were not compared: they vary from run to run even without optimization."
+    if not differences:
+        return None
+    largest = max((found.max_abs or 0 for found in differences), default=0)
+    where = "the levels that work" if verdict == "fails" else "every level"
+    caveat = next((f", but hold {found.detail}" for found in differences if found.detail), "")
+    return f"Outputs match at {where} (largest difference {largest:.2g}){caveat}."
+
+
+def device(result: ExplanationResult) -> list[str]:
+    """Kernels, launches, and work that the provider cannot do as the file asks."""
+    first, last = result.levels[0], result.levels[-1]
+    lines = []
+    if last.bound:
+        then = f", then {duration(last.kernel_us)} in {last.launches:,.0f}"
+        lines.append(
+            f"Kernels: {duration(first.kernel_us)} in {first.launches:,.0f} launches"
+            f"{then if result.rewrites else ''}. Bound by {_BOUNDS[last.bound]}."
+        )
+    if fallback := result.cpu_fallback:
+        lines.append(
+            f"On the CPU: {tally((node.op for node in fallback.nodes), 4)}, causing "
+            f"{count(len(fallback.copies), 'copy', 'copies')}."
+        )
+    widened = sum(
+        any(step.detail == WIDENED.detail for step in node.steps) for node in result.lineage.nodes
+    )
+    if widened:
+        lines.append(
+            f"This provider runs {count(widened, 'float16 node')} in float32, for lack of kernels."
+        )
+    return lines
+
+
+def cross_check(result: ExplanationResult) -> str | None:
+    checks = result.ablation
+    if not checks:
+        return None
+    disputed = [
+        f"{check.kind} ({interval(check.low_us, check.high_us)})"
+        for check in checks
+        if not check.agree
+    ]
+    if disputed:
+        return f"Ablation disagrees with the profiles on {'; '.join(disputed)}."
+    return f"Ablation agrees with the profiles on {len(checks)} of {count(len(checks), 'group')}."
+
+
+def headroom(result: ExplanationResult) -> list[str]:
+    """The most that more fusion could save, and where most of it is."""
+    lines = [result.ceiling.sentence] if result.ceiling else []
+    for cluster in result.clusters:
+        if cluster.unfused_rank == 1:
+            left_us = sum(each.unfused_us or 0 for each in result.clusters)
+            lines.append(
+                f"Elementwise ops still unfused in clusters take {duration(left_us)}, most of all "
+                f"around {cluster.anchor} ({duration(cluster.unfused_us)})."
+            )
+    return lines
+
+
+def what_if(result: ExplanationResult) -> list[str]:
+    """What each ``--disable`` did."""
+    lines = []
+    for tried in result.what_if:
+        without, gain = f"Without {' and '.join(tried.optimizers)}", tried.measured
+        if not gain:
+            lines.append(f"{without} the model fails: {tried.failure}.")
+            continue
+        if not tried.changed:
+            parts = [f"{without} the graph is the same"]
+        elif gain.verdict == "within_noise":
+            parts = [f"{without} the time changes by less than the noise {gains.span(gain)}"]
+        else:
+            parts = [f"{without} it is {gains.change(gain)}"]
+        for label, sites in (("firing instead", tried.instead), ("lost with it", tried.lost)):
+            if sites:
+                parts.append(f"{label}: {', '.join(times(*pair) for pair in sites.items())}")
+        if tried.same_outputs is False:
+            parts.append("outputs differ from those at disable")
+        lines.append("; ".join(parts) + ".")
+    return lines
+
+
+def near_misses(result: ExplanationResult) -> list[Miss]:
+    """Those that an optimizer of this provider could fuse."""
+    return [
+        miss
+        for miss in result.missed
+        if miss.optimizer != NO_OPTIMIZER and miss.blocker.code != "provider"
+    ]
+
+
+def missed(result: ExplanationResult) -> str | None:
+    """Fusions that nearly applied, those that could save most first."""
+    sites: Counter[str] = Counter()
+    for miss in near_misses(result):
+        sites[miss.optimizer] += miss.sites
+    if not sites:
+        return None
+    names = listed([times(*pair) for pair in sites.items()], 3)
+    return f"Missed: {names}. `otxgraph advise` says why, and times the fixes."
+
+
+def next_step(result: ExplanationResult) -> str | None:
+    """The most useful thing to try. The words say whether it has been tried."""
+    return _against_faults(result) or _to_disable(result) or _against_waiting(result)
+
+
+def _against_faults(result: ExplanationResult) -> str | None:
+    wrong = next((found.level for found in result.outputs.differences if not found.same), None)
+    levels = [row.level for row in result.levels]
+    search = "`otxgraph check` with the same flags names the optimizer at fault"
+    if any(row.level == wrong and _QDQ in row.optimizers for row in result.rewrites):
+        return (
+            "Quantized kernels start at that level, and round in their own way. Judge the change "
+            f"by accuracy on real data (--task, --data); {search}."
+        )
+    if wrong:
+        return f"If that matters, stay at level {levels[levels.index(wrong) - 1]}; {search}."
+    return f"Stay at level {levels[-1]}; {search}." if result.failure else None
+
+
+def _to_disable(result: ExplanationResult) -> str | None:
+    proven = [t for t in result.what_if if t.verdict == "faster" and t.same_outputs is not False]
+    if best := max(proven, key=lambda tried: tried.gain_us or 0, default=None):
+        return f"To save {duration(best.gain_us)}, as measured: {best.disable}"
+    tested = {name for tried in result.what_if for name in tried.optimizers}
+    for row in result.gains:
+        if set(row.switch) <= tested:
+            continue
+        # Disabling an optimizer also gives up whatever it gains elsewhere.
+        net_us = sum(other.gain_us for other in result.gains if {*row.switch} & {*other.optimizers})
+        if -net_us > _WORTH_TRYING * result.levels[-1].latency_us:
+            return (
+                f"{row.kind} costs {duration(-row.gain_us)}. Measure the model without it: "
+                f"--disable {','.join(row.switch)}"
+            )
+    return None
+
+
+def _against_waiting(result: ExplanationResult) -> str | None:
+    if result.levels[-1].bound != "launches" or not result.environment.gpu:
+        return None
+    if result.cpu_fallback and result.cpu_fallback.copies:
+        return "The GPU mostly waits. Try an export whose ops all have CUDA kernels."
+    return "The GPU mostly waits. Try a larger batch, or --provider-option enable_cuda_graph=1."
