@@ -10,7 +10,14 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
-from otxgraph.model.editable import Edit, EditableModel, respell, together
+from otxgraph.model.editable import (
+    Edit,
+    EditableModel,
+    drop_outputs,
+    forget_shapes,
+    respell,
+    together,
+)
 from otxgraph.model.protos import is_external, keep
 
 # Only the shapes of weights decide a fusion, so those of a trial all point at one file of zeros.
@@ -37,7 +44,7 @@ def suppose_shape(tensor: str, shape: Sequence[int]) -> Edit:
     """Give an input or a weight another shape."""
 
     def edit(model: EditableModel) -> None:
-        model.forget_shapes()
+        forget_shapes(model)
         for value in model.graph.input:
             if value.name in (tensor, UPSTREAM + tensor):
                 dtype = value.type.tensor_type.elem_type
@@ -98,12 +105,11 @@ def suppose_float(dtypes: set[int], exact: Mapping[str, Any] | None = None) -> E
     return edit
 
 
-def suppose_unread(tensors: Sequence[str]) -> Edit:
+def suppose_unread(tensors: Iterable[str]) -> Edit:
     """Remove the consumers that these values have outside the subgraph."""
-    return lambda model: model.drop_outputs(DOWNSTREAM + name for name in tensors)
+    return drop_outputs(*(DOWNSTREAM + name for name in tensors))
 
 
 def bypass(node: NodeProto) -> Edit:
     """Pass a node's first input on in place of its result."""
-    identity = respell(node, lambda writer: writer.op("Identity", node.input[0]))
-    return together(EditableModel.forget_shapes, identity)
+    return together(forget_shapes, respell(node, lambda w: w.op("Identity", node.input[0])))

@@ -5,6 +5,7 @@ which values are constant, and who else reads them. It loads in milliseconds for
 """
 
 import math
+from collections.abc import Iterator
 from functools import partial
 
 from onnx import ModelProto, TensorProto, TypeProto, helper, numpy_helper
@@ -18,7 +19,7 @@ from otxgraph.fusions.counterfactuals import (
     suppose_unread,
 )
 from otxgraph.fusions.site import UNLIST, Candidate, Fix, Site
-from otxgraph.model.editable import EditableModel
+from otxgraph.model.editable import drop_outputs, unlist
 from otxgraph.model.protos import import_domain, is_external
 from otxgraph.model.scope import FLOATS, Scope
 
@@ -85,35 +86,31 @@ def _outside_consumers(scope: Scope, site: Site, tensor: str) -> list[str]:
     return [node.op_type for node in scope.consumers(tensor) if node.name not in inside]
 
 
-def _leaks(scope: Scope, site: Site) -> list[Candidate]:
-    found = []
+def _leaks(scope: Scope, site: Site) -> Iterator[Candidate]:
     explained = {(candidate.code, candidate.node) for candidate in site.candidates}
     for node in site.nodes[:-1]:
         for name in node.output:
             if name in scope.outputs and name not in site.shared:
-                drop = partial(EditableModel.drop_outputs, names=[name])
-                fix = Fix("drop_output", f"Drop the output '{name}'", "", drop)
-                message = f"The {node.op_type}'s result '{name}' is also an output of the graph."
-                found.append(
-                    Candidate("graph_output", node.name, message, drop, None if scope.key else fix)
+                edit = drop_outputs(name)
+                fix = (
+                    Fix("drop_output", f"Drop the output '{name}'", "", edit)
+                    if not scope.key
+                    else None
                 )
-        leaking = [
-            name
-            for name in node.output
-            if name and name not in site.shared and _outside_consumers(scope, site, name)
-        ]
+                message = f"The {node.op_type}'s result '{name}' is also an output of the graph."
+                yield Candidate("graph_output", node.name, message, edit, fix)
+        own = (name for name in node.output if name and name not in site.shared)
+        leaking = [name for name in own if _outside_consumers(scope, site, name)]
         if leaking and ("extra_consumer", node.name) not in explained:
             ops = " and ".join(dict.fromkeys(_outside_consumers(scope, site, leaking[0])))
             message = (
                 f"The {node.op_type}'s result '{leaking[0]}' is also read by {ops}, outside the "
                 "pattern, so it has to be kept."
             )
-            found.append(Candidate("extra_consumer", node.name, message, suppose_unread(leaking)))
-    return found
+            yield Candidate("extra_consumer", node.name, message, suppose_unread(leaking))
 
 
-def _variables(scope: Scope, site: Site) -> list[Candidate]:
-    found = []
+def _variables(scope: Scope, site: Site) -> Iterator[Candidate]:
     for name, value in site.constants.items():
         node = next((node for node in site.nodes if name in node.input), None)
         if node is None or not name or scope.is_constant(name):
@@ -121,15 +118,14 @@ def _variables(scope: Scope, site: Site) -> list[Candidate]:
         start = f"The {node.op_type}'s input '{name}'"
         if name in scope.stored:
             message = f"{start} is an initializer, but also a graph input, so it is not constant."
-            counterfactual = partial(EditableModel.unlist, names=[name])
-            found.append(Candidate("not_constant", node.name, message, counterfactual, UNLIST))
+            edit = partial(unlist, only=name)
+            yield Candidate("not_constant", node.name, message, edit, UNLIST)
         elif scope.dtype(name):
             how = "fed" if scope.is_given(name) else "computed"
             dims = [size if isinstance(size, int) else 1 for size in scope.shape(name) or ()]
             tensor = filled(name, scope.dtype(name), dims, 2 if value is None else value)
             message = f"{start} is {how} at run time, and ORT needs a constant."
-            found.append(Candidate("not_constant", node.name, message, suppose_constant(tensor)))
-    return found
+            yield Candidate("not_constant", node.name, message, suppose_constant(tensor))
 
 
 def _types(scope: Scope, site: Site) -> list[Candidate]:
@@ -142,7 +138,7 @@ def _types(scope: Scope, site: Site) -> list[Candidate]:
             if (dtype in FLOATS or arithmetic) and dtype != TensorProto.FLOAT:
                 name = helper.tensor_dtype_to_np_dtype(dtype).name
                 message = f"The {node.op_type} works in {name}, which this provider does not fuse."
-                counterfactual = suppose_float({dtype, *FLOATS}, site.constants)
+                edit = suppose_float({dtype, *FLOATS}, site.constants)
                 likely = dtype != TensorProto.FLOAT16
-                return [Candidate("dtype", node.name, message, counterfactual, None, likely)]
+                return [Candidate("dtype", node.name, message, edit, None, likely)]
     return []

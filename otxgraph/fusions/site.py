@@ -8,7 +8,7 @@ from onnx import NodeProto
 
 from otxgraph.capture.misses import Code
 from otxgraph.fusions.counterfactuals import bypass, suppose_shape
-from otxgraph.model.editable import Edit, EditableModel, repoint, swap
+from otxgraph.model.editable import Edit, repoint, swap, unlist
 from otxgraph.model.optimizers import RULES
 from otxgraph.model.scope import Scope, show
 
@@ -50,7 +50,7 @@ class Fix:
 
 INFER_SHAPES = Fix("infer_shapes", "Store the shapes that ORT's symbolic inference finds")
 FIX_SHAPES = Fix("fix_shapes", "Fix the sizes of the inputs")
-UNLIST = Fix("unlist", "Take the initializers out of the graph's inputs", "", EditableModel.unlist)
+UNLIST = Fix("unlist", "Take the initializers out of the graph's inputs", "", unlist)
 OFFLINE = Fix("offline", "Run ORT's offline transformer optimizer")
 
 

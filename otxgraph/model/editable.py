@@ -3,7 +3,7 @@
 An edit names its nodes, so the same edit fits the whole model and a subgraph extracted from it.
 """
 
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from copy import deepcopy
 from typing import Any
 
@@ -78,19 +78,6 @@ class EditableModel:
     def beside(self, node: str) -> "Writer":
         return Writer(self, self.nodes[node], self._homes[node])
 
-    def forget_shapes(self) -> None:
-        del self.graph.value_info[:]
-
-    def unlist(self, names: Iterable[str] | None = None) -> None:
-        """Take initializers, by default all, out of the graph's inputs."""
-        gone = {tensor.name for tensor in self.graph.initializer}
-        gone = gone if names is None else gone.intersection(names)
-        keep(self.graph.input, lambda value: value.name not in gone)
-
-    def drop_outputs(self, names: Iterable[str]) -> None:
-        gone = set(names)
-        keep(self.graph.output, lambda value: value.name not in gone)
-
     def set_attribute(self, node: str, name: str, value: Any) -> None:
         keep(self.nodes[node].attribute, lambda found: found.name != name)
         if value is not None:
@@ -139,6 +126,20 @@ class Writer:
         self.model.nodes[self.node.name] = made
 
 
+def forget_shapes(model: EditableModel) -> None:
+    del model.graph.value_info[:]
+
+
+def unlist(model: EditableModel, only: str | None = None) -> None:
+    """Take one initializer, or by default all, out of the graph's inputs."""
+    gone = {tensor.name for tensor in model.graph.initializer if only in (None, tensor.name)}
+    keep(model.graph.input, lambda value: value.name not in gone)
+
+
+def drop_outputs(*names: str) -> Edit:
+    return lambda model: keep(model.graph.output, lambda value: value.name not in names)
+
+
 def swap(*nodes: str) -> Edit:
     """Each node is swapped once, so that two remedies that both ask for it do not cancel."""
 
@@ -170,6 +171,14 @@ def repoint(node: NodeProto, slot: int, write: Callable[[Writer], str]) -> Edit:
         writer.node.input[slot] = tensor
 
     return edit
+
+
+def with_input(node: NodeProto, slot: int, tensor: str) -> Edit:
+    return repoint(node, slot, lambda _: tensor)
+
+
+def with_constant(node: NodeProto, slot: int, value: Any, dtype: int = TensorProto.INT64) -> Edit:
+    return repoint(node, slot, lambda writer: writer.constant(value, dtype))
 
 
 def with_attribute(node: NodeProto, name: str, value: Any) -> Edit:

@@ -29,14 +29,7 @@ from otxgraph.fusions.site import (
     not_a_vector,
     reordering,
 )
-from otxgraph.model.editable import (
-    EditableModel,
-    Writer,
-    repoint,
-    respell,
-    together,
-    with_attribute,
-)
+from otxgraph.model.editable import forget_shapes, respell, together, with_attribute, with_constant
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, show
 
@@ -59,12 +52,9 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             continue
         source = block.heads[0].end
         norm = next((each for each in known.of(LAYER_NORM) if each.output == source), None)
-        site.candidates = [
-            *_shapes(scope, block),
-            *_values(scope, block),
-            *_attributes(scope, block),
-        ]
-        site.candidates += [*_order(scope, block), _spelling(scope, block, norm)]
+        site.candidates = [*_shapes(scope, block), *_values(scope, block)]
+        site.candidates += [*_attributes(scope, block), *_order(scope, block)]
+        site.candidates.append(_spelling(scope, block, norm))
         for path in (*block.heads, block.tail):
             site.constants |= dict.fromkeys(filter(None, projection(scope, path)))
         for node in block.scores.all("Div", "Mul") + block.masking("Mul", "Sub"):
@@ -110,10 +100,8 @@ def _shapes(scope: Scope, block: Block) -> Iterator[Candidate]:
             target = scope.integers(node, "shape") or []
             if target and (target[0] != 0 or target[1] > 0):
                 wanted = [0, 0, *target[2:]]
-                edit = together(
-                    repoint(node, 1, partial(Writer.constant, value=wanted)),
-                    with_attribute(node, "allowzero", None),
-                )
+                copied = with_constant(node, 1, wanted)
+                edit = together(copied, with_attribute(node, "allowzero", None))
                 fix = Fix("respell", "Reshape with 0 for batch and sequence", node.name, edit)
                 message = f"The Reshape's target is {target}, and ORT looks for {wanted}."
                 yield Candidate("shape", node.name, message, edit, fix, likely=False)
@@ -126,11 +114,10 @@ def _values(scope: Scope, block: Block) -> Iterator[Candidate]:
         slot = next((slot for slot in (1, 0) if scope.size(node.input[slot]) == 1), 0)
         value, usual = scope.scalar(node.input[slot]), _usual(scope, block, node)
         if value is not None and value != usual:
-            write = partial(Writer.constant, value=usual, dtype=scope.dtype(node.input[slot]))
             message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {usual:.7g}."
-            counterfactual = repoint(node, slot, write)
+            edit = with_constant(node, slot, usual, scope.dtype(node.input[slot]))
             # Only older releases insist on the mask's -10000.
-            yield Candidate("constant_value", node.name, message, counterfactual, likely=usual > 0)
+            yield Candidate("constant_value", node.name, message, edit, likely=usual > 0)
 
 
 def _attributes(scope: Scope, block: Block) -> Iterator[Candidate]:
@@ -143,11 +130,9 @@ def _attributes(scope: Scope, block: Block) -> Iterator[Candidate]:
     for path in (*block.heads, block.tail):
         moves, perm = path.all("Transpose"), KEYS_LAST if path is block.heads[1] else HEADS_FIRST
         if len(moves) == 1 and (found := attribute(moves[0], "perm")) != perm:
-            edit = with_attribute(moves[0], "perm", perm)
+            edit = together(forget_shapes, with_attribute(moves[0], "perm", perm))
             message = f"The Transpose's perm is {found}, and ORT needs {perm}."
-            yield Candidate(
-                "attribute", moves[0].name, message, together(EditableModel.forget_shapes, edit)
-            )
+            yield Candidate("attribute", moves[0].name, message, edit)
 
 
 def _order(scope: Scope, block: Block) -> list[Candidate]:
@@ -177,12 +162,9 @@ def _spelling(scope: Scope, block: Block, norm: Site | None) -> Candidate:
     if biased and residual and mask is not None and math.isfinite(total_scale(block)):
         edit = respell(last, partial(write_as_bert, scope, block, norm, mask, size))
         fix = Fix("respell", "Write the attention as BERT's export does", last.name, edit)
-    counterfactual = respell(
-        last, partial(write_as_bert, scope, block, norm if biased else None, None, size)
-    )
-    return Candidate(
-        "pattern", node.name, f"{message}.", counterfactual, fix, likely=problem is not None
-    )
+    supposed = partial(write_as_bert, scope, block, norm if biased else None, None, size)
+    likely = problem is not None
+    return Candidate("pattern", node.name, f"{message}.", respell(last, supposed), fix, likely)
 
 
 def _differences(

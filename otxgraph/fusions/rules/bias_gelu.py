@@ -16,7 +16,7 @@ from otxgraph.fusions.site import (
     not_a_vector,
     respelling,
 )
-from otxgraph.model.editable import repoint
+from otxgraph.model.editable import Writer, respell
 from otxgraph.model.scope import Scope, show
 
 
@@ -34,15 +34,15 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             candidates.append(in_the_way(between, "between the bias and the Gelu"))
         last = gelu.nodes[-1]
         if last.op_type == "FastGelu" and len(last.input) > 1:
-            counterfactual = repoint(
-                last, 0, lambda writer: writer.node.input.pop() and writer.node.input[0]
-            )
-            candidates.append(
-                respelling(last, "The FastGelu has a bias already.", None, counterfactual)
-            )
+            edit = respell(last, _without_bias)
+            candidates.append(respelling(last, "The FastGelu has a bias already.", None, edit))
         nodes = [add, between] if between else [add]
         site = Site("BiasGeluFusion", nodes, add.output[0], _fired, candidates)
         yield site.building_on(scope, gelu)
+
+
+def _without_bias(writer: Writer) -> str:
+    return writer.op("FastGelu", writer.node.input[0], domain=writer.node.domain)
 
 
 def _fired(result: Scope) -> bool:
@@ -57,6 +57,6 @@ def _shapes(scope: Scope, add: NodeProto, data: str, bias: str) -> list[Candidat
     if not shape or shape[-1] != width:
         message = f"The Add's other operand is {show(shape)}, and ORT must know its last size."
         fix = None if shape and isinstance(shape[-1], int) else INFER_SHAPES
-        counterfactual = suppose_shape(data, [2, width or 8])
-        found.append(Candidate("shape", add.name, message, counterfactual, fix))
+        edit = suppose_shape(data, [2, width or 8])
+        found.append(Candidate("shape", add.name, message, edit, fix))
     return found

@@ -22,8 +22,8 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         axis = attribute(softmax, "axis", -1)
         if scope.opset >= 13 and axis not in (-1, (scope.rank(add.output[0]) or axis + 1) - 1):
             message = f"The Softmax is over axis {axis}, and ORT needs the last."
-            counterfactual = with_attribute(softmax, "axis", -1)
-            candidates.append(Candidate("attribute", softmax.name, message, counterfactual))
+            edit = with_attribute(softmax, "axis", -1)
+            candidates.append(Candidate("attribute", softmax.name, message, edit))
         yield Site(
             "BiasSoftmaxFusion",
             [add, softmax],
@@ -55,5 +55,5 @@ def _shapes(scope: Scope, add: NodeProto) -> list[Candidate]:
             return []
         message += ", and ORT broadcasts only one block of leading axes."
         fix, likely = None, True
-    counterfactual = suppose_shapes(add.input, [2, 4, 4, 4], [2, 4, 4, 4])
-    return [Candidate("shape", add.name, message, counterfactual, fix, likely)]
+    edit = suppose_shapes(add.input, [2, 4, 4, 4], [2, 4, 4, 4])
+    return [Candidate("shape", add.name, message, edit, fix, likely)]

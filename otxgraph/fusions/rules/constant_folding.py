@@ -52,6 +52,6 @@ def _candidates(scope: Scope, node: NodeProto) -> Iterator[Candidate]:
         yield Candidate("preempted", node.name, message, together(), _WITHOUT_QDQ)
     elif source not in scope.stored:
         sizes = [size if isinstance(size, int) else 2 for size in scope.shape(source) or [2]]
-        counterfactual = suppose_shape(source, sizes)
+        edit = suppose_shape(source, sizes)
         message = "Its input's sizes are not all fixed, so they are worked out in every run."
-        yield Candidate("shape", node.name, message, counterfactual, FIX_SHAPES)
+        yield Candidate("shape", node.name, message, edit, FIX_SHAPES)

@@ -12,7 +12,7 @@ from otxgraph.fusions.rules.epilogue import activations
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
 from otxgraph.fusions.rules.skip_layer_norm import as_add, unequal_addends
 from otxgraph.fusions.site import Candidate, Known, Site, respelling, shape_fix
-from otxgraph.model.editable import repoint, together, without_attributes
+from otxgraph.model.editable import together, with_constant, without_attributes
 from otxgraph.model.ops import PRECISION_CAST
 from otxgraph.model.scope import Scope, other
 
@@ -55,14 +55,14 @@ def _shapes(scope: Scope, head: Site, add: NodeProto) -> list[Candidate]:
     weights = [size for size in scope.shape(conv.input[1]) or () if isinstance(size, int)]
     if unequal is None or len(weights) < 2:
         return []
-    counterfactual = together(
+    edit = together(
         without_attributes(conv),
         # With 17 channels, NchwcTransformer does not take it first.
         suppose_shapes(conv.input, [1, 17, 4, 4], [weights[0], 17, 1, 1]),
         suppose_shape(other(add, head.output), [1, weights[0], 4, 4]),
     )
     fix = shape_fix(scope, *add.input) if len(weights) == 4 and not unequal.broadcasts else None
-    return [Candidate("shape", add.name, unequal.message, counterfactual, fix)]
+    return [Candidate("shape", add.name, unequal.message, edit, fix)]
 
 
 def _bias(scope: Scope, head: Site) -> list[Candidate]:
@@ -71,6 +71,6 @@ def _bias(scope: Scope, head: Site) -> list[Candidate]:
     biased = any(conv.input[2:]) or any(node.op_type not in ("Conv", "Mul") for node in head.nodes)
     if biased or not isinstance(channels, int):
         return []
-    edit = repoint(conv, 2, lambda w: w.constant(np.zeros(channels), scope.dtype(conv.input[1])))
+    edit = with_constant(conv, 2, np.zeros(channels), scope.dtype(conv.input[1]))
     message = "The Conv has no bias, and ORT folds a residual only into one that has."
     return [respelling(conv, message, "Give the Conv a bias of zeros", edit)]

@@ -85,8 +85,8 @@ def _site(
         operands = list(node.input[1:])
         if attribute(node, "training_mode") or len(node.output) > 1:
             message = "The BatchNormalization is in training mode."
-            counterfactual = respell(node, lambda writer: writer.op(node.op_type, *node.input))
-            candidates.append(Candidate("attribute", node.name, message, counterfactual))
+            edit = respell(node, lambda writer: writer.op(node.op_type, *node.input))
+            candidates.append(Candidate("attribute", node.name, message, edit))
         if len({scope.dtype(name) for name in (conv.input[1], *operands)}) > 1:
             message = "The statistics and the weights have different element types."
             retype = suppose_float({*map(scope.dtype, node.input)})

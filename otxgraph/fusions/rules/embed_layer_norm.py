@@ -10,7 +10,7 @@ from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.attention import ATTENTION
 from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_candidates
 from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes, respelling
-from otxgraph.model.editable import EditableModel, Writer, repoint, respell, together
+from otxgraph.model.editable import EditableModel, Writer, respell, together, with_constant
 from otxgraph.model.scope import Scope, show
 
 _INDEX_WORK = """Expand Unsqueeze Squeeze Range Cast Gather Slice Shape Concat Reshape Equal Where
@@ -20,17 +20,11 @@ _INDEX_WORK = """Expand Unsqueeze Squeeze Range Cast Gather Slice Shape Concat R
 def find(scope: Scope, known: Known) -> Iterator[Site]:
     for norm in known.of(LAYER_NORM):
         adds, terms = _terms(scope, norm.source)
-        lookups = [
-            n
-            for name in terms
-            if (n := scope.made_by(name, "Gather")) and scope.is_given(n.input[0])
-        ]
+        gathers = filter(None, (scope.made_by(name, "Gather") for name in terms))
+        lookups = [node for node in gathers if scope.is_given(node.input[0])]
         fed = [n for n in lookups if _is_fed(scope, n.input[1])]
-        if (
-            not fed
-            or len(terms) not in (2, 3)
-            or len(lookups) + sum(t in scope.stored for t in terms) != len(terms)
-        ):
+        stored = sum(name in scope.stored for name in terms)
+        if not fed or len(terms) not in (2, 3) or len(lookups) + stored != len(terms):
             continue
         words = max(fed, key=lambda node: scope.size(node.input[0]) or 0)
         others = sorted(
@@ -90,7 +84,7 @@ def _site(
         counterfactual = together(*(suppose_shape(node.input[1], [2, 4]) for node in lookups))
         site.candidates.append(Candidate("shape", words.name, message, counterfactual))
     if last.op_type == "LayerNormalization" and not any(last.input[2:]):
-        edit = repoint(last, 2, lambda writer: writer.constant(np.zeros(width), dtype))
+        edit = with_constant(last, 2, np.zeros(width), dtype)
         message = "The layer norm has no bias, and ORT needs one, if only of zeros."
         site.candidates.append(
             respelling(last, message, "Give the layer norm a bias of zeros", edit)
@@ -104,9 +98,8 @@ def _site(
         site.nodes += fused
         return site.building_on(scope, block)
     message = "ORT fuses the embeddings only when a fused Attention reads them, and none does."
-    site.candidates.append(
-        respelling(last, message, None, partial(_suppose_attention, last, width, dtype))
-    )
+    edit = partial(_suppose_attention, last, width, dtype)
+    site.candidates.append(respelling(last, message, None, edit))
     return site
 
 

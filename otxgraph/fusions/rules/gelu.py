@@ -13,7 +13,7 @@ from otxgraph.fusions import formulas
 from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.formulas import Use
 from otxgraph.fusions.site import Candidate, Fix, Known, Site, alone, makes, respelling
-from otxgraph.model.editable import EditableModel, Writer, repoint, respell
+from otxgraph.model.editable import Writer, drop_outputs, respell, with_constant, with_input
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Array, Scope, show
 
@@ -81,20 +81,13 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
 
 def _other_gate(scope: Scope, anchor: NodeProto) -> Iterator[Site]:
     """x·sigmoid(f(x)), where f is not a scaling."""
+    gate = anchor.output[0]
     for source, nodes in _stretches(scope, anchor) if anchor.op_type == "Sigmoid" else ():
-        last = nodes[-1]
-        if last.op_type == "Mul" and set(last.input) == {source, anchor.output[0]}:
-            counterfactual = respell(anchor, partial(_sigmoid, source))
+        if nodes[-1].op_type == "Mul" and set(nodes[-1].input) == {source, gate}:
             message = "The Sigmoid's input is not a constant multiple of what it gates."
-            candidates = [respelling(nodes[0], message, None, counterfactual)]
-            yield Site(
-                ACTIVATIONS[2], nodes, anchor.output[0], makes("QuickGelu"), candidates, source
-            )
+            blocker = respelling(nodes[0], message, None, with_input(anchor, 0, source))
+            yield Site(ACTIVATIONS[2], nodes, gate, makes("QuickGelu"), [blocker], source)
             return
-
-
-def _sigmoid(source: str, writer: Writer) -> str:
-    return writer.op("Sigmoid", source)
 
 
 def _stretches(scope: Scope, anchor: NodeProto) -> Iterator[tuple[str, list[NodeProto]]]:
@@ -120,14 +113,18 @@ def _is_parameter(scope: Scope, name: str) -> bool:
     return scope.is_given(name) and scope.rank(name) == 1
 
 
+def _unrounded(form: _Form, value: float | None) -> float:
+    """The form's constant that a value is near to, or else the value."""
+    return next((c for c in form.constants if value and abs(value / c - 1) < _NEAR), value or 0.0)
+
+
 def _as_written(scope: Scope, form: _Form, source: str, nodes: list[NodeProto]) -> _Match | None:
     """With rounded constants made exact, and fed ones given each value that might fit."""
     options: dict[Use, tuple[float, ...]] = {}
     for use, name in formulas.leaves(nodes, source).items():
         value = scope.scalar(name)
-        near = [c for c in form.constants if value and abs(value / c - 1) < _NEAR]
-        exact = near if near and form is not _QUICK else [value or 0.0]
-        options[use] = form.constants if value is None else (exact[0],)
+        exact = (value or 0.0) if form is _QUICK else _unrounded(form, value)
+        options[use] = form.constants if value is None else (exact,)
     if math.prod(map(len, options.values())) > 64:
         return None
     scaled = None
@@ -148,12 +145,7 @@ def _with_one_changed(
 ) -> _Match | None:
     written = {use: scope.scalar(name) for use, name in formulas.leaves(nodes, source).items()}
     if form.values is not None and None not in written.values():
-        rounded = {
-            use: next(
-                (c for c in form.constants if value and abs(value / c - 1) < _NEAR), value or 0
-            )
-            for use, value in written.items()
-        }
+        rounded = {use: _unrounded(form, value) for use, value in written.items()}
         for use, constant in itertools.product(rounded, form.constants):
             values = rounded | {use: constant}
             if formulas.close(formulas.evaluate(nodes, source, _X, values), form.values, 1e-5):
@@ -182,7 +174,7 @@ def _site(scope: Scope, anchor: NodeProto, form: _Form, match: _Match) -> Site:
     candidates.append(formulas.other_spelling(nodes, usual, form.name, edit, exact))
     if form is _FAST and last.output[0] in scope.outputs:
         message = "ORT does not fuse a tanh Gelu whose own result is an output of the graph."
-        counterfactual = partial(EditableModel.drop_outputs, names=last.output)
+        counterfactual = drop_outputs(*last.output)
         candidates.append(Candidate("graph_output", last.name, message, counterfactual))
     optimizer, ops = {
         _GELU.name: (f"GeluFusionL{1 if scope.opset >= 20 else 2}", ("Gelu", "BiasGelu")),
@@ -200,16 +192,14 @@ def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Cand
     if scope.shape(name) not in ((), (1,)):
         shape = show(scope.shape(name))
         message = f"The {node.op_type}'s constant is {shape}, and ORT needs a scalar."
-        edit = repoint(
-            node, use[1], lambda w: w.constant(wanted if value is None else value, dtype)
-        )
+        edit = with_constant(node, use[1], wanted if value is None else value, dtype)
         fix = Fix("respell", "Store the constant as a scalar", node.name, edit)
         counterfactual = edit if name in scope.stored else suppose_shape(name, [])
         yield Candidate("shape", node.name, message, counterfactual, None if value is None else fix)
     if value is not None:
         stored = float(np.asarray(wanted).astype(helper.tensor_dtype_to_np_dtype(dtype)))
         if abs(value - stored) > 1e-6 * abs(stored):
-            edit = repoint(node, use[1], lambda writer: writer.constant(wanted, dtype))
+            edit = with_constant(node, use[1], wanted, dtype)
             fix = Fix("respell", "Write the constant in full", node.name, edit)
             message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {wanted:.7g}."
             rounded = abs(value / wanted - 1) < _NEAR

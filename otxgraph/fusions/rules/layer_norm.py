@@ -14,10 +14,11 @@ from otxgraph.fusions.site import Candidate, Known, Site, alone, makes, not_a_ve
 from otxgraph.model.editable import (
     EditableModel,
     Writer,
-    repoint,
+    forget_shapes,
     respell,
     together,
     with_attribute,
+    with_constant,
 )
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import FLOATS, Array, Scope, other
@@ -165,10 +166,10 @@ def _site(scope: Scope, norm: _Norm) -> Site:
 def _suppose_last_axis(
     reductions: list[NodeProto], vectors: list[Candidate], model: EditableModel
 ) -> None:
-    model.forget_shapes()
+    forget_shapes(model)
     for node in reductions:
         if model.opset >= (18 if node.op_type != "ReduceSum" else 13):
-            repoint(node, 1, lambda writer: writer.constant([-1]))(model)
+            with_constant(node, 1, [-1])(model)
         else:
             model.set_attribute(node.name, "axes", [-1])
     for candidate in vectors:
@@ -223,8 +224,6 @@ def native_candidates(scope: Scope, site: Site) -> list[Candidate]:
     ]
     if axis in (-1, (scope.rank(site.source) or 0) - 1):
         return vectors
-    counterfactual = together(
-        with_attribute(node, "axis", -1), partial(_suppose_last_axis, [], vectors)
-    )
+    edit = together(with_attribute(node, "axis", -1), partial(_suppose_last_axis, [], vectors))
     message = f"The normalization starts at axis {axis}, and ORT needs the last axis alone."
-    return [Candidate("attribute", node.name, message, counterfactual)]
+    return [Candidate("attribute", node.name, message, edit)]

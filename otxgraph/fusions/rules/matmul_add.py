@@ -89,10 +89,10 @@ def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[
     left, right = scope.shape(a), scope.shape(b)
     inner = next((n for n in (*(right or ())[-2:-1], *(left or ())[-1:]) if isinstance(n, int)), 8)
     width = scope.width(b, bias) or 1
-    counterfactual = suppose_shapes((a, b, bias), [2, inner], [inner, width], [width])
+    edit = suppose_shapes((a, b, bias), [2, inner], [inner, width], [width])
     if right is None or len(right) != 2:
         message = f"The MatMul's second operand is {show(right)}, and a Gemm needs a matrix."
-        return [Candidate("shape", matmul.name, message, counterfactual)]
+        return [Candidate("shape", matmul.name, message, edit)]
     if lost := lost_rank(scope, matmul, inner):
         return [lost]
     found = not_a_vector(scope, add, bias, scope.width(b), "addend")
@@ -103,7 +103,7 @@ def _shapes(scope: Scope, matmul: NodeProto, add: NodeProto, bias: str) -> list[
         )
         curable = not found or found[0].fix
         if not curable:
-            return [Candidate("shape", add.name, found[0].message, counterfactual)]
+            return [Candidate("shape", add.name, found[0].message, edit)]
         static = suppose_shape(a, [2, 4, inner])
         found.append(Candidate("shape", matmul.name, message, static, FIX_SHAPES))
     return found

@@ -9,7 +9,7 @@ from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
 from otxgraph.fusions.rules.layer_norm import NORMS
 from otxgraph.fusions.site import Candidate, Fix, Known, Site, in_the_way, respelling
-from otxgraph.model.editable import repoint
+from otxgraph.model.editable import with_constant
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, show
 
@@ -42,7 +42,7 @@ def _site(scope: Scope, node: NodeProto, slot: int, nodes: list[NodeProto], join
     if scope.shape(factor) not in ((), (1,)):
         value, dtype, fix = scope.scalar(factor), scope.dtype(factor), None
         if value is not None:
-            edit = repoint(node, slot, lambda writer: writer.constant(value, dtype))
+            edit = with_constant(node, slot, value, dtype)
             fix = Fix("respell", "Store the factor as a scalar", node.name, edit)
         message = f"The factor is {show(scope.shape(factor))}, and ORT folds only a scalar."
         candidates.append(Candidate("shape", node.name, message, suppose_shape(factor, []), fix))

@@ -31,13 +31,13 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             message = f"The Conv has {sizes[1]} input channels, and ORT needs a multiple of 4."
         likely = len(sizes) != 4 or groups > 1 or bool(sizes[1] % 4)
         aligned = suppose_shapes(conv.input, [1, _BLOCK, 8, 8], [_BLOCK, _BLOCK, 1, 1], [_BLOCK])
-        counterfactual = together(without_attributes(conv), aligned)
+        edit = together(without_attributes(conv), aligned)
         yield Site(
             LAYOUT,
             [conv],
             conv.output[0],
             lambda result: any(node.domain == _DOMAIN for node in result.nodes),
-            [Candidate("shape", conv.name, message, counterfactual, None, likely)],
+            [Candidate("shape", conv.name, message, edit, None, likely)],
             constants=dict.fromkeys(conv.input[1:]),
             missed=partial(_missed, conv),
         )

@@ -1,13 +1,12 @@
 """An op between DequantizeLinear and QuantizeLinear, which can run as one quantized kernel."""
 
 from collections.abc import Iterator, Sequence
-from functools import partial
 
 import numpy as np
 from onnx import NodeProto, TensorProto
 
 from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes
-from otxgraph.model.editable import Edit, EditableModel, Writer, repoint, together
+from otxgraph.model.editable import Edit, EditableModel, together, with_constant
 from otxgraph.model.protos import all_graphs, keep
 from otxgraph.model.scope import Scope
 
@@ -66,9 +65,7 @@ def _unsigned(scope: Scope, nodes: Sequence[NodeProto], tensors: list[str]) -> E
         zero = scope.value(node.input[2]) if len(node.input) > 2 else None
         if zero is None or node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
             return None
-        shifted = zero.astype(np.int16) + 128
-        write = partial(Writer.constant, value=shifted, dtype=TensorProto.UINT8)
-        edits.append(repoint(node, 2, write))
+        edits.append(with_constant(node, 2, zero.astype(np.int16) + 128, TensorProto.UINT8))
 
     def retype(model: EditableModel) -> None:
         for node in nodes:

@@ -6,7 +6,7 @@ from onnx import NodeProto
 
 from otxgraph.fusions.counterfactuals import suppose_unread
 from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes, respelling
-from otxgraph.model.editable import EditableModel, Writer, repoint, respell
+from otxgraph.model.editable import EditableModel, Writer, respell, with_input
 from otxgraph.model.scope import Scope, other
 
 _DYNAMIC = "DynamicQuantizeMatMul"
@@ -73,12 +73,12 @@ def _dynamic(scope: Scope, quantizer: NodeProto, matmul: NodeProto, inner: Site)
         message = (
             f"{len(sharing)} MatMuls share one quantizer, and ORT fuses only one that has its own."
         )
-        counterfactual = suppose_unread(quantizer.output)
-        candidates.append(Candidate("extra_consumer", quantizer.name, message, counterfactual, fix))
+        edit = suppose_unread(quantizer.output)
+        candidates.append(Candidate("extra_consumer", quantizer.name, message, edit, fix))
     if quantizer.output[2] not in matmul.input:
         message = "The MatMulInteger does not take the quantizer's zero point."
         candidates.append(
-            respelling(matmul, message, None, repoint(matmul, 2, lambda _: quantizer.output[2]))
+            respelling(matmul, message, None, with_input(matmul, 2, quantizer.output[2]))
         )
     site = Site(f"{_DYNAMIC}Fusion", [quantizer], quantizer.output[0], makes(_DYNAMIC), candidates)
     return site.building_on(scope, inner)

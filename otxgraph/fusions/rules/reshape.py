@@ -7,7 +7,7 @@ from onnx import NodeProto
 
 from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.site import FIX_SHAPES, Candidate, Fix, Known, Site, in_the_way
-from otxgraph.model.editable import EditableModel, repoint, together, with_attribute
+from otxgraph.model.editable import forget_shapes, repoint, together, with_attribute, with_constant
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, is_static
 
@@ -39,15 +39,15 @@ def _computed(scope: Scope, node: NodeProto, between: NodeProto | None, concat: 
         for slot, name in enumerate(concat.input)
         if name not in scope.stored or scope.scalar(name) == -1
     ]
-    counterfactual = together(
-        EditableModel.forget_shapes,
+    edit = together(
+        forget_shapes,
         # One size stays computed, or ConstantFolding would take the credit.
         repoint(concat, 0, lambda w: w.fed(scope.dtype(concat.output[0]), [1])),
-        *(repoint(concat, slot, lambda w: w.constant([1])) for slot in range(1, len(concat.input))),
+        *(with_constant(concat, slot, [1]) for slot in range(1, len(concat.input))),
     )
     message = "ORT cannot tell more than one of the target's sizes from the input's own."
     candidates.append(
-        Candidate("shape", concat.name, message, counterfactual, FIX_SHAPES, len(open_slots) > 1)
+        Candidate("shape", concat.name, message, edit, FIX_SHAPES, len(open_slots) > 1)
     )
     if between:
         candidates.append(in_the_way(between, "between the Concat and the Reshape"))
@@ -70,15 +70,15 @@ def _allowzero(node: NodeProto) -> list[Candidate]:
 
 
 def _chain(scope: Scope, first: NodeProto, second: NodeProto) -> Site:
-    counterfactual = together(
+    edit = together(
         suppose_shape(first.input[0], [2, 4, 4]),
-        repoint(first, 1, lambda writer: writer.constant([8, 4])),
-        repoint(second, 1, lambda writer: writer.constant([32])),
+        with_constant(first, 1, [8, 4]),
+        with_constant(second, 1, [32]),
     )
     candidates = _allowzero(first) + _allowzero(second)
     if not is_static(scope.shape(second.output[0])):
         message = "ORT merges two Reshapes only when all sizes of the result are fixed."
-        candidates.append(Candidate("shape", second.name, message, counterfactual, FIX_SHAPES))
+        candidates.append(Candidate("shape", second.name, message, edit, FIX_SHAPES))
     return Site(
         _NAME,
         [first, second],

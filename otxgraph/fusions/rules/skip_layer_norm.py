@@ -26,8 +26,8 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         candidates = [*native_candidates(scope, norm), *as_add(add)]
         if between:
             message = f"This {between.op_type} stands between the residual Add and the layer norm."
-            counterfactual = together(bypass(between), _suppose_equal(scope, add, norm))
-            candidates.append(respelling(between, message, None, counterfactual))
+            edit = together(bypass(between), _suppose_equal(scope, add, norm))
+            candidates.append(respelling(between, message, None, edit))
         else:
             candidates += _shapes(scope, add, norm)
         nodes = [add, between] if between else [add]

@@ -10,7 +10,6 @@ from pathlib import Path
 from msgspec import structs
 
 from otxgraph.analysis.advice import AppliedRow, RemedyRow
-from otxgraph.analysis.attribution.what_if import disabling
 from otxgraph.analysis.remedies import DEFAULT, Remedy, combinations, leader, merit
 from otxgraph.analysis.rows import UNMEASURED, optional_figures
 from otxgraph.common.errors import OtxgraphError, WorkerError
@@ -21,6 +20,7 @@ from otxgraph.fusions.site import sentence
 from otxgraph.model.prepare import Prepared
 from otxgraph.model.protos import external_tensors
 from otxgraph.model.weights import append_weight, embed_weights, span_in
+from otxgraph.report.words.session_options import disabling
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
 from otxgraph.workflows.advise.validator import seeded
 
