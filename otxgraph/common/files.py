@@ -6,7 +6,7 @@ import shutil
 import stat
 import tempfile
 import uuid
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Mapping
 from contextlib import contextmanager, suppress
 from pathlib import Path
 
@@ -76,6 +76,14 @@ def staged(directory: StrPath) -> Iterator[Path]:
             _move_all(Path(name), target)
     except OSError as error:
         raise unwritable(target, error) from error
+
+
+def write_together(directory: StrPath, files: Mapping[str, str | bytes]) -> list[Path]:
+    """Write contents by file name: all of them, or none."""
+    with staged(directory) as staging:
+        for name, content in files.items():
+            write_atomically(staging / name, content)
+    return [Path(directory, name) for name in files]
 
 
 def earlier_files(directory: Path, staging: Path, names: Iterable[str]) -> list[str]:

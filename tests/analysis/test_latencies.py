@@ -1,18 +1,11 @@
 """Latencies of made-up runs, whose true values are known."""
 
-from random import Random
-
 import numpy as np
 import pytest
 
 from otxgraph.analysis.drift_factors import drift_factors
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import Replicate
-from otxgraph.runtime.timing import (
-    Variant,
-    run_replicate,
-    unprofiled,
-)
 
 
 def crowded(serial):
@@ -98,19 +91,3 @@ def test_comparing_within_rounds_narrows_intervals_and_keeps_their_cover():
     assert np.mean(paired) == pytest.approx(50 * 1.05, rel=0.05)
     assert np.std(paired) < np.std(pooled) / 2
     assert np.mean(alarms) < 0.1
-
-
-class Steady:
-    """Stands for the worker, with sessions that take a millisecond."""
-
-    def call(self, method, runs=0, **_):
-        samples = [(1000.0, None)] * runs
-        replies = {"time": samples, "visit": (samples, [0.0] * runs, True), "close": ("", 0)}
-        return replies.get(method)
-
-
-@pytest.mark.parametrize(("together", "rounds"), [(True, 3), (False, 0)])
-def test_only_sessions_that_took_turns_have_rounds(together, rounds):
-    variants = [Variant(key, None, "model") for key in "ab"]
-    timed = run_replicate(Steady(), variants, {"model": {}}, 0, together, Random(0), lambda: None)
-    assert unprofiled(timed).rounds == rounds

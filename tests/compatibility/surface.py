@@ -8,8 +8,8 @@ import msgspec
 import pandas as pd
 
 import otxgraph
-from otxgraph.analysis.results.advice import Applied
 from otxgraph.analysis.results.check import Reproducer, Workaround
+from otxgraph.api.advise import Applied
 from otxgraph.capture.records import Capture
 from otxgraph.cli.group import group
 

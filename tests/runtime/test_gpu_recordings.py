@@ -16,12 +16,11 @@ from otxgraph.profiles.correlate import Activity, correlate
 from otxgraph.profiles.counters import base_name, check_same_launches
 from otxgraph.profiles.ncu_csv import read_ncu_csv
 from otxgraph.profiles.ort_profile import read_ort_profile
-from otxgraph.report.page.html import write_report
 from otxgraph.runtime.gpu.ncu import count_kernels
 from otxgraph.runtime.gpu.nvml import Gpu
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker.activity import demangle
-from tests.support import DATA
+from tests.support import DATA, command
 
 linux = pytest.mark.skipif(sys.platform != "linux", reason="CUPTI is used on Linux only")
 
@@ -99,7 +98,7 @@ def test_a_gpu_capture_is_analysed_anywhere(tmp_path):
     assert set(result.levels.bound) == {"launches"}
     assert abs(result.remainder.gain_us) < 0.2 * result.total.gain_us
     assert result.kernels.query("kind == 'kernel'").sm_percent.notna().all()
-    write_report(result, tmp_path)
+    command("report", DATA / "encoder-cuda.capture.json.gz", "-o", tmp_path)
     page = (tmp_path / "report.html").read_text("utf-8")
     assert "NVIDIA H100" in page and "Occupancy" in page
 

@@ -7,7 +7,7 @@ from dataclasses import replace
 from otxgraph.analysis.attribution.account import is_converged
 from otxgraph.analysis.attribution.work import node_work
 from otxgraph.analysis.diff.matching import match
-from otxgraph.analysis.diff.rewrites import Step, find_steps
+from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.profiles import add_shapes, execution_of, pause_us, summarize
 from otxgraph.capture.records import (
     CONTROL,
@@ -42,10 +42,9 @@ def measure(
     feed: Feed,
     budget: float,
     progress: Progress,
-    steps: list[Step] | None = None,  # TRANSITIONAL default
+    steps: list[Step],
 ) -> None:
     """Add replicates to ``capture`` until they converge or about ``budget`` seconds are spent."""
-    steps = find_steps(capture.levels) if steps is None else steps
     measurement = Measurement(runner, capture, feed, steps)
     timings = benchmark(
         measurement.configurations,
