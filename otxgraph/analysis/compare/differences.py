@@ -29,13 +29,7 @@ def compare_sides(
 ) -> CompareResult:
     """Compare two sides. If they ran in the same rounds, ``interleaved`` has them as 0 and 1."""
     if interleaved:
-        # A side's own runs show each round's drift too, but only these have one factor for both.
-        a, b = (
-            replace(
-                s, latency_us=interleaved.latencies(k), inflation_us=interleaved.inflation_us(k)
-            )
-            for s, k in ((a, "0"), (b, "1"))
-        )
+        a, b = _as_interleaved(a, interleaved, "0"), _as_interleaved(b, interleaved, "1")
     names = same_nodes(a.graph, b.graph)
     lost, gained = find_changes(a, b, names)
     fused = {change.site for change in (*lost, *gained)}
@@ -69,6 +63,11 @@ def compare_sides(
         gains=sorted(result.gains, key=_by_cause_and_size),
     )
     return structs.replace(result, gates=[gate.judge(result) for gate in gates])
+
+
+def _as_interleaved(side: Side, both: Latencies, key: str) -> Side:
+    # A side's own runs show each round's drift too, but only these have one factor for both.
+    return replace(side, latency_us=both.latencies(key), inflation_us=both.inflation_us(key))
 
 
 def _by_cause_and_size(row: GainRow) -> tuple[int, float]:

@@ -8,9 +8,6 @@ import numpy as np
 
 from otxgraph.analysis.outputs import DEFAULT, Array, Tolerance, compare
 from otxgraph.capture.baseline import Extract
-from otxgraph.runtime.inputs.caches import fixed_by_seed
-from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.inputs.wire import from_wire
 
 _SAMPLES, _BLOCKS = 32, 16
 _SPREAD = (5**0.5 - 1) / 2  # Multiples of it fall in step with no axis.
@@ -35,17 +32,10 @@ def _digest(array: Array) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def digest_inputs(feed: Feed) -> str:
+def digest_inputs(values: list[Any]) -> str:
     """A hash of inputs by their numbers alone, so that int32 and int64 token ids count as one."""
-
-    def plain(value: Any) -> Any:
-        if isinstance(value, list):
-            return [plain(item) for item in value]
-        array = np.asarray(from_wire(value))
-        return array.astype(np.int64) if array.dtype.kind in "iu" else array
-
-    arrays = _tensors("", plain(fixed_by_seed(feed)))
-    return _digest(np.array(sorted(f"{array.shape}{_digest(array)}" for _, array in arrays)))
+    arrays = (v.astype(np.int64) if v.dtype.kind in "iu" else v for _, v in _tensors("", values))
+    return _digest(np.array(sorted(f"{array.shape}{_digest(array)}" for array in arrays)))
 
 
 def extract_all(outputs: Mapping[str, Any], precision: Mapping[str, str]) -> dict[str, Extract]:

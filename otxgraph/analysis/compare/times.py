@@ -18,6 +18,8 @@ from otxgraph.capture.records import CPU
 
 # Two runs' speeds are never corrected perfectly, and less so the further apart they are.
 _UNCORRECTED = 0.25
+_UNPROFILED = "Nodes could not be timed on both sides, so only the total is known."
+_UNEXPLAINED = "The rows leave much of the total unexplained, so rely on the total."
 
 
 class Group(NamedTuple):
@@ -43,9 +45,8 @@ def incomparable(a: Side, b: Side) -> list[str]:
         "numbers of threads": (one.threads or "default", two.threads or "default"),
         "GPUs": (one.gpu or two.gpu, two.gpu or one.gpu),
     }
-    if sorted(fed.shape for fed in a.inputs) != sorted(fed.shape for fed in b.inputs) or {
-        fed.name for fed in a.inputs
-    } == {fed.name for fed in b.inputs}:
+    old, new = ({fed.name: fed.shape for fed in side.inputs} for side in (a, b))
+    if old.keys() == new.keys() or sorted(old.values()) != sorted(new.values()):
         facts["input shapes"] = _shapes(a), _shapes(b)
     return [f"different {what} ({x} and {y})" for what, (x, y) in facts.items() if x != y]
 
@@ -94,10 +95,8 @@ def with_times(
     scales, drift, speed = _correction(a, b, interleaved is not None)
 
     def systematic(gain: Gain[Group]) -> Uncertainty:
-        sides = (
-            [u for g in gain.changes for u in g.before],
-            [u for g in gain.changes for u in g.after],
-        )
+        groups = gain.changes
+        sides = [u for g in groups for u in g.before], [u for g in groups for u in g.after]
         old, new = (sum(unit.profiler_error_us for unit in units) for units in sides)
         return (
             Uncertainty.of(Source.DRIFT, *(share * abs(gain.before_us) for share in drift))
@@ -109,15 +108,10 @@ def with_times(
     whole = total_gain(sampling, a.latency_us * scales[0], b.latency_us * scales[1])
     whole = whole.widened(Uncertainty.of(Source.CORE_WAITS, a.inflation_us, b.inflation_us))
     total = interleaved.gain("0", "1") if interleaved else whole.widened(systematic(whole)).estimate
-    result = replace(
-        result,
-        speed_correction=speed,
-        total=TotalRow(*figures(total), whole.before_us, whole.after_us),
-    )
+    total_row = TotalRow(*figures(total), whole.before_us, whole.after_us)
+    result = replace(result, total=total_row, speed_correction=speed)
     if not (a.profiled and b.profiled):
-        result.warnings.append(
-            "Nodes could not be timed on both sides, so only the total is known."
-        )
+        result.warnings.append(_UNPROFILED)
         return replace(result, remainder=EstimateRow(*figures(total)))
 
     before, after = (
@@ -129,9 +123,7 @@ def with_times(
     found = attribute(before, after, sites, whole, systematic=systematic)
     causes = attribute(before, after, sites, whole, systematic=systematic, row_of=lambda g: g.cause)
     if found.much_unexplained:
-        result.warnings.append(
-            "The rows leave much of the total unexplained, so rely on the total."
-        )
+        result.warnings.append(_UNEXPLAINED)
     by_cause = [CauseRow(*figures(row.estimate), row.changes[0].cause) for row in causes.rows]
     return replace(
         result,
@@ -148,7 +140,7 @@ def other_groups(
     before: Sequence[Unit], after: Sequence[Unit], names: dict[str, str] | None
 ) -> list[Group]:
     """By op: ``kernel`` for nodes that both sides run, ``graph`` for those that differ."""
-    ops_before, ops_after, rows = by_op(before), by_op(after), []
+    ops_before, ops_after, groups = by_op(before), by_op(after), []
     for op in ops_before | ops_after:
         old, new = ops_before.get(op, []), ops_after.get(op, [])
         same: dict[Unit, Unit] = {}
@@ -163,5 +155,5 @@ def other_groups(
                     same[unit] = free.pop(name)
         kept = set(same.values())
         rest = [u for u in old if u not in same], [u for u in new if u not in kept]
-        rows += [Group("kernel", op, list(same), list(same.values())), Group("graph", op, *rest)]
-    return [row for row in rows if row.before or row.after]
+        groups += [Group("kernel", op, list(same), list(same.values())), Group("graph", op, *rest)]
+    return [group for group in groups if group.before or group.after]

@@ -49,9 +49,8 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
         )
     directory = output_dir or Path("otxgraph-out", "sweep")
     with progress_bar() as progress:
-        result = api.sweep(
-            models, dims=dims, output_dir=directory, progress=progress, **given
-        )._result
+        found = api.sweep(models, dims=dims, output_dir=directory, progress=progress, **given)
+    result = found._result
     written = [directory / name for name in FILE_NAMES if result.measured]
     emit(sweep_tables(result), as_json, lambda console, _: show_sweep(console, result), written)
     if not result.measured:

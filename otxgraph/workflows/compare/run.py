@@ -8,6 +8,8 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
+import numpy as np
+
 from otxgraph.analysis.attribution.device import gpu_state
 from otxgraph.analysis.compare.baseline import from_baseline, to_baseline
 from otxgraph.analysis.compare.differences import compare_sides
@@ -127,9 +129,8 @@ def _as_recorded(job: Job, like: Side, seed_given: bool) -> Job:
     options = replace(job.options, threads=job.options.threads or like.environment.threads)
     if options.provider == "auto" and like.environment.provider == CPU:
         options = replace(options, provider="cpu")
-    return Job(
-        job.model, options, job.inputs if seed_given else replace(job.inputs, seed=like.seed)
-    )
+    inputs = job.inputs if seed_given else replace(job.inputs, seed=like.seed)
+    return Job(job.model, options, inputs)
 
 
 def _run(
@@ -198,10 +199,14 @@ def _capture(runner: ModelRunner, feed: Feed, seed: int, progress: Progress) -> 
 
 def _side(live: LiveSide) -> Side:
     side = side_of(live.capture, "live", live.calibration_us)
-    side.inputs_digest = digest_inputs(live.feed)
+    side.inputs_digest = digest_inputs(_as_arrays(caches.fixed_by_seed(live.feed)))
     if side.deterministic:
         side.values, side.precision = live.outputs, precisions(live.runner.model.graph)
         side.extracts = extract_all(live.outputs, side.precision)
     if (state := gpu_state(live.capture.gpu_samples)) and state.throttled:
         side.warnings.append(f"The GPU was throttled: {', '.join(state.throttled)}.")
     return side
+
+
+def _as_arrays(values: list[Any]) -> list[Any]:
+    return [_as_arrays(v) if isinstance(v, list) else np.asarray(from_wire(v)) for v in values]
