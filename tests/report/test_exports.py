@@ -15,6 +15,7 @@ from otxgraph.report import exports
 from otxgraph.report.drawing import dot
 from otxgraph.report.exports import drawings
 from otxgraph.report.text import printable
+from otxgraph.workflows.report import run_report
 from tests.report.support import CUDA, NAMES, Page, altered, view_of
 from tests.support import cli, unavailable
 
@@ -54,9 +55,9 @@ def test_the_command_writes_every_format(tmp_path):
 
 
 @pytest.mark.parametrize("what", ["rewrite-16", "cluster--1", "graph-best", "../x", "miss-0-0", ""])
-def test_an_unknown_drawing_is_refused_before_anything_is_written(cuda, tmp_path, what):
+def test_an_unknown_drawing_is_refused_before_anything_is_written(tmp_path, what):
     with pytest.raises(OtxgraphError, match=r"Use rewrite-0 to rewrite-15; .* graph-LEVEL"):
-        exports.export(cuda, tmp_path, ["csv"], svg=["rewrite-0", what])
+        run_report(CUDA, tmp_path, ["csv"], svg=["rewrite-0", what])
     assert not list(tmp_path.iterdir())
 
 

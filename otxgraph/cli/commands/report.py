@@ -4,7 +4,6 @@ from pathlib import Path
 
 import click
 
-import otxgraph
 from otxgraph.cli import options
 
 FORMATS = ("csv", "markdown", "perfetto", "model-explorer", "netron")
@@ -38,17 +37,9 @@ def report(
 ) -> None:
     """Show a CAPTURE again, and write its page and exports, without ORT."""
     from otxgraph.cli.console import emit
-    from otxgraph.common.files import staged
-    from otxgraph.report import exports
-    from otxgraph.report.page import html
-    from otxgraph.report.page.view import View
-    from otxgraph.report.views import explain as terminal
+    from otxgraph.report.views.explain import show_explanation
+    from otxgraph.workflows.report import run_report
 
-    explanation = otxgraph.open_capture(capture)
-    view = View(explanation._result, explanation._history)
     directory = output_dir or (capture if capture.is_dir() else capture.parent)
-    with staged(directory) as staging:
-        names = [path.name for path in exports.export(view, staging, formats, svg, dot)]
-        view.result.warnings.extend(html.write_report(view, staging))
-    written = [directory / name for name in (html.FILE_NAME, *names)]
-    emit(view.result, as_json, terminal.show_explanation, written)
+    result, written = run_report(capture, directory, formats, svg, dot)
+    emit(result, as_json, show_explanation, written)

@@ -1,9 +1,7 @@
 """Files for other tools. Each exporter takes a view, and gives contents by the end of a name."""
 
 from collections.abc import Callable, Iterable
-from pathlib import Path
 
-from otxgraph.common.files import staged, write_atomically
 from otxgraph.report.exports import drawings, markdown, model_explorer, netron, tables, timeline
 from otxgraph.report.page.view import View
 
@@ -17,19 +15,12 @@ EXPORTERS: dict[str, Callable[[View], dict[str, str]]] = {
 
 
 def export(
-    view: View,
-    directory: Path,
-    formats: Iterable[str] = (),
-    svg: Iterable[str] = (),
-    dot: Iterable[str] = (),
-) -> list[Path]:
-    """Write ``report.*`` files. Nothing is written unless all of them can be made."""
+    view: View, formats: Iterable[str], svg: Iterable[str], dot: Iterable[str]
+) -> dict[str, str]:
+    """The contents of each ``report.*`` file, by its name."""
     files: dict[str, str] = {}
     for name in formats:
         files |= EXPORTERS[name](view)
     files |= {f"{what}.dot": drawings.as_dot(view, what) for what in dot}
     files |= {f"{what}.svg": drawings.as_svg(view, what) for what in svg}
-    with staged(directory) as staging:
-        for end, text in files.items():
-            write_atomically(staging / f"report.{end}", text)
-    return [directory / f"report.{end}" for end in files]
+    return {f"report.{end}": text for end, text in files.items()}

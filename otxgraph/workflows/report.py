@@ -1,0 +1,31 @@
+"""``report``: the page and the exports of a saved capture. It needs no ONNX Runtime."""
+
+from collections.abc import Iterable
+from pathlib import Path
+
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.attribution.rows import ExplanationResult
+from otxgraph.capture.file import read_capture
+from otxgraph.common.files import staged, write_atomically
+from otxgraph.report.explanation import explanation_result
+from otxgraph.report.exports import export
+from otxgraph.report.page import html
+from otxgraph.report.page.view import View
+
+
+def run_report(
+    capture: Path,
+    directory: Path,
+    formats: Iterable[str] = (),
+    svg: Iterable[str] = (),
+    dot: Iterable[str] = (),
+) -> tuple[ExplanationResult, list[Path]]:
+    """The result and the files. Nothing is written unless all of them can be made."""
+    analysis = Analysis(read_capture(capture))
+    view = View(explanation_result(analysis), analysis.history)
+    with staged(directory) as staging:
+        files = export(view, formats, svg, dot)
+        for name, text in files.items():
+            write_atomically(staging / name, text)
+        view.result.warnings.extend(html.write_report(view, staging))
+    return view.result, [directory / name for name in (html.FILE_NAME, *files)]
