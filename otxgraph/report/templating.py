@@ -11,6 +11,7 @@ from otxgraph.common import units
 from otxgraph.report import text
 
 REPORT_FILE = "report.html"
+THEME = "report.css"  # Light and dark colours, type and tables.
 CHART_STYLES = "charts.css", "compare.css"
 
 
@@ -30,7 +31,7 @@ def templates() -> jinja2.Environment:
 
 def plain_page(template: str, styles: Sequence[str] = (), /, **values: object) -> str:
     """A page that extends plain.html.j2, with further ``styles`` after the common ones."""
-    style = "\n".join([stylesheet(), *map(asset, styles)])
+    style = "\n".join(map(asset, [THEME, *styles]))
     return templates().get_template(template).render(style=style, **values)
 
 
@@ -39,11 +40,6 @@ def asset(name: str) -> str:
     return (resources.files(__package__) / "assets" / name).read_text("utf-8")
 
 
-def stylesheet() -> str:
-    """The light and dark themes, type and tables."""
-    return asset("report.css")
-
-
 def light_colours() -> dict[str, str]:
     """The light theme, by the names of its variables."""
-    return dict(re.findall(r"--([\w-]+): light-dark\((#\w+),", stylesheet()))
+    return dict(re.findall(r"--([\w-]+): light-dark\((#\w+),", asset(THEME)))

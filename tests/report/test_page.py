@@ -19,10 +19,11 @@ from otxgraph.common.units import amount, duration, interval
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Member, brief, common_module
-from otxgraph.report.page import answer, charts, groups, html, overview
+from otxgraph.report.page import charts, groups, html, overview
 from otxgraph.report.page.roofline import roofline
 from otxgraph.report.page.view import Graphs
 from otxgraph.report.text import printable
+from otxgraph.report.words import explain as explain_words
 from tests.report.support import NAMES, Page, altered, view_of
 from tests.support import parse, save, unavailable
 
@@ -121,7 +122,7 @@ def test_sure_gains_lead_and_losses_are_named(cuda):
     loss = replace(second, gain_us=-50.0, low_us=-60.0, high_us=-40.0, verdict="slower")
     view = altered(cuda, gains=[replace(first, verdict="within_noise"), loss, *rest])
     # A sure gain goes first, unless it is a trifle beside the largest.
-    assert [index for index, _ in answer.leading(view.result)] == [2, 0, 3]
+    assert [index for index, _ in explain_words.leading(view.result)] == [2, 0, 3]
     assert "BiasGelu\xa0×3 adds 50.0 µs." in Page(html.render(view)[0]).text  # noqa: RUF001
 
 
@@ -154,11 +155,11 @@ def test_the_next_step_falls_back_on_noise_and_then_on_a_miss(cuda):
         environment = replace(cuda.result.environment, gpu=None)
         return replace(cuda.result, environment=environment, missed=[miss])
 
-    assert "nearly applies" not in answer.next_step(missing("provider"))
-    assert "AttentionFusion nearly applies" in answer.next_step(missing("shape"))
+    assert "nearly applies" not in explain_words.advice(missing("provider"))
+    assert "AttentionFusion nearly applies" in explain_words.advice(missing("shape"))
     noisy = replace(missing("shape"), total=replace(cuda.result.total, verdict="within_noise"))
-    assert "--budget" in answer.next_step(noisy)
-    assert "AttentionFusion" in answer.next_step(replace(noisy, tight=True))
+    assert "--budget" in explain_words.advice(noisy)
+    assert "AttentionFusion" in explain_words.advice(replace(noisy, tight=True))
 
 
 def test_without_node_times_nothing_is_coloured_or_charted(encoder_run):

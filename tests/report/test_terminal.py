@@ -4,6 +4,7 @@ import pytest
 from msgspec.structs import replace
 from rich.console import Console
 
+from otxgraph.analysis.attribution.rows import DifferenceRow, OutputsRow
 from otxgraph.common.units import duration
 from otxgraph.report.views import explain as terminal
 
@@ -41,6 +42,14 @@ def test_disabling_is_advised_only_where_it_would_pay(encoder_run, cost, elsewhe
     ]
     result = replace(result, levels=levels, gains=gains)
     assert ("--disable B" in screen(result)) is advised
+
+
+def test_quantized_kernels_are_named_where_the_outputs_start_to_change(cuda):
+    quantized = replace(cuda.result.rewrites[-1], optimizers=["QDQSelectorActionTransformer"])
+    outputs = OutputsRow("differs", [DifferenceRow(quantized.level, "y", False, 1.0, "off by 1")])
+    result = replace(cuda.result, outputs=outputs)
+    assert "If that matters, stay at level" in screen(result)
+    assert "Quantized kernels start" in screen(replace(result, rewrites=[quantized]))
 
 
 def test_names_stay_text(odd_run):

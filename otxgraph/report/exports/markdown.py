@@ -6,7 +6,6 @@ from otxgraph.analysis.attribution.rows import ExplanationResult
 from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import duration, interval
 from otxgraph.report import markup
-from otxgraph.report.page import answer
 from otxgraph.report.page.view import View
 from otxgraph.report.text import times
 from otxgraph.report.words import explain as words
@@ -20,19 +19,19 @@ def as_markdown(view: View) -> dict[str, str]:
     findings = {
         "Model": result.model,
         "Failure": run.failure(result.failure),
-        "Outputs": answer.outputs(result),
+        "Outputs": words.outputs_checked(result),
         "Tried": " ".join(words.what_if(result)),
         "Headroom": result.ceiling.sentence if result.ceiling else None,
-        "Measured on": answer.measured_on(result),
+        "Measured on": words.measured_on(result),
         "Device": " ".join(words.device(result)),
-        "Noise": answer.noise(result),
+        "Noise": words.noise(result),
         "Ablation": words.cross_check(result),
     }
     lines = [*findings.items(), *(("Warning", warning) for warning in result.warnings)]
     blocks = [
         f"### {markup.text(words.headline(result))}",
-        markup.text(answer.bought(result)),
-        f"**Next step:** {markup.with_commands(answer.next_step(result))}",
+        markup.text(words.bought(result)),
+        f"**Next step:** {markup.with_commands(words.advice(result))}",
         _gains(result) if result.gains else "",
         "\n".join(f"- **{title}:** {markup.text(line)}" for title, line in lines if line),
         _misses(result.missed) if result.missed else "",

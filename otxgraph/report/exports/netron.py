@@ -10,7 +10,6 @@ from msgspec import Struct
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.common.rows import as_json
 from otxgraph.common.units import duration
-from otxgraph.report.page import answer
 from otxgraph.report.page.view import View, fate_of
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import explain as words
@@ -35,7 +34,7 @@ def for_netron(view: View) -> dict[str, str]:
     metadata = [
         _Item("model", "", "otxgraph result", words.headline(result)),
         _Item("model", "", "otxgraph measured on", run.setting(result.environment, timed=True)),
-        _Item("model", "", "otxgraph outputs", answer.outputs(result)),
+        _Item("model", "", "otxgraph outputs", words.outputs_checked(result)),
     ]
     metrics = []
     for life, kind, target in _targets(view):

@@ -5,6 +5,7 @@ Rows are lists, and each string is stored once and named by its position, to kee
 """
 
 from collections.abc import Iterable, Mapping
+from typing import NamedTuple
 
 from otxgraph.analysis.attribution.rows import KernelRow, TimedRewriteRow
 from otxgraph.analysis.diff.lives import Life
@@ -21,6 +22,25 @@ from otxgraph.report.words.gains import made_by
 _ABSENT, _INPUT, _CONSTANT = -1, -2, -3
 _SHORT_PATH = 12
 _KERNEL_NOISE = ("void ", "onnxruntime::", "contrib::", "cuda::", "detail::")
+
+
+class _Node(NamedTuple):
+    """A :class:`Life`. ``home`` is the module that draws it, and the last two are tensors."""
+
+    op: int
+    name_in_file: int
+    reason: int
+    fate: int
+    names: list[int | None]
+    times: list[int]
+    made_by: int | None
+    taken_by: int | None
+    duplicate: int | None
+    sources: list[int]
+    into: list[int]
+    home: int | None
+    inputs: list[int]
+    outputs: list[int]
 
 
 def kernel_cells(op: str, kernel: KernelRow) -> list[str]:
@@ -69,13 +89,15 @@ class PageData:
             if len(path) < _SHORT_PATH:
                 packed.append(string)
             else:
-                packed.append(
-                    [paths.setdefault(path + slash, len(self._strings) + len(paths)), rest]
-                )
+                place = paths.setdefault(path + slash, len(self._strings) + len(paths))
+                packed.append([place, rest])
         return [*packed, *paths]
 
     def _all(self, strings: Iterable[str]) -> list[int]:
-        return [self._strings.setdefault(string, len(self._strings)) for string in strings]
+        return list(map(self._one, strings))
+
+    def _one(self, string: str) -> int:
+        return self._strings.setdefault(string, len(self._strings))
 
     def _figure(self, scene: Scene) -> list[object] | None:
         """Without a layout the boxes are still given, and the script lists them."""
@@ -93,31 +115,36 @@ class PageData:
     def _site(self, site: Site) -> list[object]:
         panes = [
             [
-                *self._all([pane.caption]),
+                self._one(pane.caption),
                 self._figure(pane.scene),
                 [self._all(kernel_cells(*kernel)) for kernel in pane.kernels],
             ]
             for pane in site.panes
         ]
-        return [*self._all([site.name]), panes]
+        return [self._one(site.name), panes]
 
-    def _node(self, life: Life, tensors: dict[str, int], homes: dict[str, int]) -> list[object]:
+    def _node(self, life: Life, tensors: dict[str, int], homes: dict[str, int]) -> _Node:
         view = self._view
         level, name = [*life.names.items()][-1]
         node = view.graph(level).nodes[name]
         times = [view.times(at).get(life.names.get(at, "")) for at in view.levels]
         first = life.names.get(view.first, name)
-        return [
-            *self._all([life.op, view.in_file.get(first, first), life.reason, fate_of(life)]),
-            [self._all([life.names[at]])[0] if at in life.names else None for at in view.levels],
-            self._all("" if time_us is None else duration(time_us) for time_us in times),
-            life.made_by,
-            life.taken_by,
-            life.duplicate and life.duplicate.index,
-            *([other.index for other in side] for side in (life.sources, life.into)),
-            homes.get(name) if level == view.last else None,
-            *([tensors[t] for t in node[side] if t in tensors] for side in ("inputs", "outputs")),
-        ]
+        return _Node(
+            op=self._one(life.op),
+            name_in_file=self._one(view.in_file.get(first, first)),
+            reason=self._one(life.reason),
+            fate=self._one(fate_of(life)),
+            names=[self._one(life.names[at]) if at in life.names else None for at in view.levels],
+            times=self._all("" if time_us is None else duration(time_us) for time_us in times),
+            made_by=life.made_by,
+            taken_by=life.taken_by,
+            duplicate=life.duplicate.index if life.duplicate else None,
+            sources=[source.index for source in life.sources],
+            into=[made.index for made in life.into],
+            home=homes.get(name) if level == view.last else None,
+            inputs=[tensors[tensor] for tensor in node["inputs"] if tensor in tensors],
+            outputs=[tensors[tensor] for tensor in node["outputs"] if tensor in tensors],
+        )
 
     def _tensors(self) -> dict[str, list[object]]:
         """Each tensor's type, and at each level the node that makes it or a negative code."""

@@ -12,18 +12,18 @@ from otxgraph.common.files import write_atomically
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Scene
-from otxgraph.report.page import answer, charts, groups, overview
+from otxgraph.report.page import charts, groups, overview
 from otxgraph.report.page.data import PageData, kernel_cells
 from otxgraph.report.page.roofline import roofline
 from otxgraph.report.page.view import View, anchor_of
-from otxgraph.report.templating import REPORT_FILE, asset, templates
+from otxgraph.report.templating import REPORT_FILE, THEME, asset, templates
 from otxgraph.report.words import dataset as dataset_words
 from otxgraph.report.words import explain as words
 from otxgraph.report.words import run
 
 FILE_NAME = REPORT_FILE
 _UNFOLDED, _LISTED = 8, 100
-_STYLES = "report.css", "page.css", "charts.css", "drawing.css"
+_STYLES = THEME, "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
 
 
@@ -64,7 +64,6 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     environment.globals.update(
         say=words,
         failure=run.failure(result.failure),
-        answer=answer,
         charts=charts,
         dataset_words=dataset_words,
         anchor_of=anchor_of,
