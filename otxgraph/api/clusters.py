@@ -51,9 +51,9 @@ class Clusters:
         return graph
 
     def _repr_html_(self) -> str:
-        from otxgraph.report.notebook import as_html
+        from otxgraph.report.notebook import clusters_html
 
-        return as_html(self)  # TRANSITIONAL
+        return clusters_html(self._result, self._graph)
 
     @collector_paused()
     def to_dict(self) -> dict[str, Any]:

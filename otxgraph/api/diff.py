@@ -116,14 +116,9 @@ class Diff:
         return self._history.graph(level).to_networkx()
 
     def _repr_html_(self) -> str:
-        from otxgraph.analysis.results.diff import Diff as Old  # TRANSITIONAL
-        from otxgraph.report.notebook import as_html
+        from otxgraph.report.notebook import diff_html
 
-        fields = self.model, self.file_nodes, self.environment, self.failure, self.warnings
-        history = self._history
-        return as_html(
-            Old(*fields, history.levels, other=self.other, _file_graph=history.file_graph)
-        )
+        return diff_html(self._result, self._history)
 
     @collector_paused()
     def to_dict(self) -> dict[str, Any]:

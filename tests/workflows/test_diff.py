@@ -7,6 +7,7 @@ import pytest
 
 import otxgraph
 from otxgraph.model.examples import build_example
+from tests.plain_ort import skip_without_nchwc
 from tests.support import LIGHT, MINILM, assert_accounts_exactly, ops, parse, save, shared, sites
 
 LAYER_NORM = sorted("ReduceMean Sub Pow ReduceMean Add Sqrt Div Mul Add".split())
@@ -33,6 +34,7 @@ def summary(result):
     ]
 
 
+@pytest.mark.network
 def test_minilm_has_exactly_its_fusions(downloaded):
     result = diff(downloaded())
     assert (result["file_nodes"], counts(result)) == (637, [491, 323, 183, 183])
@@ -53,6 +55,7 @@ def test_minilm_has_exactly_its_fusions(downloaded):
     assert len(otxgraph.clusters(MINILM).clusters) == 48
 
 
+@pytest.mark.network
 def test_quantized_minilm(downloaded):
     result = diff(downloaded(MINILM.replace("model.", "model_quantized.")))
     assert counts(result) == [626, 458, 162, 162]
@@ -60,6 +63,7 @@ def test_quantized_minilm(downloaded):
     assert [len(site["before"]) for site in sites(result, "DynamicQuantizeMatMul")] == [6] * 18
 
 
+@pytest.mark.network
 def test_piper(downloaded):
     result = diff(downloaded(PIPER))
     assert counts(result) == [3845, 2702, 2545, 2545]
@@ -78,8 +82,7 @@ def test_resnet50_is_a_rewrite_per_convolution():
     folded = sites(result, "BatchNormalization into Conv")
     assert [site["optimizers"] for site in folded] == [["ConvBNFusion"]] * 53
     assert len(sites(result, "FusedConv")) == 33
-    if not sites(result, "NCHWc Conv"):
-        pytest.skip("this CPU has no NCHWc kernels")
+    skip_without_nchwc()
     assert counts(result)[3] == 59
     assert [len(site["after"]) for site in sites(result, "NCHWc Conv")] == [1] * 53
     assert max(len(site["before"]) for site in sites(result, "NCHWc Conv")) == 3

@@ -5,7 +5,6 @@ from collections import Counter
 
 import numpy as np
 import onnx
-import onnxruntime as ort
 import pytest
 from onnxruntime.quantization import quantize_dynamic
 
@@ -13,17 +12,10 @@ import otxgraph
 from otxgraph.model import pairs
 from otxgraph.model.examples import build_example
 from tests.generated import renamed
+from tests.plain_ort import optimized
 from tests.support import assert_accounts_exactly, cli, ops, parse, save
 
 LINEAR = "g (float[1,200] x) => (float[1,200] y) { a = MatMul(x, w) s = Softmax(a) y = Neg(s) }"
-
-
-def optimized(source, target, level):
-    options = ort.SessionOptions()
-    options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, level)
-    options.optimized_model_filepath, options.log_severity_level = str(target), 3
-    ort.InferenceSession(source, options, ["CPUExecutionProvider"])
-    return target
 
 
 def places(first, second):

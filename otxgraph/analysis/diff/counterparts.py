@@ -10,8 +10,7 @@ import re
 from otxgraph.analysis.diff.matching import Matching, same_operator
 from otxgraph.common.groups import connected
 from otxgraph.model.graph import Graph, Node
-from otxgraph.model.ops import NCHWC as NCHWC  # TRANSITIONAL
-from otxgraph.model.ops import PRECISION_CAST as PRECISION_CAST  # TRANSITIONAL
+from otxgraph.model.ops import NCHWC, PRECISION_CAST
 
 _LAYOUTS = {NCHWC: "NCHWc", "com.ms.internal.nhwc": "NHWC"}
 

@@ -13,11 +13,12 @@ from hypothesis import example, given, settings
 from hypothesis import strategies as st
 
 import otxgraph
-from otxgraph.analysis.results.diff import Diff
+from otxgraph.analysis.diff.history import History
+from otxgraph.common.progress import silent
 from otxgraph.model.convert import name_nodes
 from otxgraph.model.prepare import prepare
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.runner import ModelRunner, silent
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.diff.run import record_levels
 from tests.generated import BLOCKS, STEPS, build, renamed, reordered
@@ -35,16 +36,14 @@ class Differ:
 
     def __call__(self, model):
         prepared = prepare(save(self.folder, model, "source.onnx"), self.folder)
-        self.runner = space = ModelRunner(prepared, RunOptions("cpu"), self.folder, self.worker)
-        levels, failure = record_levels(space, silent)
-        graph, environment = prepared.graph, space.environment()
-        return Diff("", 0, environment, failure, space.warnings, levels, _file_graph=graph)
+        self.runner = runner = ModelRunner(prepared, RunOptions("cpu"), self.folder, self.worker)
+        levels, failure = record_levels(runner, silent)
+        graph, environment = prepared.graph, runner.environment()
+        return otxgraph.Diff("", 0, environment, failure, runner.warnings, History(levels, graph))
 
     def values(self, level):
         """Every value of the main graph at a level, by running what ORT saved."""
-        path = self.folder / "saved.onnx"
-        self.worker.call("create", spec=self.runner.spec(level, save_to=str(path)))
-        model = onnx.load(path)
+        model = onnx.load(self.runner.save(self.runner.spec(level)).path)
         name_nodes(model)
         names = [name for node in model.graph.node for name in node.output]
         del model.graph.output[:]
@@ -87,7 +86,7 @@ def assert_replays(step):
 
 def assert_no_node_is_lost(found):
     lineage = found.to_dict()["lineage"]
-    assert [node["name"] for node in lineage["nodes"]] == list(found._file_graph.by_name)
+    assert [node["name"] for node in lineage["nodes"]] == list(found._history.file_graph.by_name)
     assert [node["name"] for node in lineage["executed"]] == list(found.graph(lineage["level"]))
     forward = {(node["name"], name) for node in lineage["nodes"] for name in node["into"]}
     assert forward == {(name, e["name"]) for e in lineage["executed"] for name in e["origins"]}
@@ -102,7 +101,7 @@ def assert_no_node_is_lost(found):
 
 
 def outline(found, member=lambda node: node.op):
-    steps = [found._loading, *found._steps]
+    steps = [found._history.loading, *found._history.steps]
     return Counter(
         (
             r.level,
@@ -121,18 +120,20 @@ def outline(found, member=lambda node: node.op):
 def test_rewrites_account_for_every_node(differ, steps):
     found = differ(build(steps))
     assert not found.warnings
-    for step in (found._loading, *found._steps):
+    for step in (found._history.loading, *found._history.steps):
         assert_replays(step)
     assert_no_node_is_lost(found)
-    assert all(rewrite.certain for step in found._steps for rewrite in step.rewrites)
+    assert all(rewrite.certain for step in found._history.steps for rewrite in step.rewrites)
 
 
 @settings(max_examples=20)
 @given(STEPS)
 def test_kept_and_merged_nodes_give_the_values_that_they_gave(differ, steps):
     found = differ(build([step for step in steps if step[0] != QUANTIZED] or [(0, 0, 0)]))
-    values = {level.name: differ.values(level.name) for level in found._levels if level.graph}
-    for step in found._steps:
+    values = {
+        level.name: differ.values(level.name) for level in found._history.levels if level.graph
+    }
+    for step in found._history.steps:
         pairs = [(old, new) for new, old in step.matching.kept.items()]
         old_values, new_values = values[step.source], values[step.target]
         for old, new in pairs:
@@ -164,11 +165,13 @@ def test_reordering_changes_nothing(differ, steps, seed):
         nodes = graph and chance.sample(graph.nodes, len(graph.nodes))
         return graph and msgspec.structs.replace(graph, nodes=nodes)
 
-    levels = [msgspec.structs.replace(each, graph=shuffled(each.graph)) for each in found._levels]
-    other = replace(found, _levels=levels, _file_graph=shuffled(found._file_graph))
+    levels = [
+        msgspec.structs.replace(each, graph=shuffled(each.graph)) for each in found._history.levels
+    ]
+    other = replace(found, _history=History(levels, shuffled(found._history.file_graph)))
     assert outline(other, lambda node: node.name) == outline(found, lambda node: node.name)
     fates = [
-        {name: (r["fate"], sorted(r["into"])) for name, r in each._lineage.nodes.items()}
+        {name: (r.fate, sorted(r.into)) for name, r in each._history.lineage.nodes.items()}
         for each in (found, other)
     ]
     assert fates[0] == fates[1]

@@ -9,10 +9,12 @@ import onnx
 import pytest
 
 import otxgraph
+from otxgraph.common.errors import WorkerError
 from otxgraph.model import optimizers
 from otxgraph.report import sentences
-from otxgraph.runtime import runner
+from otxgraph.runtime.client import Worker
 from otxgraph.workflows.diff import float16
+from tests.plain_ort import graph_at, skip_with_float16_kernels, skip_without_nchwc
 from tests.support import assert_accounts_exactly, cli, ops, parse, save, sites, unavailable
 
 IMAGE = "float[1,16,8,8]"
@@ -159,9 +161,11 @@ def test_a_transpose_between_dq_and_q_is_called_quantized(diff):
 
 
 def test_a_weight_only_rewrite(diff):
-    found = diff(quantized(np.int8(3)))
-    if fates(found)["aq"] == ("kept",):
+    model = quantized(np.int8(3))
+    stored = graph_at(model, "ORT_ENABLE_EXTENDED").initializer
+    if not any(tensor.data_type == onnx.TensorProto.UINT8 for tensor in stored):
         pytest.skip("this CPU keeps int8 activations")
+    found = diff(model)
     assert fates(found)["aq"] == ("changed", "QDQS8ToU8Transformer")
     assert detail(found, "aq") == "weight z"
 
@@ -170,8 +174,7 @@ def test_nchwc_reorders_are_inserted_with_a_reason(diff):
     text = f"""g ({IMAGE} x) => ({IMAGE} y) {{
       a = Conv(x, v) r = Relu(a) b = Conv(r, w, k) s = Add(b, r) y = Relu(s) }}"""
     found = diff(parse(text, v=(16, 16, 1, 1), w=(16, 16, 1, 1), k=(16,)))
-    if not sites(found.to_dict(), "NCHWc Conv"):
-        pytest.skip("this CPU has no NCHWc kernels")
+    skip_without_nchwc()
     assert origins(found) == [
         ("Conv", "a r"),
         ("Conv", "b s y"),
@@ -248,8 +251,7 @@ def halves(width):
 
 def test_float16_casts_are_inserted_on_loading(diff):
     found = diff(halves(4))
-    if not found.to_dict()["lineage"]["loading"]:
-        pytest.skip("this CPU has float16 kernels")
+    skip_with_float16_kernels(halves(4))
     assert set(fates(found).values()) == {("converted", "CastFloat16Transformer")}
     made = [("MatMul", name) for name in "aby"]
     assert origins(found) == [("Cast", None), ("Cast", None), *made, ("QuickGelu", "m s")]
@@ -268,8 +270,7 @@ def test_sparing_large_float16_weights_gives_what_converting_them_gives(
     diff, tmp_path, monkeypatch
 ):
     real = diff(halves(32)).to_dict()
-    if not real["lineage"]["loading"]:
-        pytest.skip("this CPU has float16 kernels")
+    skip_with_float16_kernels(halves(32))
     monkeypatch.setattr(float16, "CONVERTED_BYTES", 0)
     spared = otxgraph.diff(tmp_path / "model.onnx", provider="cpu").to_dict()
     assert "inferred, not done" in spared["warnings"][0]
@@ -277,17 +278,17 @@ def test_sparing_large_float16_weights_gives_what_converting_them_gives(
 
 
 def test_weights_too_large_to_save_inline_go_beside_the_graph(diff, monkeypatch):
-    text = "g (float[1,40] x) => (float[1,40] y) { k = Exp(v) a = MatMul(x, k) y = MatMul(a, w) }"
-    model = parse(text, v=(40, 40), w=(40, 40))
+    text = "g (float[1,200] x) => (float[1,200] y) { k = Exp(v) a = MatMul(x, k) y = MatMul(a, w) }"
+    model = parse(text, v=(200, 200), w=(200, 200))
     expected = diff(model).to_dict()["rewrites"]
-    call = runner.Worker.call
+    request = Worker.request
 
-    def refuse_inline(self, method, spec):
-        if spec.level != "disable" and not spec.config:
-            raise runner.WorkerError("Protobuf serialization failed.")
-        return call(self, method, spec=spec)
+    def refuse_inline(worker, method, spec=None, **arguments):
+        if spec and spec.level != "disable" and not spec.config:
+            raise WorkerError("Protobuf serialization failed.")
+        return request(worker, method, spec, **arguments)
 
-    monkeypatch.setattr(runner.Worker, "call", refuse_inline)
+    monkeypatch.setattr(Worker, "request", refuse_inline)
     assert diff(model).to_dict()["rewrites"] == expected and len(expected) == 1
 
 

@@ -1,4 +1,0 @@
-# TRANSITIONAL: only the notebook still names this.
-from typing import Any
-
-Clusters = Any
