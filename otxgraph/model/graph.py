@@ -16,7 +16,7 @@ Shape = tuple[int | str | None, ...]
 
 @contextmanager
 def collector_paused() -> Iterator[None]:
-    """For passes over a whole graph. They make no cycles, but each collection rescans them all."""
+    """Pause garbage collection, which would rescan a large graph many times as it is built."""
     enabled = gc.isenabled()
     gc.disable()
     try:

@@ -44,3 +44,7 @@ RANDOM_OPS = _ops(
 )
 
 MEMCPY = _ops("MemcpyFromHost MemcpyToHost")
+QDQ = _ops("QuantizeLinear DequantizeLinear")
+# These hand a value on in another layout, type or place. The carriers include quantizers.
+GLUE = MEMCPY | _ops("Cast ReorderInput ReorderOutput Reshape Transpose")
+CARRIERS = GLUE | QDQ | {"DynamicQuantizeLinear"}

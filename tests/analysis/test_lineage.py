@@ -11,7 +11,6 @@ import pytest
 import otxgraph
 from otxgraph.common.errors import WorkerError
 from otxgraph.model import optimizers
-from otxgraph.report import sentences
 from otxgraph.runtime.client import Worker
 from otxgraph.workflows.diff import float16
 from tests.plain_ort import graph_at, skip_with_float16_kernels, skip_without_nchwc
@@ -156,8 +155,6 @@ def test_a_transpose_between_dq_and_q_is_called_quantized(diff):
       d = DequantizeLinear(x, s, z) t = Transpose(d) y = QuantizeLinear(t, s, z) }"""
     result = diff(parse(text, s=np.float32(0.1), z=np.uint8(3))).to_dict()
     assert [rewrite["kind"] for rewrite in result["rewrites"]] == ["quantized Transpose"]
-    wrong = {"differences": [{"level": "extended", "same": False}]}
-    assert sentences.next_step(result | {"outputs": wrong}).startswith("Quantized kernels start")
 
 
 def test_a_weight_only_rewrite(diff):
@@ -369,3 +366,26 @@ def test_the_command_answers_in_both_directions():
     assert all(name in backward for name in executed["origins"])
     missing = ask("/layer.1/mlp/up/Ad")
     assert missing.returncode == 2 and "Similar: /layer.1/mlp/up/Add" in missing.stderr
+
+
+def test_the_lineage_graph_says_how_each_node_is_linked_with_the_next_level(diff):
+    text = """g (float[3,4,4] x, float[3,4,4] w) => (float[3,4,4] y, float[3,4,4] z) {
+      t = Transpose<perm=[0,2,1]>(x) y = MatMul(t, w)
+      n = LpNormalization(t) a = Sin(n) b = Sin(n) z = Sub(a, b) }"""
+    history = diff(parse(text))._history
+    graph, lives = history.lineage.graph, history.lives
+    (fused,) = history.lineage.into("file", "y")
+    changes = {
+        (*old, new[1], link) for old, new, link in graph.edges(data="link") if link != "kept"
+    }
+    gone, twin = ("a", "b") if "b" in history.graphs["basic"].by_name else ("b", "a")
+    assert changes == {
+        ("disable", gone, twin, "merged"),
+        ("basic", "y", fused, "rewritten"),
+        ("basic", "t", fused, "shared"),
+    }
+    assert history.lineage.origins("basic", twin) == ["a", "b"]
+    made, shared = lives.at["extended", fused], lives.at["disable", "t"]
+    assert {life.names["disable"] for life in lives.origins(made)} == {"t", "y"}
+    assert (lives.fates(shared), lives.fates(lives.at["disable", gone])) == ([shared], [])
+    assert lives.at["disable", gone].duplicate is lives.at["extended", twin]

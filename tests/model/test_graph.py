@@ -4,7 +4,7 @@ import onnx
 from onnx import helper
 
 import otxgraph
-from tests.support import parse, save
+from tests.support import graph_of, parse, save
 
 BRANCHES = """
 g (bool c, float[2] x) => (float[2] y) {
@@ -103,3 +103,13 @@ def test_depth_is_no_limit(tmp_path):
     assert len(otxgraph.load(path)) == 5001
     (cluster,) = otxgraph.clusters(path).to_dict()["clusters"]
     assert len(cluster["epilogue"]) == len(cluster["following_paths"][0]) == 5000
+
+
+def test_nodes_are_sorted_only_where_the_file_is_not_and_cycles_come_last():
+    def order(body):
+        graph = graph_of(f"g (float x) => (float y) {{ {body} }}")
+        return "".join(node.name for node in graph.sorted_nodes)
+
+    assert order("a = Neg(x) b = Neg(a) c = Neg(x) y = Add(b, c)") == "abcy"
+    assert order("y = Add(b, c) b = Neg(a) a = Neg(x) c = Neg(x)") == "acby"
+    assert order("y = Neg(b) b = Add(c, a) c = Neg(b) a = Neg(x)") == "aybc"

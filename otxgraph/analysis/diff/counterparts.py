@@ -10,15 +10,10 @@ import re
 from otxgraph.analysis.diff.matching import Matching, same_operator
 from otxgraph.common.groups import connected
 from otxgraph.model.graph import Graph, Node
-from otxgraph.model.ops import NCHWC, PRECISION_CAST
+from otxgraph.model.ops import CARRIERS, NCHWC, PRECISION_CAST
 
 _LAYOUTS = {NCHWC: "NCHWc", "com.ms.internal.nhwc": "NHWC"}
 
-# They hand a value on in another layout, type or place.
-CARRIERS = frozenset(
-    """Cast MemcpyFromHost MemcpyToHost ReorderInput ReorderOutput Reshape Transpose
-    QuantizeLinear DequantizeLinear DynamicQuantizeLinear""".split()
-)
 _ACTIVATIONS = frozenset("Relu Clip LeakyRelu Sigmoid HardSigmoid HardSwish Tanh".split())
 _TOKEN = re.compile(r"(_token_\d+)+$")
 _BLOCKED = re.compile(r"(_bn|_mul)?_nchwc(_token_\d+)?$")
@@ -35,11 +30,11 @@ class Counterparts:
         taken: The branch that took the place of each If that is gone, where that shows.
     """
 
-    def __init__(self, matching: Matching, removed: list[Node], added: list[Node]) -> None:
+    def __init__(self, matching: Matching) -> None:
         self._matching = matching
         self._before, self._after = matching.before, matching.after
-        self._removed = {node.name: node for node in removed}
-        self._added = added
+        self._removed = {node.name: node for node in matching.removed}
+        self._added = matching.added
         self._holds = dict(matching.renamed)
         self.twins: dict[str, Node] = {}
         self.taken: dict[str, str] = {}
@@ -78,7 +73,7 @@ class Counterparts:
         return found
 
     def _ask_consumers(self) -> None:
-        """An unchanged node reads the same values as before, whatever they are now called."""
+        """Identify renamed tensors by the unchanged nodes that still consume their values."""
         before, after, kept = self._before, self._after, self._matching.kept
         for maker in self._added:
             for now in maker.writes:
@@ -124,7 +119,7 @@ class Counterparts:
                 self._pair(node, self._removed.get(stem))
 
     def _pair_by_output(self) -> None:
-        """The same op giving the same value. Nodes moved out of an If are found only this way."""
+        """Pair nodes of one op that give one value, such as those moved out of an If."""
         carried: dict[str, str] = {}
         for node in reversed(self._added):
             for tensor in node.writes:

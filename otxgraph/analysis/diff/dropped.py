@@ -45,7 +45,7 @@ _NOT_TAKEN = Fate("removed", "its branch is never taken")
 
 
 class Dropped:
-    """Decides by the graphs, and by the optimizer that changed a node where that is known.
+    """Their fates, told by the graphs and, where it is known, by the optimizer that acted.
 
     Attributes:
         fates: By node.
@@ -54,15 +54,10 @@ class Dropped:
     """
 
     def __init__(
-        self,
-        matching: Matching,
-        parts: Counterparts,
-        removed: list[Node],
-        added: list[Node],
-        changed_by: Mapping[str, Sequence[str]],
+        self, matching: Matching, parts: Counterparts, changed_by: Mapping[str, Sequence[str]]
     ) -> None:
         self._matching, self._before, self._parts = matching, matching.before, parts
-        self._open = {node.name: node for node in removed if not parts.is_twin(node)}
+        self._open = {node.name: node for node in matching.removed if not parts.is_twin(node)}
         # ConstantFolding is the first to change all of a constant If, but folds only the If.
         self._first = {
             name: changed_by[name][0]
@@ -71,7 +66,7 @@ class Dropped:
         }
         self._remade = {
             value
-            for node in added
+            for node in matching.added
             for value in map(parts.old, node.writes)
             if not node.inputs or value != parts.old(node.inputs[0])  # Not merely handed on.
         }
@@ -162,7 +157,7 @@ class Dropped:
         return tensor
 
     def _find_duplicates(self) -> None:
-        """Nodes whose duplicate was itself changed, so that no unchanged consumer points at it."""
+        """Merge nodes whose duplicate changed too, so that no unchanged consumer shows it."""
         before = self._before
         candidates = [node for node in self._open.values() if self._may_merge(node)]
         if not any(node.name in self._first or self._has_sibling(node) for node in candidates):

@@ -9,13 +9,11 @@ from collections import deque
 from collections.abc import Callable, Hashable, Iterable, Sequence
 
 from otxgraph.analysis.diff import values
-from otxgraph.analysis.diff.counterparts import CARRIERS
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import CARRIERS, QDQ
 
 _GAP_NODES = 48
-_CONVERSIONS = frozenset(
-    "DynamicQuantizeLinear QuantizeLinear DequantizeLinear ReorderInput".split()
-)
+_CONVERSIONS = QDQ | {"DynamicQuantizeLinear", "ReorderInput"}
 
 
 def _operands(node: Node) -> tuple[str, ...]:
@@ -201,9 +199,9 @@ class Pairs:
         self._spread()
 
     def _spread(self) -> None:
-        """Upstream first: a tensor has one producer, but its consumers may look alike."""
+        """Pair the nodes next to paired tensors, where there is only one way to."""
         while self._upward or self._downward:
-            upstream = bool(self._upward)
+            upstream = bool(self._upward)  # First, as consumers may look alike.
             tensor = (self._upward or self._downward).popleft()
             new = self._new.near(tensor, upstream)
             old = self._old.near(self.tensors[tensor], upstream)
@@ -229,7 +227,7 @@ class Pairs:
                     self._spread()
 
     def _pair_by_weights(self) -> None:
-        """A fused or quantized node still reads the weights of the nodes that it replaced."""
+        """Pair each fused or quantized node with the old nodes whose weights it reads."""
         old_consumers, position = self._old.weights(), self._old.graph.position
         found: dict[str, list[Node]] = {}
         for key, node in self._new.weights().items():

@@ -15,7 +15,7 @@ _SHARED_ELEMENTS = 8  # ConstantSharing merges equal constants up to this size.
 
 @dataclass
 class Matching:
-    """Unchanged nodes of two graphs.
+    """Unchanged nodes of two graphs. Read ``removed`` and ``added`` only once it is complete.
 
     Attributes:
         kept: The name in ``before`` of each unchanged node of ``after``.
@@ -34,13 +34,13 @@ class Matching:
     paired: dict[str, str] | None = None
     inferred: set[str] = field(default_factory=set)
 
-    @property
+    @cached_property
     def removed(self) -> list[Node]:
         """Nodes of ``before`` that are gone or changed."""
         unchanged = set(self.kept.values())
         return [node for node in self.before.nodes if node.name not in unchanged]
 
-    @property
+    @cached_property
     def added(self) -> list[Node]:
         """Nodes of ``after`` that are new or changed, producers first."""
         return [node for node in self.after.sorted_nodes if node.name not in self.kept]
@@ -79,9 +79,9 @@ def match(before: Graph, after: Graph, loading: bool = False) -> Matching:
 
 
 def _match_past_bypassed(matching: Matching) -> None:
-    """A node may take over the output name of an Identity that followed it."""
+    """Keep each node that took over the output name of an Identity after it."""
     before, taken = matching.before, set(matching.kept.values())
-    for new in matching.added:
+    for new in [node for node in matching.after.sorted_nodes if node.name not in matching.kept]:
         name = new.outputs[0] if len(new.outputs) == 1 else ""
         last = before.producer.get(name)
         if last and last.op != new.op and (source := passed_through(before, last)):
@@ -95,11 +95,11 @@ def _match_past_bypassed(matching: Matching) -> None:
 
 def _match_by_inputs(matching: Matching) -> None:
     before, after = matching.before, matching.after
-    added = matching.added
-    ops = {node.op for node in added}
+    added = [node for node in after.sorted_nodes if node.name not in matching.kept]
+    ops, taken = {node.op for node in added}, set(matching.kept.values())
     waiting: dict[Hashable, dict[str, Node]] = {}
-    for old in matching.removed:
-        if old.op in ops:
+    for old in before.nodes:
+        if old.op in ops and old.name not in taken:
             inputs = [_behind_removed(matching, name) for name in old.inputs]
             values = [content(before, name) or name for name in inputs]
             waiting.setdefault((old.op, old.parent, old.branch, *values), {})[old.name] = old

@@ -9,12 +9,12 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from otxgraph.analysis.diff import values
-from otxgraph.analysis.diff.counterparts import CARRIERS, Counterparts
+from otxgraph.analysis.diff.counterparts import Counterparts
 from otxgraph.analysis.diff.dropped import Dropped
 from otxgraph.analysis.diff.matching import Matching
 from otxgraph.common.groups import connected
 from otxgraph.model.graph import Node
-from otxgraph.model.ops import PRECISION_CAST
+from otxgraph.model.ops import CARRIERS, PRECISION_CAST
 
 _SHARED_DEPTH = 3
 _ABSORB_TRANSPOSES = frozenset({"Transpose", "Gemm", "FusedMatMul"})
@@ -49,11 +49,10 @@ class Cut:
     def __init__(self, matching: Matching, changed_by: Mapping[str, Sequence[str]]) -> None:
         self.matching, self._changed_by = matching, changed_by
         self._before, self._after = matching.before, matching.after
-        removed, added = matching.removed, matching.added
-        self._removed = {node.name: node for node in removed}
-        self.parts = Counterparts(matching, removed, added)
-        self.dropped = Dropped(matching, self.parts, removed, added, changed_by)
-        self._pieces = self._find_pieces(added)
+        self._removed = {node.name: node for node in matching.removed}
+        self.parts = Counterparts(matching)
+        self.dropped = Dropped(matching, self.parts, changed_by)
+        self._pieces = self._find_pieces(matching.added)
         self._piece_of = {node.name: piece for piece in self._pieces for node in piece.new}
         self._owner: dict[str, Piece] = {}
         # What belongs in one region. A piece is known by itself, and an old node by its name.
@@ -63,7 +62,7 @@ class Cut:
         self._links += self._owner.items()
         self._find_hosts()
         self._join_dropped()
-        self.regions = self._collect(added, self._join_pushes())
+        self.regions = self._collect(matching.added, self._join_pushes())
 
     def _find_pieces(self, added: list[Node]) -> list[Piece]:
         links = []
@@ -123,7 +122,7 @@ class Cut:
         piece.old = [*found.values(), *self._shared(piece, edge, reads, own)]
 
     def _claim(self, piece: Piece, node: Node, own: set[str]) -> None:
-        """A node that several fusions took in counts against the first of them."""
+        """Give an old node to a piece. Of several fusions that took it in, the first gets it."""
         piece.old = piece.old or [node]
         other = self._owner.setdefault(node.name, piece)
         if other is piece:
@@ -168,7 +167,7 @@ class Cut:
         return list(found.values())
 
     def _find_hosts(self) -> None:
-        """An inserted Reorder, Cast or copy counts against the rewrite that needed it."""
+        """Join each inserted Reorder, Cast or copy to the rewrite that needed it."""
         after, known = self._after, self._before.tensors
         idle = [piece for piece in self._pieces if not piece.old]
         # First over a tensor made for the purpose, consumers before producers; then over any.

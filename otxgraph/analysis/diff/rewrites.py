@@ -12,19 +12,12 @@ from otxgraph.analysis.diff.matching import Matching, match
 from otxgraph.analysis.diff.regions import Cut, Region
 from otxgraph.capture.records import Level, distinct
 from otxgraph.model.graph import Graph, Node, collector_paused
+from otxgraph.model.ops import GLUE, MEMCPY, QDQ
 
 Evidence = Literal["tensor names", "node names", "neighbours", "topology", "likeness", ""]
 
-_GLUE = frozenset(
-    "Cast MemcpyFromHost MemcpyToHost ReorderInput ReorderOutput Reshape Transpose".split()
-)
-_QDQ = frozenset(["QuantizeLinear", "DequantizeLinear"])
 # What ORT inserts on loading, whatever the level.
-_INSERTED_BY = {
-    "Cast": "CastFloat16Transformer",
-    "MemcpyFromHost": "MemcpyTransformer",
-    "MemcpyToHost": "MemcpyTransformer",
-}
+_INSERTED_BY = {"Cast": "CastFloat16Transformer"} | dict.fromkeys(MEMCPY, "MemcpyTransformer")
 
 
 @dataclass(frozen=True)
@@ -180,21 +173,21 @@ def _kind(cut: Cut, region: Region, links: Links) -> str:
         return "pushed Transpose"
     if "inlined" in fates:
         return f"inlined {_join(node.op for node in before)}"
-    main = [node for node in after if node.op not in _GLUE]
+    main = [node for node in after if node.op not in GLUE]
     main = main or [node for node in after if node.name not in links.inserted] or after
     layouts = cut.parts.layouts
     made = _join(
         f"{layouts[n.name]} {n.op.removeprefix('Nhwc')}" if n.name in layouts else n.op
         for n in main
     )
-    if not before or all(n.name in links.inserted and n.op in _QDQ for n in main):
+    if not before or all(n.name in links.inserted and n.op in QDQ for n in main):
         return f"inserted {made}"
     if WIDENED in links.fates.values():
         return f"float32 {made}"
     if not {(n.domain, n.op) for n in main} <= {(n.domain, n.op) for n in before}:
         return made
     gone = {node.op for node in before} - {node.op for node in after}
-    if gone == _QDQ:
+    if gone == QDQ:
         return f"quantized {made}"
     if gone:
         return f"{_join(gone)} into {made}"

@@ -145,5 +145,5 @@ def _relabelled(graph: Graph, names: dict[str, str], other: Graph) -> Graph:
         for node in graph.nodes
     ]
     tensors = {keys[key]: tensor for key, tensor in graph.tensors.items()}
-    ends = list(convert(graph.inputs)), list(convert(graph.outputs))
-    return Graph(nodes, tensors, *ends, graph.has_functions)
+    inputs, outputs = list(convert(graph.inputs)), list(convert(graph.outputs))
+    return replace(graph, nodes=nodes, tensors=tensors, inputs=inputs, outputs=outputs)

@@ -76,7 +76,7 @@ class Sparing:
             weight, name = graph.tensors[cast.inputs[0]], cast.outputs[0]
             tensors[name] = replace(weight, name=name, dtype="float32")
         nodes = [node for node in graph.nodes if node.name not in casts]
-        return Graph(nodes, tensors, graph.inputs, graph.outputs, graph.has_functions)
+        return replace(graph, nodes=nodes, tensors=tensors)
 
 
 def _weight_casts(graph: Graph) -> list[Node]:

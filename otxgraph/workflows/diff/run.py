@@ -138,5 +138,5 @@ def record_levels(
 
 
 def _import_networkx() -> None:
-    """This takes a tenth of a small model's diff, unless it is done while ORT works."""
+    """Import it while ORT works, as that would otherwise take a tenth of a small model's diff."""
     import networkx  # noqa: F401
