@@ -18,8 +18,7 @@ from scipy import stats
 from otxgraph.runtime.inputs.feed import InputOptions, make_feed
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.runtime.timing import Variant
-from otxgraph.workflows.timing.unprofiled import race
+from otxgraph.workflows.timing.latencies import measure_latencies
 
 PAIRS, BUDGET_S = 5, 8
 
@@ -36,15 +35,15 @@ def competitor():
 def alarms(path: str, threads: int, seed: int) -> list[tuple[bool, bool]]:
     """For each pair of sessions: whether we, and whether the t-test, see a difference."""
     with open_runner(path, RunOptions("cpu", threads=threads)) as runner:
-        feeds = {"model": make_feed(runner.model, InputOptions()).values}
-        variants = [Variant(str(i), runner.spec("all"), "model") for i in range(2 * PAIRS)]
-        timed = race(runner.worker, variants, feeds, budget=BUDGET_S, seed=seed)
+        feed = make_feed(runner.model, InputOptions())
+        copies = [runner.configuration(str(i), runner.spec("all"), feed) for i in range(2 * PAIRS)]
+        timed = measure_latencies(copies, BUDGET_S, seed=seed)
     return [
         (
             timed.gain(a.key, b.key).verdict != "within_noise",
             stats.ttest_ind(timed.runs(a.key), timed.runs(b.key), equal_var=False).pvalue < 0.05,
         )
-        for a, b in zip(variants[::2], variants[1::2], strict=True)
+        for a, b in zip(copies[::2], copies[1::2], strict=True)
     ]
 
 

@@ -119,22 +119,22 @@ def _check_graphs(capture: Capture) -> None:
 
 
 def _check_timings(capture: Capture) -> None:
-    variants = [CONTROL]
+    keys = [CONTROL]
     for level, _ in distinct(capture.levels):
-        rungs = len(level.rungs) if capture.ablated or not capture.executions else 0
-        variants += [level.name, *(ablation_key(level, index) for index in range(rungs))]
-    variants += [what_if_key(i) for i, tried in enumerate(capture.what_ifs) if tried.changed]
-    variants += capture.replicates[0].latency_us
+        steps = len(level.rungs) if capture.ablated or not capture.executions else 0
+        keys += [level.name, *(ablation_key(level, index) for index in range(steps))]
+    keys += [what_if_key(i) for i, tried in enumerate(capture.what_ifs) if tried.changed]
+    keys += capture.replicates[0].latency_us
     for replicate in capture.replicates:
-        for variant in dict.fromkeys(variants):
-            if statistics.median(replicate.latency_us.get(variant) or [0]) < _TICK_US:
-                raise ValueError(f"{variant:.80} lacks timings")
-        for variant, times in (*replicate.waited_us.items(), *replicate.launch_us.items()):
-            if len(times) != len(replicate.latency_us.get(variant, ())):
-                raise ValueError(f"the waits or launches of {variant:.80} do not fit its timings")
-        for variant, times in replicate.latency_us.items():
+        for key in dict.fromkeys(keys):
+            if statistics.median(replicate.latency_us.get(key) or [0]) < _TICK_US:
+                raise ValueError(f"{key:.80} lacks timings")
+        for key, times in (*replicate.waited_us.items(), *replicate.launch_us.items()):
+            if len(times) != len(replicate.latency_us.get(key, ())):
+                raise ValueError(f"the waits or launches of {key:.80} do not fit its timings")
+        for key, times in replicate.latency_us.items():
             if not times or len(times) % (replicate.rounds or 1):
-                raise ValueError(f"the timings of {variant:.80} do not fit their rounds")
+                raise ValueError(f"the timings of {key:.80} do not fit their rounds")
 
 
 def _fits(capture: Capture, level: str, graph: Graph) -> bool:

@@ -59,7 +59,7 @@ class Input(Struct):
 
 
 class Rung(Struct):
-    """One step of the ladder: a level with ``disabled`` off, which adds ``optimizers``."""
+    """One ablation step: a level with ``disabled`` off, which adds ``optimizers``."""
 
     optimizers: list[str]
     disabled: list[str]
@@ -72,8 +72,8 @@ class Level(Struct, omit_defaults=True):
         graph: None where it equals the previous level's.
         changed_by: Optimizers that changed each node of the previous level's graph.
         added_by: Optimizers that added each new node of this graph.
-        rungs: The steps from the previous level that changed the graph, in order.
-        verified: Whether the ladder's last rung reproduced this graph.
+        rungs: The ablation steps from the previous level that changed the graph, in order.
+        verified: Whether the last of them reproduced this graph.
     """
 
     name: str
@@ -132,17 +132,17 @@ class Replicate(Struct, omit_defaults=True):
     """Fresh sessions in a fresh process: the unit of sampling.
 
     Attributes:
-        latency_us: Unprofiled runs by variant: a level, ``control`` (a second ``disable``),
-            ``level/N`` for rung N of a level, or ``without/N`` for what-if N.
+        latency_us: Unprofiled runs by configuration: a level, ``control`` (a second ``disable``),
+            ``level/N`` for ablation step N of a level, or ``without/N`` for what-if N.
         profiles: By level.
         overhead_us: What the profiler added to the time of each node of a probe model.
         launch_us: On CUDA, by level: the same runs until their last kernel was launched.
         dispatch_us: The unprofiled time of one node of the probe: the cost of running any node.
-        waited_us: By variant: how long each run waited for a core. Absent if none did.
-        serial: The variants that one CPU thread runs, so that all of a wait is lost time.
+        waited_us: By configuration: how long each run waited for a core. Absent if none did.
+        serial: The configurations that one CPU thread runs, so that all of a wait is lost time.
         pause_us: The probe's, as in a profile.
-        rounds: Each variant's runs are this many turns of one length, a turn from each round.
-            0 if the variants did not take turns.
+        rounds: Each configuration's runs are this many turns of one length, one from each round.
+            0 if they were not interleaved.
     """
 
     latency_us: dict[str, list[Figure]]
@@ -185,7 +185,7 @@ class Execution(Struct, omit_defaults=True):
 
 
 class GpuSample(Struct, omit_defaults=True):
-    """One NVML reading. Fields that the card does not support are None."""
+    """One NVML reading. Fields that the GPU does not support are None."""
 
     utilization_percent: Count | None = None
     memory_bytes: Count | None = None
@@ -232,12 +232,12 @@ class Capture(Struct):
     Attributes:
         levels: They end before ``failure``, if there is one.
         deterministic: Whether the baseline gave the same outputs twice.
-        ablated: Whether the rungs were timed.
+        ablated: Whether the ablation steps were timed.
         executions: By level. Empty where nodes could not be timed one by one.
         kernel_gap_us: The device's pause between two kernels that are both already queued.
         file_graph: The graph as the file has it, before ORT loaded it.
         switches: By row of gains that costs time: the optimizers whose disabling undoes it.
-        tight: Whether sampling stopped because the intervals were tight.
+        tight: Whether sampling stopped because it had converged.
     """
 
     model: str
@@ -274,7 +274,7 @@ def distinct(levels: list[Level]) -> list[tuple[Level, Graph]]:
 
 
 def ablation_key(level: Level, index: int) -> str:
-    """The variant that times a rung. A level's last rung is the level itself."""
+    """The configuration that times an ablation step. A level's last is the level itself."""
     return level.name if index == len(level.rungs) - 1 else f"{level.name}/{index}"
 
 
