@@ -1,13 +1,18 @@
 """Attribution on made-up captures, whose true gains are known."""
 
+import copy
+import pickle
+
 import numpy as np
 import pytest
 from hypothesis import given
 from hypothesis import strategies as st
 
 from otxgraph import Explanation
+from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.costs import node_times
 from otxgraph.analysis.attribution.timeline import critical_path
+from otxgraph.analysis.attribution.uncertainty import Source
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.analysis.statistics import estimate, typical
 from otxgraph.capture.records import (
@@ -104,7 +109,7 @@ def test_tiny_nodes_are_calibrated_on_their_unprofiled_time():
     assert check["profile"]["gain_us"] == 0  # The cross-check does not see its own answer.
 
 
-def test_the_profilers_cost_follows_the_pace_of_its_session():
+def test_the_profilers_cost_follows_the_speed_of_its_session():
     capture = make([100, 10, 20, 100, 30])
     for replicate in capture.replicates:
         replicate.overhead_us, replicate.pause_us = OVERHEAD / 2, 3.0
@@ -252,7 +257,7 @@ def test_output_comparison(want, got, same):
     assert compare_outputs("all", {"y": want}, {"y": got})[0].same is same
 
 
-def with_reader(gains_us, drift=1.0):
+def with_consumer(gains_us, drift=1.0):
     """y reads the fused node, and takes that much less in each replicate. A reads nothing new."""
     capture = make([100, 30, 20, 100, 10])
     for replicate, gain_us in zip(capture.replicates, gains_us, strict=True):
@@ -266,8 +271,8 @@ def with_reader(gains_us, drift=1.0):
     ("change", "verdict", "words"),
     [(30, "faster", "30.0 µs less"), (-90, "slower", "90.0 µs more")],
 )
-def test_what_a_rewrite_does_to_its_readers_is_its_own(change, verdict, words):
-    result = with_reader([change - 1, change + 1] * 4)
+def test_what_a_rewrite_does_to_its_consumers_is_its_own(change, verdict, words):
+    result = with_consumer([change - 1, change + 1] * 4)
     (row,), (site,) = result["gains"], result["rewrites"]
     assert (row["gain_us"], row["readers_us"], row["verdict"]) == (40 + change, change, verdict)
     assert (site["gain_us"], site["readers_us"], result["remainder_us"]) == (40 + change, change, 0)
@@ -280,8 +285,8 @@ def test_what_a_rewrite_does_to_its_readers_is_its_own(change, verdict, words):
     [([10] * 8, 1.0), ([70, -10] * 4, 1.0), ([0] * 8, 0.7), ([30] * 8, 1 / 0.7)],
     ids=["small", "noisy", "every node is faster", "only against the drift"],
 )
-def test_a_doubtful_change_in_a_reader_stays_in_the_remainder(gains_us, drift):
-    assert with_reader(gains_us, drift)["gains"][0]["readers_us"] == 0
+def test_an_uncertain_change_in_a_consumer_stays_in_the_remainder(gains_us, drift):
+    assert with_consumer(gains_us, drift)["gains"][0]["readers_us"] == 0
 
 
 def test_remainders_of_two_levels_do_not_cancel():
@@ -331,7 +336,7 @@ def test_a_profile_that_is_slow_throughout_is_no_gain():
     assert result.gains.gain_us[0] == pytest.approx(400, abs=3)
 
 
-def test_no_verdict_rests_on_the_pace_of_other_nodes():
+def test_no_verdict_rests_on_the_drift_of_other_nodes():
     """Only A is slow in the profile, and the total is too noisy to show a remainder."""
     capture = make([9000, 300, 200, 100, 500])
     for index, replicate in enumerate(capture.replicates):
@@ -354,9 +359,32 @@ def test_a_distant_node_that_is_really_faster_takes_nothing_from_a_row():
     assert (result.gains.gain_us[0], result.remainder.gain_us) == (400, 900)
 
 
-def test_noisy_profiles_of_tiny_nodes_give_way_to_a_steady_rung():
+def test_noisy_profiles_of_tiny_nodes_give_way_to_a_steady_ablation_step():
     capture = make([100, 1, 1, 100, 0.5])
     for replicate, error_us in zip(capture.replicates, [-0.9] * 7 + [20], strict=True):
         replicate.profiles["disable"].host_us[1] += error_us
     row = Explanation.of(capture).gains.iloc[0]
     assert (row.gain_us, row.verdict) == (pytest.approx(1.5, abs=0.05), "faster")
+
+
+def test_an_interval_can_say_why_it_is_wide():
+    capture = make([100, 30, 20, 100, 10], hidden=25)
+    for replicate in capture.replicates:
+        replicate.profiles["all"].unmapped_us = 7.0
+    capture.replicates[0].profiles["all"].calls[1] = 0
+    capture.replicates[0].profiles["all"].host_us[1] = 10
+    (row,) = Analysis(capture).account.gains
+    parts = {source: ends for source, ends in row.uncertainty.parts.items() if max(ends) > 0.5}
+    assert parts.keys() == {Source.PROFILER_COST, Source.UNMAPPED_TIME, Source.REMAINDER}
+    assert (parts[Source.UNMAPPED_TIME], parts[Source.REMAINDER]) == ((7, 0), (0, 25))
+    below_us, above_us = np.sum(list(row.uncertainty.parts.values()), axis=0)
+    assert (row.estimate.low_us, row.estimate.high_us) == (40 - below_us, 40 + above_us)
+
+
+@pytest.mark.parametrize("duplicate", [copy.deepcopy, lambda x: pickle.loads(pickle.dumps(x))])
+def test_a_copy_of_a_result_in_use_gives_the_same_rows(duplicate):
+    capture = make([100, 30, 10, 200, 20])
+    result = Explanation.of(capture)
+    assert list(result.gains.gain_us) == [20]
+    other = duplicate(result)
+    assert other == result and other.to_dict() == result.to_dict()
