@@ -1,13 +1,15 @@
 import json
 import os
+from unittest.mock import Mock
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
 import otxgraph
+from otxgraph.analysis.diff import rewrites
 from otxgraph.capture.file import read_capture
-from otxgraph.report import sentences
+from otxgraph.report.words import explain as words
 from tests.support import parse, save, unavailable
 
 
@@ -123,6 +125,20 @@ def test_a_model_that_is_left_alone_gains_exactly_nothing(tmp_path):
     assert result.gains.empty and "gain_us" in result.gains
 
 
+def test_the_levels_are_diffed_once(tmp_path, monkeypatch):
+    diffed = Mock(wraps=rewrites.find_rewrites)
+    monkeypatch.setattr(rewrites, "find_rewrites", diffed)
+    explain(tmp_path, "g (float[2] x) => (float[2] y) { i = Identity(x) y = Neg(i) }").to_dict()
+    assert [call.args[1].name for call in diffed.call_args_list] == ["basic", "disable"]
+
+
+def test_types_from_the_profile_do_not_change_the_rewrites(tmp_path):
+    """ONNX infers no type for ORT's own Gelu, so only the saved capture shows an idle Cast."""
+    body = "a = com.microsoft.Gelu(x) b = Cast<to = 1>(a) c = Sin(b) d = Sin(a) y = Add(c, d)"
+    result = explain(tmp_path, f"g (float[2] x) => (float[2] y) {{ {body} }}")
+    assert result.to_dict() == otxgraph.open_capture(tmp_path).to_dict()
+
+
 def test_random_outputs_are_not_called_wrong(tmp_path):
     text = "g (float[9] x) => (float[9] y) { i = Identity(x) y = RandomNormalLike(i) }"
     assert explain(tmp_path, text).outputs_verdict == "nondeterministic"
@@ -145,9 +161,9 @@ def test_a_wrong_rewrite_is_reported(tmp_path):
     feed = {"x": np.array([2]), "z": np.array([10])}
     if plain_ort(model, 0, feed) == plain_ort(model, 1, feed):
         pytest.skip("this ORT no longer applies DivMulFusion to integers")
-    result = explain(tmp_path, model, inputs=feed).to_dict()
-    assert sentences.outputs(result) == "Outputs change from level basic on: y, off by up to 5."
-    assert "stay at level disable; `otxgraph check`" in sentences.next_step(result)
+    result = explain(tmp_path, model, inputs=feed)._result
+    assert words.outputs(result) == "Outputs change from level basic on: y, off by up to 5."
+    assert "stay at level disable; `otxgraph check`" in words.next_step(result)
 
 
 def test_a_level_that_fails_is_a_finding(tmp_path):

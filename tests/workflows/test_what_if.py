@@ -1,5 +1,6 @@
 """`--disable`, and the switch for a harmful rewrite."""
 
+import onnx
 import onnxruntime as ort
 import pytest
 
@@ -7,7 +8,7 @@ import otxgraph
 from otxgraph import Explanation
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.capture.file import read_capture
-from otxgraph.report import sentences
+from otxgraph.report.words import explain as words
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.explain.what_if import record_switches
@@ -31,7 +32,7 @@ def test_what_fires_instead_and_what_is_lost(tmp_path):
     assert (norm["lost"]["SkipLayerNormFusion"], norm["same_outputs"]) == (6, True)
     assert norm["gain_us"] == pytest.approx(result.levels.latency_us.iloc[-1] - norm["latency_us"])
     assert (idle["changed"], idle["gain_us"], len(result.what_if)) == (False, 0, 2)
-    assert sentences.what_if(result.to_dict())[1].endswith("AttentionFusion the graph is the same.")
+    assert words.what_if(result._result)[1].endswith("AttentionFusion the graph is the same.")
 
 
 @pytest.mark.parametrize(
@@ -71,11 +72,14 @@ def test_the_switch_is_the_optimizer_that_brings_the_kernel_in(encoder_run):
     )
 
 
-def test_what_a_rewrite_inserts_counts_against_it():
+def test_what_a_rewrite_inserts_counts_against_it(tmp_path):
     model = shared("cases/slower_nchwc_thin_convs/model.onnx")
+    options = ort.SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "all.onnx"), 3
+    ort.InferenceSession(model, options, ["CPUExecutionProvider"])
+    if not any("nchwc" in node.domain for node in onnx.load(tmp_path / "all.onnx").graph.node):
+        pytest.skip("ORT has no blocked layout on this CPU")
     result = otxgraph.explain(model, provider="cpu", threads=1, budget=0).to_dict()
-    if not result["gains"]:
-        pytest.skip("this CPU has no blocked layout")
     (row,) = result["gains"]
     times = [m["time_us"] for r in result["rewrites"] for m in r["after"] if "Reorder" in m["op"]]
     assert row["mechanism"]["inserted_us"] == pytest.approx(sum(times)) and len(times) == 3
