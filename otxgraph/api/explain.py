@@ -22,6 +22,7 @@ from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.report.explanation import explanation_result, explanation_warnings
 from otxgraph.report.frames import ESTIMATE_COLUMNS, dataset_frame, frame
+from otxgraph.report.page.view import View
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
@@ -48,10 +49,6 @@ class Explanation(Diff):
         capture, warnings = analysis.capture, explanation_warnings(analysis)
         about = capture.model, capture.file_nodes, capture.environment, capture.failure
         return cls(*about, warnings, analysis.history, analysis)
-
-    @property
-    def _capture(self) -> Capture:  # TRANSITIONAL
-        return self._analysis.capture
 
     @cached_property
     def _result(self) -> ExplanationResult:
@@ -123,9 +120,9 @@ class Explanation(Diff):
         return dataset_frame(self._analysis.capture.dataset)
 
     def _repr_html_(self) -> str:
-        from otxgraph.report.notebook import as_html
+        from otxgraph.report.notebook import explanation_html
 
-        return as_html(self)
+        return explanation_html(View(self._result, self._history))
 
 
 def open_capture(path: StrPath) -> Explanation:
@@ -196,5 +193,6 @@ def explain(
     )
     explanation = Explanation.of(analysis)
     if output_dir is not None:
-        explanation.warnings.extend(write_files(analysis, explanation, output_dir))
+        view = View(explanation._result, analysis.history)
+        explanation.warnings.extend(write_files(analysis.capture, view, output_dir))
     return explanation

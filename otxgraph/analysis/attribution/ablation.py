@@ -3,7 +3,6 @@
 from itertools import pairwise
 
 import numpy as np
-from networkx.utils import UnionFind
 
 from otxgraph.analysis.attribution.gains import Gain, Site
 from otxgraph.analysis.attribution.sampling import Sampling
@@ -11,6 +10,7 @@ from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import Capture, ablation_key
+from otxgraph.common.groups import connected
 
 
 def ablation_gains(capture: Capture, step: Step, latencies: Latencies) -> list[Gain[Rewrite]]:
@@ -31,16 +31,10 @@ def ablation_gains(capture: Capture, step: Step, latencies: Latencies) -> list[G
         found = [i for i, each in enumerate(level.rungs) if acted.intersection(each.optimizers)]
         return found if found and len(savings) > 1 else list(range(len(savings)))
 
-    together: UnionFind[int] = UnionFind()
-    for rewrite in step.rewrites:
-        together.union(*steps_of(rewrite))
-    groups: dict[int, list[Site[Rewrite]]] = {}
-    for rewrite in step.rewrites:
-        groups.setdefault(together[steps_of(rewrite)[0]], []).append(Site(rewrite))
-
+    made_in = [steps_of(rewrite) for rewrite in step.rewrites]
     gains = []
-    for root, sites in groups.items():
-        own = [i for i in range(len(savings)) if together[i] == root]
+    for own in connected(dict.fromkeys(i for steps in made_in for i in steps), made_in):
+        sites = [Site(r) for r, at in zip(step.rewrites, made_in, strict=True) if at[0] in own]
         saved = np.sum([savings[i] for i in own], axis=0)
         starts, ends = {chain[i] for i in own}, {chain[i + 1] for i in own}
         waits = (sum(map(latencies.inflation_us, each)) for each in (starts - ends, ends - starts))

@@ -28,8 +28,8 @@ from otxgraph.capture.records import Capture
 class Analysis:
     """Each part is computed when it is first needed, and only once.
 
-    Args:
-        history: The capture's own, if its graphs have been diffed already.
+    ``history`` follows from the graphs alone, so it can be used while the capture is measured.
+    Unless another is given, its lineage starts at the file.
     """
 
     def __init__(self, capture: Capture, history: History | None = None) -> None:

@@ -22,7 +22,7 @@ Cause = Literal[
     "inserted",
     "absorbed",
     "kernel",
-    "readers",
+    "readers",  # The consumers of its output.
 ]
 
 
