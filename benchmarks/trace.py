@@ -42,12 +42,10 @@ KERNEL = (
 def one_inference() -> list[str]:
     """ORT's own lines for one run of the example encoder."""
     with open_runner("example:encoder", RunOptions("cpu", threads=1)) as runner:
-        worker, feed = runner.worker, make_feed(runner.model, InputOptions()).values
-        worker.call("set_feed", name="model", feed=feed)
         spec = runner.spec("disable", profile_prefix=str(runner.folder / "profile"))
-        worker.call("open", key="encoder", spec=spec, feed="model")
-        worker.call("time", key="encoder", runs=2)
-        text = Path(worker.call("close", key="encoder")[0]).read_text()
+        with runner.open(spec, make_feed(runner.model, InputOptions()).values) as session:
+            session.time(2)
+            text = session.end_profile_file()[0].read_text()
     lines = [line.rstrip(",") for line in text.splitlines()]
     ends = [number for number, line in enumerate(lines) if '"model_run"' in line]
     return lines[ends[-2] + 1 : ends[-1] + 1]

@@ -4,10 +4,15 @@ from pathlib import Path
 from typing import Any
 
 from otxgraph.cli import options
+from otxgraph.common.files import StrPath
 
 
 def report_partitions(
-    model: str, flags: dict[str, Any], output_dir: Path | None, as_json: bool, timed: bool = False
+    model: StrPath,
+    flags: dict[str, Any],
+    output_dir: Path | None,
+    as_json: bool,
+    timed: bool = False,
 ) -> None:
     """Print the report, with those of a command's ``flags`` that apply to it."""
     import inspect
@@ -15,7 +20,7 @@ def report_partitions(
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
-    from otxgraph.trt.report.partitions_terminal import show_partitions
+    from otxgraph.trt.report.terminal import show_partitions
     from otxgraph.trt.workflows.partitions import partitions
 
     given: dict[str, Any] = ({"budget": DEFAULT_BUDGET_S} if timed else {}) | options.given(flags)
@@ -30,4 +35,4 @@ def report_partitions(
         if value
     )
     written = [output_dir / REPORT_FILE] if output_dir else []
-    emit(result.to_dict(), as_json, show_partitions, written)
+    emit(result._result, as_json, show_partitions, written)

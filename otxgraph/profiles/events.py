@@ -4,10 +4,12 @@ from dataclasses import dataclass, field
 
 from msgspec import Struct
 
-from otxgraph.capture.records import Counters, Work
+from otxgraph.capture.records import CPU, Counters, Work
 
 # ORT truncates both the start and the duration of an event to whole microseconds.
 TRUNCATION_US = 2
+# Providers whose nodes return only when their work is done.
+_BLOCKING = ("cpu", "mkldnn", "dnnl", "openvino", "xnnpack", "acl", "tensorrt", "coreml", "qnn")
 
 
 class NodeEvent(Struct, gc=False):
@@ -117,6 +119,12 @@ class Recording:
     warnings: list[str] = field(default_factory=list)
     in_order: bool = True
     ranges: dict[tuple[str, str], tuple[int, float]] = field(default_factory=dict)
+
+    @property
+    def is_asynchronous(self) -> bool:
+        """Whether some nodes may have returned before their device had done the work."""
+        providers = {node.provider or CPU for node in self.nodes}
+        return not all(provider.lower().startswith(_BLOCKING) for provider in providers)
 
     def add_range(self, kind: str, name: str, duration_us: float, calls: int = 1) -> None:
         earlier, earlier_us = self.ranges.get((kind, name), (0, 0.0))

@@ -46,7 +46,7 @@ def is_ncu_header(names: set[str]) -> bool:
 
 
 def read_ncu_csv(path: Path) -> list[tuple[str, Counters]]:
-    """Each kernel's name and counters, in launch order. A metric the card lacks is None."""
+    """Each kernel's name and counters, in launch order. A metric the GPU lacks is None."""
     tables = read_tables(path, is_ncu_header)
     if not tables:
         raise OtxgraphError(f"{path}: holds no table of kernels.")

@@ -26,6 +26,10 @@ class _File(Struct):
     data: dict[str, list[_Node]]
 
 
+def is_ncu_json(head: bytes) -> bool:
+    return b'"kernels"' in head and b'"ncu"' in head and b'"Index"' in head
+
+
 def read_ncu_json(path: Path) -> Table:
     """The details page that it was made from."""
     try:

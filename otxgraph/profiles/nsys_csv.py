@@ -29,12 +29,8 @@ def api_name(name: str) -> str:
     return _API_VERSION.sub("", name)
 
 
-def nsys_reports(tables: list[Table]) -> list[Report]:
-    """A report per table. Standard output may hold several."""
-    return [_report(table) for table in tables]
-
-
-def _report(table: Table) -> Report:
+def nsys_report(table: Table) -> Report:
+    """One table's events or summary."""
     report = Report([table.path])
     name, duration = table.column(*_NAME), table.column(*_DURATION)
     if name is None or duration is None or not _UNUSED.isdisjoint(table.names):

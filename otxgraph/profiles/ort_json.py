@@ -50,6 +50,11 @@ _NAME = re.compile(r'("(?:parent_)?name" : ?")(.*?)(","\w+" : |"\}\})', re.S)
 _EVENT_END = re.compile(r"(?<=\}),?\r*\n")
 
 
+def is_ort_profile(head: bytes) -> bool:
+    listed = head.lstrip().startswith(b"[") or b'"traceEvents"' in head
+    return listed and (b'"cat"' in head or head.split() == [b"[", b"]"])
+
+
 def read_events(path: Path, warnings: list[str]) -> Iterator[Event]:
     """Yield every whole event. A file that ends early adds a warning."""
     read = _as_written if _ORT_LAYOUT.match(read_head(path)) else _reformatted

@@ -1,11 +1,13 @@
 """Finding the graph node behind each event of a profile."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import MEMCPY
 from otxgraph.profiles.events import NodeEvent
 
-COPIES = frozenset(["MemcpyFromHost", "MemcpyToHost"])
+_NOT_COMPARED = frozenset(["Constant", *MEMCPY])
 _Identity = tuple[str, str, int | None]  # Name, op and slot: one node of one graph.
 
 
@@ -49,6 +51,52 @@ def could_run(graph: Graph, placed: Sequence[Node | None]) -> bool:
     )
 
 
+def find_graph(
+    events: Sequence[NodeEvent], graphs: Sequence[Graph | None], file: Graph
+) -> tuple[int, list[Node | None]] | None:
+    """The index of the graph that ran, and each event's node in it. None if no graph fits.
+
+    Of graphs with the same ops, it is the one with most of the events' names.
+
+    Args:
+        file: The model that the graphs were made from.
+    """
+    ran = {(e.name, e.op, e.slot) for e in events if e.parent is None and e.run is not None}
+    ran = ran or {(e.name, e.op, e.slot) for e in events if e.parent is None}
+    ops = Counter(op for _, op, _ in ran if op not in MEMCPY)
+    names = {name for name, op, slot in ran if name != f"{op}_{slot}" and slot is not None}
+    is_named = all(node.original_name is None for node in file.nodes)
+    best, most_shared = None, -1
+    for index, graph in enumerate(graphs):
+        if graph is None:
+            continue
+        outer = [n for n in graph.nodes if not n.parent and n.op not in _NOT_COMPARED]
+        shared = len(names.intersection(node.name for node in outer))
+        if ops != Counter(node.op for node in outer) or (is_named and names and not shared):
+            continue
+        placed = place_events(events, graph)
+        if shared > most_shared and could_run(graph, placed) and _bodies_fit(graph, events, placed):
+            best, most_shared = (index, placed), shared
+    return best
+
+
+def _bodies_fit(graph: Graph, events: Sequence[NodeEvent], placed: list[Node | None]) -> bool:
+    """Whether each subgraph that ran has the ops of one of its parent's branches."""
+    bodies: dict[str, dict[str | None, Counter[str]]] = {}
+    for node in graph.nodes:
+        if node.parent and node.op not in _NOT_COMPARED:
+            bodies.setdefault(node.parent, {}).setdefault(node.branch, Counter())[node.op] += 1
+    ran: dict[int, set[_Identity]] = {}
+    for event in events:
+        if event.parent is not None and event.slot is not None and event.op not in _NOT_COMPARED:
+            ran.setdefault(event.parent, set()).add((event.name, event.op, event.slot))
+    return all(
+        Counter(op for _, op, _ in inner) in bodies.get(parent.name, {}).values()
+        for index, inner in ran.items()
+        if (parent := placed[index])
+    )
+
+
 def _file_name(node: Node) -> str:
     return node.name if node.original_name is None else node.original_name
 
@@ -72,7 +120,7 @@ def _place(ran: Sequence[_Identity], nodes: list[Node]) -> dict[_Identity, Node]
 
     # A graph that ORT left alone is in the order of its slots.
     # It may still have added copies between devices, which take later slots.
-    own = [each for each in ran if each[1] not in COPIES or is_at_slot(*each)]
+    own = [each for each in ran if each[1] not in MEMCPY or is_at_slot(*each)]
     if len(own) == len(nodes) and all(is_at_slot(*identity) for identity in own):
         return {identity: nodes[identity[2] or 0] for identity in own}
 

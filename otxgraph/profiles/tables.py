@@ -15,11 +15,12 @@ IsHeader = Callable[[set[str]], bool]
 
 _DELIMITERS = ",;\t|"
 _MISSING = frozenset(["", "n/a", "no data", "none", "nan", "-nan", "-", "na", "null"])
+# A spreadsheet may save in a code page, whose µ, no-break space and apostrophe are read as U+FFFD.
 _TO_US = {
     unit: scale
     for scale, units in [
         (1e-3, "ns nsec nsecond"),
-        (1.0, "us usec usecond \u00b5s \u03bcs"),
+        (1.0, "us usec usecond \u00b5s \u03bcs \ufffds"),
         (1e3, "ms msec msecond"),
         (1e6, "s sec second"),
     ]
@@ -31,7 +32,7 @@ _BY_DECIMAL = {
     ".": re.compile(r"(\d+|[1-9]\d{0,2}(,\d{2,3})*,\d{3})(\.\d+)?(e[+-]?\d+)?|\.\d+", re.A),
     ",": re.compile(r"(\d+|[1-9]\d{0,2}(\.\d{3})+)(,\d+)?(e[+-]?\d+)?", re.A),
 }
-_GROUPING = re.compile(r"(?<=\d)[\s'\u2019](?=\d{3})")
+_GROUPING = re.compile(r"(?<=\d)[\s'\u2019\ufffd](?=\d{3})")
 _UNIT = re.compile(r"(.*?)\s*[(\[]([^()\[\]]*)[)\]]", re.S)
 # What ncu and `nsys stats` print between the rows of their tables.
 _MESSAGE = re.compile(

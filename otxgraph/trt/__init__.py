@@ -1,10 +1,9 @@
 """TensorRT: the ``otxgraph trt`` commands as functions."""
 
-from otxgraph.trt.analysis.partitions import Partitions
-from otxgraph.trt.results import EngineComparison, EngineLayers
-from otxgraph.trt.workflows.files import compare, draw, layers, log
+from otxgraph.trt.results import EngineComparison, EngineLayers, Partitions, Processed
+from otxgraph.trt.workflows.engines import compare, draw, layers, log
 from otxgraph.trt.workflows.partitions import partitions
-from otxgraph.trt.workflows.process import Processed, process
+from otxgraph.trt.workflows.process import process
 
 __all__ = [
     "EngineComparison",

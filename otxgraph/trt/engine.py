@@ -1,10 +1,12 @@
 """A TensorRT engine, as far as trtexec's files describe it."""
 
 import re
-from typing import Any
+from typing import Any, Literal
 
 from msgspec import Struct
 
+# A layer of the role "qdq" only quantizes or dequantizes, and an idle one launches no kernel.
+Role = Literal["compute", "reformat", "qdq", "idle"]
 # Bits per element of the types that a layer can compute in.
 BITS = {
     "float32": 32,
@@ -18,7 +20,7 @@ BITS = {
 }
 _IDLE_TYPES = frozenset(["noop", "constant", "signal", "wait", "shape_call", "trainstation"])
 _PROFILE = re.compile(r" ?\[profile +(\d{1,9})\]")
-_MYELIN = re.compile(r"_myl(\d{1,9})_\d+$")
+MYELIN_SUFFIX = re.compile(r"_myl(\d{1,9})_\d+$")
 _REFORMAT = re.compile(r"Reformatting CopyNode for (?:Input|Output) Tensor \d+ to (.*)", re.S)
 
 
@@ -74,7 +76,7 @@ class Layer(Struct):
     @property
     def region(self) -> int | None:
         """For a kernel of the Myelin compiler, the number of the region that it is part of."""
-        found = _MYELIN.search(self.plain_name)
+        found = MYELIN_SUFFIX.search(self.plain_name)
         return int(found[1]) if found else None
 
     @property

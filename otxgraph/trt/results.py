@@ -1,32 +1,18 @@
-"""What ``trt layers`` and ``trt compare`` return."""
+"""What the functions of ``otxgraph.trt`` return."""
 
 from dataclasses import dataclass, field
-from functools import cached_property
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
 
-from otxgraph.analysis.results.records import SCHEMA, Record, frame
-from otxgraph.common.errors import OtxgraphError
-from otxgraph.trt.analysis import records
-from otxgraph.trt.analysis.align import Group, align
-from otxgraph.trt.analysis.clusters import engine_units, side_by_side
+from otxgraph.common.rows import as_json
+from otxgraph.report.frames import frame
+from otxgraph.trt import rows
 from otxgraph.trt.analysis.origins import Mapped
+from otxgraph.trt.analysis.partitions import PartitionsResult
 
 if TYPE_CHECKING:
     import networkx as nx
     import pandas as pd
-
-_WELL_ALIGNED = 0.9
-
-
-def _clusters(engines: dict[str, Mapped], ort: Record | None) -> Record:
-    """``ort`` is the JSON of the model's diff, if ORT could load it."""
-    model = next(iter(engines.values())).model
-    units = {"ort": ort["lineage"]["executed"]} if ort else {}
-    units |= {key: engine_units(mapped) for key, mapped in engines.items()}
-    return {
-        "clusters": side_by_side(model, units) if model else [],
-        "ort": ort and ort["environment"],
-    }
 
 
 @dataclass(frozen=True)
@@ -38,27 +24,23 @@ class EngineLayers:
     """
 
     warnings: list[str]
+    _result: rows.LayersResult = field(repr=False)
     _mapped: Mapped = field(repr=False)
-    _ort: Record | None = field(default=None, repr=False)
-
-    @cached_property
-    def _record(self) -> Record:
-        return records.engine_record(self._mapped)
 
     @property
     def layers(self) -> "pd.DataFrame":
         """One row per layer."""
-        return frame(self._record["layers"], "name op role precision time_us nodes assists tactic")
+        return frame(self._result.layers, "name op role precision time_us nodes assists tactic")
 
     @property
     def rewrites(self) -> "pd.DataFrame":
         """ONNX nodes before and layers after, as in :attr:`otxgraph.Diff.rewrites`."""
-        return frame(self._record["rewrites"], "level kind optimizers scope before after")
+        return frame(self._result.rewrites, "level kind optimizers scope before after")
 
     @property
     def findings(self) -> "pd.DataFrame":
         """Costly reformats, unfused Q/DQ and layers in higher precision."""
-        return frame(self._record["findings"], "code layer time_us share message remedy")
+        return frame(self._result.findings, "code layer time_us share message remedy")
 
     def graph(self) -> "nx.MultiDiGraph[str]":
         """The layers, in the form that :func:`otxgraph.load` gives."""
@@ -68,10 +50,9 @@ class EngineLayers:
         """The ONNX model's graph, if it was given."""
         return self._mapped.model.to_networkx() if self._mapped.model else None
 
-    def to_dict(self) -> Record:
+    def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
-        clusters = _clusters({"tensorrt": self._mapped}, self._ort)
-        return {"schema": SCHEMA, **self._record, **clusters, "warnings": self.warnings}
+        return dict(as_json(self._result))
 
 
 @dataclass(frozen=True)
@@ -85,99 +66,69 @@ class EngineComparison:
     a: EngineLayers = field(repr=False)
     b: EngineLayers = field(repr=False)
     warnings: list[str]
-    _groups: list[Record] = field(repr=False)
-    _aligned: dict[str, float] = field(repr=False)
-    _ort: Record | None = field(repr=False)
+    _result: rows.EngineComparisonResult = field(repr=False)
 
     @property
     def groups(self) -> "pd.DataFrame":
         """One row per group of layers. Every layer of both engines is in one."""
-        return frame(self._groups, " ".join(self._groups[0]))
+        return frame(self._result.groups, " ".join(rows.GroupRow.__struct_fields__))
 
     @property
     def gains(self) -> "pd.DataFrame":
         """One row per kind of group, and one for reformats and Q/DQ."""
-        return frame(records.gain_records(self._groups), "kind sites a_us b_us gain_us")
+        return frame(self._result.gains, "kind sites a_us b_us gain_us")
 
-    def to_dict(self) -> Record:
+    def to_dict(self) -> dict[str, Any]:
         """What ``--json`` prints."""
-        a, b = self.a._record, self.b._record
-
-        def change(key: str) -> Record | None:
-            known = a[key] is not None and b[key] is not None
-            return {"a_us": a[key], "b_us": b[key], "gain_us": a[key] - b[key]} if known else None
-
-        return {
-            "schema": SCHEMA,
-            "total": change("layer_us"),
-            "latency": change("latency_us"),
-            "gap": change("gap_us"),
-            "aligned": self._aligned,
-            "gains": records.gain_records(self._groups),
-            "groups": self._groups,
-            "a": a,
-            "b": b,
-            **_clusters({"a": self.a._mapped, "b": self.b._mapped}, self._ort),
-            "warnings": self.warnings,
-        }
+        return dict(as_json(self._result))
 
 
-def compare_engines(
-    a: EngineLayers, b: EngineLayers, ort: Record | None, warnings: list[str]
-) -> EngineComparison:
-    """Align two profiled engines.
+@dataclass(frozen=True)
+class Partitions:
+    """A model on a provider that compiles, whose graph ORT cannot save.
 
-    Raises:
-        OtxgraphError: They have nothing in common.
+    Attributes:
+        model: The model as it was named.
+        warnings: What to know before relying on the result.
     """
-    groups, same_names = align(a._mapped, b._mapped)
-    if not any(group.evidence for group in groups):
-        raise OtxgraphError(
-            f"{a._mapped.engine.files[0]} and {b._mapped.engine.files[0]}: no layer of one "
-            "matches a layer of the other. Compare two engines of one model."
-        )
-    aligned = {"a": _share(groups, 0), "b": _share(groups, 1)}
-    warnings = [*a.warnings, *b.warnings, *warnings, *_differences(a._record, b._record)]
-    if not same_names:
-        warnings.append(
-            "The engines are of different ONNX files, so numbered node names were not used. "
-            "Layers were aligned by other names, weights, shapes and edges."
-        )
-    warnings += [
-        f"{side._mapped.engine.files[0]}: its real latency is unknown, and is usually below "
-        "the layers' sum. Keep its .timing.json or .profile.log beside it."
-        for side in (a, b)
-        if side._mapped.engine.latency_us is None
-    ]
-    if min(aligned.values()) < _WELL_ALIGNED:
-        warnings.append(
-            f"Only {aligned['a']:.0%} of A's time and {aligned['b']:.0%} of B's is in "
-            "aligned groups. Check that both are of one model, and give it with --model."
-        )
-    rows = [records.group_record(group, a._mapped, b._mapped) for group in groups]
-    return EngineComparison(a, b, list(dict.fromkeys(warnings)), rows, aligned, ort)
+
+    model: str
+    warnings: list[str]
+    _result: PartitionsResult = field(repr=False)
+
+    @property
+    def partitions(self) -> "pd.DataFrame":
+        """One row per compiled part of the graph."""
+        return frame(self._result.partitions, "name nodes time_us")
+
+    @property
+    def fallback(self) -> "pd.DataFrame":
+        """One row per node that another provider runs."""
+        return frame(self._result.fallback, "name op domain provider origins time_us")
+
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return dict(as_json(self._result))
 
 
-def _share(groups: list[Group], side: int) -> float:
-    whole = sum(records.total_us(group.sides[side]) for group in groups)
-    alone = sum(records.total_us(group.sides[side]) for group in groups if not group.evidence)
-    return 1 - alone / whole
+@dataclass(frozen=True)
+class Processed:
+    """What ``process`` did.
 
+    Attributes:
+        commands: trtexec's arguments for each step that needs it.
+        files: What was written.
+        warnings: What to know before relying on the files.
+    """
 
-def _differences(a: Record, b: Record) -> list[str]:
-    """What else differs, and so is part of the gain."""
+    commands: dict[str, list[str]]
+    files: list[Path]
+    warnings: list[str]
 
-    def shapes(record: Record) -> str:
-        sizes = ("x".join(str(n or "?") for n in s) for s in record["inputs"].values() if s)
-        return ", ".join(sorted(sizes))
+    @property
+    def _result(self) -> rows.ProcessResult:
+        return rows.ProcessResult(self.commands, list(map(str, self.files)), warnings=self.warnings)
 
-    pairs = {
-        "GPUs": (a["device"], b["device"]),
-        "versions of TensorRT": (a["tensorrt_version"], b["tensorrt_version"]),
-        "input shapes": (shapes(a), shapes(b)),
-    }
-    return [
-        f"The engines have different {what} ({first} and {second}), which is part of every gain."
-        for what, (first, second) in pairs.items()
-        if first and second and first != second
-    ]
+    def to_dict(self) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return dict(as_json(self._result))

@@ -104,7 +104,8 @@ def run_trtexec(command: Sequence[str], log: Path, action: str, outputs: Sequenc
 def _ending(status: int) -> str:
     if status >= 0:
         return f"it ended with status {status}"
-    return f"it was killed by signal {-status}{', perhaps for lack of memory' * (status == -9)}"
+    hint = ", perhaps for lack of memory" if status == -9 else ""
+    return f"it was killed by signal {-status}{hint}"
 
 
 def _cause(entries: Sequence[tuple[str, str]], status: int) -> str:

@@ -93,7 +93,7 @@ def test_a_cut_report_gets_ncus_reason(sample, tmp_path):
 
 
 def test_without_ncu_a_report_gets_the_remedy(tmp_path, monkeypatch):
-    monkeypatch.setattr("otxgraph.runtime.gpu.ncu.find_ncu", lambda: None)
+    monkeypatch.setattr("otxgraph.profiles.ncu_report.find_ncu", lambda: None)
     (tmp_path / "r.ncu-rep").write_bytes(b"NVR\0\2\0\0\0")
     with pytest.raises(otxgraph.OtxgraphError, match=r"r\.ncu-rep: .*ncu --import FILE --csv"):
         otxgraph.trace(tmp_path / "r.ncu-rep")

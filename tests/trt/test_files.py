@@ -5,8 +5,9 @@ import pytest
 
 import otxgraph
 from otxgraph import OtxgraphError, trt
+from otxgraph.common.reading import read_head
+from otxgraph.profiles.tensorrt import is_tensorrt
 from otxgraph.trt.readers.join import find_files, read_engine, read_engines
-from otxgraph.trt.readers.parts import is_tensorrt
 from tests.support import DATA, cli, shared
 from tests.trt.engines import A100, FP16, INT8, cookbook, layer, profile_text, write
 
@@ -54,7 +55,7 @@ def test_timing_files(name, runs, ms):
 def test_every_recorded_file_is_recognised_and_no_other():
     traces = shared("traces")
     for path in [*filter(lambda p: p.is_file(), traces.rglob("*")), *DATA.glob("*.gz")]:
-        assert is_tensorrt(path) == (traces / "trt" in path.parents), path
+        assert is_tensorrt(read_head(path)) == (traces / "trt" in path.parents), path
 
 
 def test_a_profile_log_gives_the_metadata_that_was_recorded_with_it():

@@ -4,10 +4,11 @@ import pytest
 
 from otxgraph import OtxgraphError, trt
 from otxgraph.analysis.clusters import find_clusters
-from otxgraph.trt.analysis.layers import engine_graph
+from otxgraph.common.rows import as_json
+from otxgraph.trt.analysis.engine_graph import engine_graph
 from otxgraph.trt.analysis.names import name_parts
 from otxgraph.trt.analysis.origins import map_layers
-from otxgraph.trt.analysis.records import engine_record
+from otxgraph.trt.analysis.summary import engine_row
 from otxgraph.trt.readers.join import read_engine
 from tests.support import graph_of, parse, save, shared
 from tests.trt.engines import A100, FP16, FP32, conv, cookbook, layer, members, write
@@ -31,7 +32,7 @@ WEIGHTS = {"w1": (32, 1, 5, 5), "w2": (64, 32, 5, 5), "w3": (3136, 16), "w4": (1
 
 
 def mapped(files, model=None):
-    return engine_record(map_layers(read_engine(files), model))
+    return as_json(engine_row(map_layers(read_engine(files), model)))
 
 
 @pytest.mark.parametrize(

@@ -1,11 +1,14 @@
 import json
 import os
 
+import numpy as np
 import pytest
 
-from otxgraph import OtxgraphError, trt
+from otxgraph import Model, OtxgraphError, trt
+from otxgraph.runtime.benchmark import NOT_INTERLEAVED
 from otxgraph.runtime.providers import CUDA, TENSORRT
-from otxgraph.trt.analysis.partitions import add_times, describe
+from otxgraph.runtime.runner import Runner
+from otxgraph.trt.analysis.partitions import assigned_rows, split_times
 from otxgraph.trt.trtexec import find_trtexec
 from tests.support import cli, graph_of, parse, save, unavailable
 
@@ -56,6 +59,47 @@ def test_explain_times_them_and_writes_a_page(model, openvino, tmp_path):
     assert "OpenVINO takes 4 of 5 nodes in 2 partitions; 1 fell back" in page
 
 
+TASK = """
+import numpy as np
+import otxgraph
+
+class Rows(otxgraph.Model):
+    def setup_dataset(self, directory):
+        return [np.ones((rows, 4), "f") for rows in (7, 2)]
+
+    def prepare_input_feed(self, data, session):
+        return {"x": data}
+"""
+
+
+@pytest.fixture
+def any_rows(tmp_path):
+    return save(tmp_path, parse(SPLIT.replace("[4,4]", "[rows,4]"), w=(4, 4)))
+
+
+def test_explain_times_a_task_on_its_first_sample_and_says_what_it_left_out(
+    any_rows, openvino, tmp_path
+):
+    (tmp_path / "task.py").write_text(TASK)
+    task = "--task", f"{tmp_path / 'task.py'}:Rows", "--data", tmp_path
+    done = cli("explain", any_rows, *openvino, *task, "--budget", "0", "-o", tmp_path, "--json")
+    assert [row["shape"] for row in json.loads(done.stdout)["inputs"]] == [[7, 4]]
+    assert "dataset is not scored on a provider that compiles. Only its first" in done.stderr
+
+
+def test_a_task_that_is_not_run_says_so(any_rows, openvino):
+    task = Model(any_rows)
+    task.dataset = [np.ones((7, 4), "f")]
+    (warning,) = trt.partitions(task, provider="openvino", python=openvino[3]).warnings
+    assert warning.endswith("None of its samples was run.")
+
+
+def test_sessions_that_were_not_interleaved_are_warned_of(model, openvino, monkeypatch):
+    monkeypatch.setattr(Runner, "fits", lambda *arguments: False)
+    result = trt.partitions(model, provider="openvino", python=openvino[3], threads=1, budget=0)
+    assert NOT_INTERLEAVED in result.warnings
+
+
 def test_the_terminal_names_what_fell_back(model, openvino):
     shown = cli("trt", "partitions", model, *openvino).stdout
     assert "Binarizer  CPU  c" in shown
@@ -68,7 +112,6 @@ def test_tensorrt_nodes_are_joined_by_their_numbers():
         (CUDA, [("b", "Relu", "")]),
         (CUDA, [("e", "Add", "")]),
     ]
-    record = describe(assignment, TENSORRT, graph_of(SPLIT, w=(4, 4)), None)
     kernel = f"{TENSORRT}_TRTKernel_graph_g_123"
     times = {
         (f"{kernel}_1_1", "TRTKernel_graph_g_123_1"): 5.0,
@@ -77,9 +120,10 @@ def test_tensorrt_nodes_are_joined_by_their_numbers():
         ("e", "BiasGelu"): 3.0,
         ("Memcpy", "MemcpyToHost"): 2.0,
     }
-    add_times(record, TENSORRT, times)
-    assert [row["time_us"] for row in record["partitions"] + record["fallback"]] == [7, 5, 1, None]
-    assert (record["copies"], record["copy_us"], record["other_us"]) == (1, 2, 3)
+    found = split_times(assignment, TENSORRT, times)
+    parts, fallback = assigned_rows(assignment, TENSORRT, graph_of(SPLIT, w=(4, 4)), None, found)
+    assert [row.time_us for row in parts + fallback] == [7, 5, 1, None]
+    assert (found.copies_us, found.other_us) == ([2], 3)
 
 
 def test_a_provider_that_compiles_nothing_is_sent_to_diff(model):

@@ -40,5 +40,5 @@ def trace(
         )
     save = outputs.json_writer(output_dir, "trace.json")
     with progress_bar() as progress:
-        result = otxgraph.trace(files, model=model, python=python, progress=progress).to_dict()
+        result = otxgraph.trace(files, model=model, python=python, progress=progress)._result
     emit(result, as_json, show_trace, save(result))

@@ -55,7 +55,7 @@ def process(
         result = trt_process.process(
             source, outdir, trtexec_options, steps=steps, progress=progress, **flags
         )
-    emit(result.to_dict(), as_json, show_commands, result.files)
+    emit(result._result, as_json, show_commands, result.files)
 
 
 @trt.command()
@@ -65,20 +65,15 @@ def process(
 @options.as_json
 def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) -> None:
     """Draw an engine's layers as GRAPH.svg, with the times in PROFILE."""
-    from otxgraph.analysis.results.records import SCHEMA
     from otxgraph.cli.console import emit
-    from otxgraph.trt.workflows import files as workflow
+    from otxgraph.trt.rows import DrawResult
+    from otxgraph.trt.workflows import engines as workflow
 
     if output and output.suffix.lower() != ".svg":
         output /= f"{graph.name}.svg"
     warnings: list[str] = []
     path = workflow.draw(graph, *filter(None, [profile]), output=output, warnings=warnings)
-    emit(
-        {"schema": SCHEMA, "file": str(path), "warnings": warnings},
-        as_json,
-        lambda *_: None,
-        [path],
-    )
+    emit(DrawResult(str(path), warnings=warnings), as_json, lambda *_: None, [path])
 
 
 @trt.command()
@@ -88,11 +83,12 @@ def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) 
 def log(file: Path, output_dir: Path | None, as_json: bool) -> None:
     """Print a build or profile log as JSON: device, options and performance."""
     from otxgraph.cli.console import emit
+    from otxgraph.common import rows
     from otxgraph.common.files import write_atomically
-    from otxgraph.trt.workflows import files as workflow
+    from otxgraph.trt.workflows import engines as workflow
 
-    result = workflow.log(file)
-    text = json.dumps(result, indent=2)
+    result = workflow.read_log(file)
+    text = json.dumps(rows.as_json(result), indent=2)
     name = f"{file.name.removesuffix('.log')}.metadata.json"
     written = [write_atomically(output_dir / name, text)] if output_dir else []
     emit(result, as_json or bool(written), lambda *_: print(text), written)
@@ -117,11 +113,11 @@ def layers(engine: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """
     from otxgraph.cli.console import emit
     from otxgraph.trt.report.terminal import show_layers
-    from otxgraph.trt.workflows import files as workflow
+    from otxgraph.trt.workflows import engines as workflow
 
     files = engine if len(engine) > 1 else _engine(engine[0])
     result = workflow.layers(files, **options.given(flags))
-    emit(result.to_dict(), as_json, show_layers, _page(flags))
+    emit(result._result, as_json, show_layers, _page(flags))
 
 
 @trt.command()
@@ -140,10 +136,10 @@ def compare(a: str, b: str, as_json: bool, **flags: Any) -> None:
     """
     from otxgraph.cli.console import emit
     from otxgraph.trt.report.terminal import show_comparison
-    from otxgraph.trt.workflows import files as workflow
+    from otxgraph.trt.workflows import engines as workflow
 
     result = workflow.compare(_engine(a), _engine(b), **options.given(flags))
-    emit(result.to_dict(), as_json, show_comparison, _page(flags))
+    emit(result._result, as_json, show_comparison, _page(flags))
 
 
 @trt.command()
@@ -166,6 +162,6 @@ def partitions(model: str, output_dir: Path | None, as_json: bool, **flags: Any)
 
 
 def _page(flags: dict[str, Any]) -> list[Path]:
-    from otxgraph.trt.report.page import FILE_NAME
+    from otxgraph.report.templating import REPORT_FILE
 
-    return [flags["output_dir"] / FILE_NAME] if flags["output_dir"] else []
+    return [flags["output_dir"] / REPORT_FILE] if flags["output_dir"] else []

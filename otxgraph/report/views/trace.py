@@ -2,70 +2,71 @@
 
 import re
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
-from otxgraph.analysis.results.trace import known_sum
+from otxgraph.analysis.trace.rows import (
+    KernelTotal,
+    NodeTotal,
+    ProfileGains,
+    RangeTotal,
+    RecordingRow,
+    TimeGain,
+    TraceResult,
+)
+from otxgraph.analysis.trace.totals import known_sum
 from otxgraph.common.units import count, duration
-from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
+from otxgraph.profiles.formats import FORMATS
+from otxgraph.report.screen import TableRow, gain_row, say, sum_row, table
 from otxgraph.report.text import shorten, times
 
 _ROWS = 8
-_TITLES = {
-    "ort": "ONNX Runtime profile",
-    "ncu": "Nsight Compute",
-    "nsys": "Nsight Systems",
-    "tensorrt": "TensorRT",
-}
+_TITLES = {known.name: known.title for known in FORMATS}
 _PLURALS = {"copy": "copies"}
 _BASES = {"host": "Profiled latency", "launch": "Profiled latency", "device": "Device time"}
 _COUNTERS = {"occupancy_percent": ">Occupancy", "sm_percent": ">SM", "dram_percent": ">DRAM"}
 
 
-def show_trace(console: Console, result: Record) -> None:
-    for index, recording in enumerate(result["recordings"]):
-        nodes, kernels, ranges = (
-            [row for row in result[part] if row["recording"] == index]
-            for part in ("nodes", "by_kernel", "ranges")
-        )
+def show_trace(console: Console, result: TraceResult) -> None:
+    for index, recording in enumerate(result.recordings):
+        nodes = [row for row in result.nodes if row.recording == index]
         if index:
             console.print()
-        say(console, ", ".join(recording["files"]), "bold")
+        say(console, ", ".join(recording.files), "bold")
         for line in _summary(recording, nodes):
             say(console, line)
-        if not result["attribution"]:
+        if not result.attribution:
             _show_nodes(console, nodes)
-            _show_kernels(console, kernels)
-            _show_ranges(console, [row for row in ranges if row["kind"] != "session"])
-        for note in recording["notes"]:
+            _show_kernels(console, [row for row in result.by_kernel if row.recording == index])
+            _show_ranges(console, [row for row in result.ranges if row.recording == index])
+        for note in recording.notes:
             say(console, note, "dim")
-    if result["attribution"]:
-        _show_gains(console, result["attribution"])
+    if result.attribution:
+        _show_gains(console, result.attribution)
 
 
-def _summary(recording: Record, nodes: list[Record]) -> list[str]:
+def _summary(recording: RecordingRow, nodes: list[NodeTotal]) -> list[str]:
     parts = []
-    if recording["runs"]:
-        parts.append(f"{count(recording['runs'], 'inference')} in {duration(recording['run_us'])}")
+    if recording.runs:
+        parts.append(f"{count(recording.runs, 'inference')} in {duration(recording.run_us)}")
     if nodes:
-        providers = Counter(node["provider"] for node in nodes if node["provider"])
+        providers = Counter(node.provider for node in nodes if node.provider)
         where = [f"{n:,} {name.removesuffix('ExecutionProvider')}" for name, n in providers.items()]
         parts.append(count(len(nodes), "node") + (f" ({', '.join(where)})" if where else ""))
-    title = _TITLES[recording["format"]]
+    title = _TITLES[recording.format]
     lines = [f"{title}: {', '.join(parts)}" if parts else title]
     kinds = [
-        count(total["launches"], kind, _PLURALS.get(kind, ""))
-        + ("" if total["duration_us"] is None else f" in {duration(total['duration_us'])}")
-        for kind, total in recording["by_kind"].items()
+        count(total.launches, kind, _PLURALS.get(kind, ""))
+        + ("" if total.duration_us is None else f" in {duration(total.duration_us)}")
+        for kind, total in recording.by_kind.items()
     ]
     if kinds:
         lines.append(f"On the device: {', '.join(kinds)}")
-    if nodes and recording["unattributed_us"]:
-        setup = recording["setup_us"]
+    if nodes and recording.unattributed_us:
+        setup = recording.setup_us
         lines.append(
-            f"{duration(recording['unattributed_us'])} of {duration(recording['kernel_us'])} "
+            f"{duration(recording.unattributed_us)} of {duration(recording.kernel_us)} "
             "belongs to no node" + (f", {duration(setup)} of it to no inference" if setup else "")
         )
     return lines
@@ -87,36 +88,36 @@ def _number(value: float | None, unit: str = "") -> str:
     return "-" if value is None else f"{value:,.0f}{unit}"
 
 
-def _show_nodes(console: Console, nodes: list[Record]) -> None:
-    key = "device_us" if any(node["device_us"] for node in nodes) else "host_us"
-    whole = sum(node[key] or 0 for node in nodes)
+def _show_nodes(console: Console, nodes: list[NodeTotal]) -> None:
+    on_device = any(node.device_us for node in nodes)
 
-    def figures(row: Record) -> list[str]:
-        share = _number(100 * row[key] / whole if whole and row[key] is not None else None, "%")
+    def time_us(group: Iterable[NodeTotal]) -> float | None:
+        return known_sum(node.device_us if on_device else node.host_us for node in group)
+
+    whole = time_us(nodes)
+
+    def figures(group: list[NodeTotal]) -> list[str]:
+        part = time_us(group)
         return [
-            duration(row["host_us"]),
-            duration(row["device_us"]),
-            _number(row["launches"]),
-            share,
+            duration(known_sum(node.host_us for node in group)),
+            duration(known_sum(node.device_us for node in group)),
+            _number(known_sum(node.launches for node in group)),
+            _number(100 * part / whole if whole and part is not None else None, "%"),
         ]
 
-    groups: dict[str, list[Record]] = {}
+    by_op: dict[str, list[NodeTotal]] = {}
     for node in nodes:
-        groups.setdefault(node["op"], []).append(node)
-    ops: list[Record] = [
-        {"op": times(op or "unknown", len(group))}
-        | {f: known_sum(node[f] for node in group) for f in ("host_us", "device_us", "launches")}
-        for op, group in groups.items()
-    ]
+        by_op.setdefault(node.op, []).append(node)
     headers = [">Host", ">Device", ">Launches", ">Share"]
-    if 1 < len(ops) < len(nodes):
-        ops.sort(key=lambda row: -(row[key] or 0))
-        _top(console, ["Op", *headers], [[row["op"], *figures(row)] for row in ops], "ops")
-    others = max(map(len, groups), default=0) + (38 if key == "device_us" else 19)
+    if 1 < len(by_op) < len(nodes):
+        ops = sorted(by_op.values(), key=lambda group: -(time_us(group) or 0))
+        rows = [[times(group[0].op or "unknown", len(group)), *figures(group)] for group in ops]
+        _top(console, ["Op", *headers], rows, "ops")
+    others = max(map(len, by_op), default=0) + (38 if on_device else 19)
     width = max(console.width - others, 20)
     rows = [
-        [shorten(node["name"], width), node["op"], *figures(node)]
-        for node in sorted(nodes, key=lambda node: -(node[key] or 0))
+        [shorten(node.name, width), node.op, *figures([node])]
+        for node in sorted(nodes, key=lambda node: -(time_us([node]) or 0))
     ]
     _top(console, ["Node", "Op", *headers], rows, "nodes")
 
@@ -127,23 +128,23 @@ def _kernel_label(name: str, width: int) -> str:
     return name if len(name) <= width else name[: width - 1] + "…"
 
 
-def _show_kernels(console: Console, kernels: list[Record]) -> None:
-    groups: dict[str, list[Record]] = {}
+def _show_kernels(console: Console, kernels: list[KernelTotal]) -> None:
+    groups: dict[str, list[KernelTotal]] = {}
     for kernel in kernels:
-        groups.setdefault(kernel["name"], []).append(kernel)
-    totals = {name: known_sum(k["duration_us"] for k in group) for name, group in groups.items()}
+        groups.setdefault(kernel.name, []).append(kernel)
+    totals = {name: known_sum(k.duration_us for k in group) for name, group in groups.items()}
 
-    def mean(group: list[Record], field: str) -> float | None:
-        read = [(k[field], k["duration_us"] or 1e-3) for k in group if k[field] is not None]
+    def mean(group: list[KernelTotal], field: str) -> float | None:
+        read = [(v, k.duration_us or 1e-3) for k in group if (v := getattr(k, field)) is not None]
         return sum(v * w for v, w in read) / sum(w for _, w in read) if read else None
 
-    counted = any(kernel[field] is not None for kernel in kernels for field in _COUNTERS)
+    counted = any(mean(kernels, field) is not None for field in _COUNTERS)
     width = max(console.width - (44 if counted else 20), 20)
-    layers = all(kernel["kind"] == "layer" for kernel in kernels)
+    layers = all(kernel.kind == "layer" for kernel in kernels)
     rows = [
         [
             shorten(name, width) if layers else _kernel_label(name, width),
-            "" if layers else _number(sum(kernel["launches"] for kernel in groups[name])),
+            "" if layers else _number(sum(kernel.launches for kernel in groups[name])),
             duration(totals[name]),
             *(_number(mean(groups[name], field), "%") for field in _COUNTERS),
         ]
@@ -153,39 +154,38 @@ def _show_kernels(console: Console, kernels: list[Record]) -> None:
     _top(console, [noun, ">Launches", ">Time", *_COUNTERS.values()], rows, f"{noun.lower()}s")
 
 
-def _show_ranges(console: Console, ranges: list[Record]) -> None:
+def _show_ranges(console: Console, ranges: list[RangeTotal]) -> None:
     for kind, title in (("api", "Call"), ("nvtx", "NVTX range")):
         rows = [
-            [row["name"], _number(row["calls"]), duration(row["duration_us"])]
-            for row in sorted(ranges, key=lambda row: -row["duration_us"])
-            if row["kind"] == kind
+            [row.name, _number(row.calls), duration(row.duration_us)]
+            for row in sorted(ranges, key=lambda row: -row.duration_us)
+            if row.kind == kind
         ]
         _top(console, [title, ">Calls", ">Host"], rows, "rows")
 
 
-def _show_gains(console: Console, found: Record) -> None:
-    def row(label: str, optimizers: Sequence[str], gain: Record) -> tuple[list[str], str]:
-        style = VERDICT_STYLES.get(gain["verdict"], "")
-        return [label, ", ".join(optimizers), *gain_cells(gain)], style
+def _show_gains(console: Console, found: ProfileGains) -> None:
+    def row(label: str, optimizers: Sequence[str], gain: TimeGain) -> TableRow:
+        if measured := gain.measured:
+            return gain_row(label, ", ".join(optimizers), measured)
+        return [label, ", ".join(optimizers), duration(gain.gain_us, "+") + "  ", "-"], ""
 
-    total, gains = found["total"], found["gains"]
+    total, gains = found.total, found.gains
     ends = [
-        f"{duration(total[f'{end}_us'])} in {found[end]['file']}"
-        + (f" (level {found[end]['level']})" if found[end]["level"] else "")
-        for end in ("before", "after")
+        f"{duration(time_us)} in {side.file}" + (f" (level {side.level})" if side.level else "")
+        for time_us, side in ((total.before_us, found.before), (total.after_us, found.after))
     ]
     console.print()
-    say(console, f"{_BASES[found['basis']]} went from {ends[0]} to {ends[1]}.", "bold")
+    say(console, f"{_BASES[found.basis]} went from {ends[0]} to {ends[1]}.", "bold")
     # A rewrite that costs time is never among those left out.
-    shown = [gain for i, gain in enumerate(gains) if i < _ROWS or gain["verdict"] == "slower"]
-    rows = [row(times(gain["kind"], gain["sites"]), gain["optimizers"], gain) for gain in shown]
+    shown = [gain for i, gain in enumerate(gains) if i < _ROWS or gain.verdict == "slower"]
+    rows = [row(times(gain.kind, gain.sites), gain.optimizers, gain) for gain in shown]
     if rest := [gain for gain in gains if gain not in shown]:
-        saved = duration(sum(gain["gain_us"] for gain in rest), "+")
-        rows.append(([count(len(rest), "smaller kind"), "", f"{saved}  ", ""], "dim"))
-    rows.append((["remainder", "", duration(found["remainder_us"], "+") + "  ", ""], "dim"))
+        rows.append(sum_row(count(len(rest), "smaller kind"), sum(gain.gain_us for gain in rest)))
+    rows.append(sum_row("remainder", found.remainder_us))
     rows.append((row("total", [], total)[0], "bold"))
     headers = ["Rewrite", "Optimizers", ">Uncalibrated gain  ", ">Range"]
     kept = [i for i in range(len(headers)) if any(cells[i] for cells, _ in rows)]
     console.print(table([headers[i] for i in kept], [([c[i] for i in kept], s) for c, s in rows]))
-    if any("~" in cells[2] for cells, _ in rows):
+    if any(gain.verdict == "within_noise" for gain in (*shown, total)):
         say(console, "~ may be noise, drift or the profiler's own cost", "dim")

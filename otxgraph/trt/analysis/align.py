@@ -2,9 +2,9 @@
 
 from collections import Counter
 from collections.abc import Hashable, Iterable
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 
-from networkx.utils import UnionFind
+import networkx as nx
 
 from otxgraph.trt.analysis.names import is_counted
 from otxgraph.trt.analysis.origins import MAIN_OPS, Mapped, Origin
@@ -12,7 +12,9 @@ from otxgraph.trt.analysis.origins import MAIN_OPS, Mapped, Origin
 # A node in more layers than this, such as a mask that each attention recomputes, would tie
 # them all into one group.
 _MAX_SPREAD = 3
+_EVIDENCE = "nodes", "weights", "structure", "output"
 Keys = list[set[Hashable]]
+_Place = tuple[int, int]  # An engine, 0 or 1, and the index of a layer in it.
 
 
 @dataclass
@@ -20,12 +22,11 @@ class Group:
     """Layers of both engines, or of one only.
 
     Attributes:
-        evidence: What aligned them: ``nodes``, ``weights``, ``structure`` or ``output``. Empty
-            for a group of one engine.
+        evidence: What aligned them, the strongest first. Empty for a group of one engine.
     """
 
-    sides: tuple[list[Origin], list[Origin]] = field(default_factory=lambda: ([], []))
-    evidence: list[str] = field(default_factory=list)
+    sides: tuple[list[Origin], list[Origin]]
+    evidence: list[str]
 
 
 def align(a: Mapped, b: Mapped) -> tuple[list[Group], bool]:
@@ -36,61 +37,56 @@ def align(a: Mapped, b: Mapped) -> tuple[list[Group], bool]:
     both = a, b
     structure = _structure_keys(a, b)
     same = _same_names(both, structure)
-    sets: UnionFind[tuple[int, int]] = UnionFind()
-    links: list[tuple[tuple[int, int], str]] = []
-    places = [(side, i) for side in (0, 1) for i in range(len(both[side].origins))]
-
-    def aligned() -> set[tuple[int, int]]:
-        return {sets[place] for place, _ in links}
-
-    def link(evidence: str, keys: Iterable[Keys]) -> None:
-        done = aligned()
-        found: dict[Hashable, list[tuple[int, int]]] = {}
-        for side, layers in enumerate(keys):
-            for i, own in enumerate(layers):
-                for key in own:
-                    found.setdefault(key, []).append((side, i))
-        sharing = [group for group in found.values() if group[0][0] != group[-1][0]]
-        for group in [g for g in sharing if any(sets[place] not in done for place in g)]:
-            sets.union(*group)
-            links.append((group[0], evidence))
-
-    link("nodes", [_node_keys(mapped, same) for mapped in both])
-    link("weights", [_weight_keys(mapped, same) for mapped in both])
-    link("structure", structure)
-    # What is left joins the layer that it shares a node with, or assists.
-    done = aligned()
-    left = [place for place in places if sets[place] not in done]
-    for side, i in left:
+    links: nx.MultiGraph[_Place] = nx.MultiGraph()
+    links.add_nodes_from((side, i) for side in (0, 1) for i in range(len(both[side].origins)))
+    _link(links, "nodes", [_node_keys(mapped, same) for mapped in both])
+    _link(links, "weights", [_weight_keys(mapped, same) for mapped in both])
+    _link(links, "structure", structure)
+    # What is left joins the layer that it assists, or else one that it shares a node with.
+    for side, i in _unaligned(links):
         if (host := both[side].origins[i].host) is not None:
-            sets.union((side, i), (side, host))
-    _join_parts(both, sets, aligned(), left)
+            links.add_edge((side, i), (side, host))
+    _join_parts(links, both)
     if same:
-        link("output", [_output_keys(mapped) for mapped in both])
+        _link(links, "output", [_output_keys(mapped) for mapped in both])
 
-    groups: dict[tuple[int, int], Group] = {}
-    for side, i in places:
-        groups.setdefault(sets[side, i], Group()).sides[side].append(both[side].origins[i])
-    for place, evidence in links:
-        if evidence not in groups[sets[place]].evidence:
-            groups[sets[place]].evidence.append(evidence)
-    return list(groups.values()), same
+    groups = []
+    for component in nx.connected_components(links):
+        used = {edge.get("evidence") for _, _, edge in links.edges(component, data=True)}
+        groups.append(Group(([], []), [kind for kind in _EVIDENCE if kind in used]))
+        for side, i in sorted(component):
+            groups[-1].sides[side].append(both[side].origins[i])
+    return groups, same
 
 
-def _join_parts(
-    both: tuple[Mapped, Mapped],
-    sets: "UnionFind[tuple[int, int]]",
-    done: set[tuple[int, int]],
-    left: list[tuple[int, int]],
-) -> None:
+def _unaligned(links: "nx.MultiGraph[_Place]") -> set[_Place]:
+    """The layers that are linked to none of the other engine."""
+    components = nx.connected_components(links)
+    return {place for c in components if len({side for side, _ in c}) == 1 for place in c}
+
+
+def _link(links: "nx.MultiGraph[_Place]", evidence: str, keys: Iterable[Keys]) -> None:
+    """Link the layers that have a key which both engines have, if any of them is unaligned."""
+    unaligned = _unaligned(links)
+    sharing: dict[Hashable, list[_Place]] = {}
+    for side, layers in enumerate(keys):
+        for i, own in enumerate(layers):
+            for key in own:
+                sharing.setdefault(key, []).append((side, i))
+    for places in sharing.values():
+        if places[0][0] != places[-1][0] and not unaligned.isdisjoint(places):
+            nx.add_path(links, places, evidence=evidence)
+
+
+def _join_parts(links: "nx.MultiGraph[_Place]", both: tuple[Mapped, Mapped]) -> None:
     holders: dict[tuple[int, str], list[int]] = {}
     for side, mapped in enumerate(both):
         for i, origin in enumerate(mapped.origins):
             for name in origin.members:
                 holders.setdefault((side, name), []).append(i)
-    for side, i in [place for place in left if sets[place] not in done]:
+    for side, i in _unaligned(links):
         others = (j for name in both[side].origins[i].members for j in holders[side, name])
-        sets.union((side, i), (side, next((j for j in others if j != i), i)))
+        links.add_edge((side, i), (side, next((j for j in others if j != i), i)))
 
 
 def _node_keys(mapped: Mapped, same: bool) -> Keys:

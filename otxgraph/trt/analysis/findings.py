@@ -2,19 +2,19 @@
 
 import re
 
-from otxgraph.analysis.results.records import Record
 from otxgraph.trt.analysis.origins import Mapped, Origin
 from otxgraph.trt.engine import BITS, Layer, Port
+from otxgraph.trt.rows import FindingCode, FindingRow
 
-COSTLY_SHARE = 0.01
+_COSTLY_SHARE = 0.01
 _ASKED = {"FP16": "float16", "BF16": "bfloat16", "INT8": "int8", "FP8": "float8"}
 
 
-def describe_format(port: Port) -> str:
+def _describe_format(port: Port) -> str:
     return f"{port.dtype or 'unknown'} {port.layout}".strip()
 
 
-def lowest_precision(mapped: Mapped) -> str | None:
+def _lowest_precision(mapped: Mapped) -> str | None:
     """The narrowest type that the engine computes in, or was allowed to."""
     working = (o.layer.precision for o in mapped.origins if mapped.role(o) == "compute")
     # An image that enters as uint8 does not make an 8-bit engine.
@@ -24,14 +24,15 @@ def lowest_precision(mapped: Mapped) -> str | None:
     return min(filter(None, used + allowed), key=BITS.__getitem__, default=None)
 
 
-def find_faults(mapped: Mapped) -> list[Record]:
+def find_faults(mapped: Mapped) -> list[FindingRow]:
     """The costliest first. Without layer times, every reformat is listed."""
-    total, lowest = mapped.engine.layer_us, lowest_precision(mapped)
+    total, lowest = mapped.engine.layer_us, _lowest_precision(mapped)
     found = []
+    code: FindingCode
     for origin in mapped.origins:
         layer, role = origin.layer, mapped.role(origin)
         share = layer.time_us / total if total and layer.time_us is not None else None
-        if role == "reformat" and (not total or (share or 0) >= COSTLY_SHARE):
+        if role == "reformat" and (not total or (share or 0) >= _COSTLY_SHARE):
             code, (message, remedy) = "reformat", _reformat(mapped, origin)
         elif role == "qdq":
             code, (message, remedy) = "unfused_qdq", _qdq(mapped, origin)
@@ -44,17 +45,8 @@ def find_faults(mapped: Mapped) -> list[Record]:
             )
         else:
             continue
-        found.append(
-            {
-                "code": code,
-                "layer": origin.node.name,
-                "time_us": layer.time_us,
-                "share": share,
-                "message": message,
-                "remedy": remedy,
-            }
-        )
-    return sorted(found, key=lambda row: -(row["time_us"] or 0))
+        found.append(FindingRow(code, origin.node.name, layer.time_us, share, message, remedy))
+    return sorted(found, key=lambda row: -(row.time_us or 0))
 
 
 def _is_wider(layer: Layer, lowest: str) -> bool:
@@ -67,7 +59,7 @@ def _conversion(origin: Origin) -> str:
     layer = origin.layer
     if not (layer.inputs and layer.outputs):
         return "converts a tensor"
-    source, target = describe_format(layer.inputs[0]), describe_format(layer.outputs[0])
+    source, target = _describe_format(layer.inputs[0]), _describe_format(layer.outputs[0])
     return f"copies {source}" if source == target else f"converts {source} to {target}"
 
 

@@ -5,9 +5,9 @@ import re
 from collections.abc import Callable
 
 from otxgraph.model.graph import Graph, Node
+from otxgraph.trt.engine import MYELIN_SUFFIX
 
 _REGION = re.compile(r"\{ForeignNode\[(.*)\]\}", re.S)
-_MYELIN = re.compile(r"_myl\d+_\d+$")
 _HELPER = re.compile(
     r"^(?:copied_)?(?:(?:un)?squeeze|reshape|transpose|shuffle)(?:_node)?_(?:before|after|between)_"
 )
@@ -33,14 +33,18 @@ def name_parts(name: str, is_known: Callable[[str], object] = lambda name: False
     Args:
         is_known: Tells the model's own names, which are not taken apart.
     """
-    myelin = bool(_MYELIN.search(name))
-    name = _MYELIN.sub("", name)
+    myelin = bool(MYELIN_SUFFIX.search(name))
+    name = MYELIN_SUFFIX.sub("", name)
     if is_known(name):
         return [name]
     if region := _REGION.fullmatch(name):
         name = region[1].replace("...", " + ")
     # + is a fusion, || a merge of siblings, and PWN(a, b) one pointwise kernel.
-    separators = r" \+ | \|\| " + (r"|, " if "PWN(" in name else "") + (r"|\+" if myelin else "")
+    separators = r" \+ | \|\| "
+    if "PWN(" in name:
+        separators += "|, "
+    if myelin:
+        separators += r"|\+"
     parts = []
     for part in re.split(separators, name):
         if not is_known(part):

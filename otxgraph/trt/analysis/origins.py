@@ -8,8 +8,8 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
 from otxgraph.trt.analysis import names
-from otxgraph.trt.analysis.layers import engine_graph
-from otxgraph.trt.engine import Engine, Layer
+from otxgraph.trt.analysis.engine_graph import engine_graph
+from otxgraph.trt.engine import Engine, Layer, Role
 
 QDQ = frozenset(["QuantizeLinear", "DequantizeLinear"])
 MAIN_OPS = ops.ANCHORS | ops.HEAVY
@@ -17,7 +17,7 @@ MAIN_OPS = ops.ANCHORS | ops.HEAVY
 
 @dataclass
 class Origin:
-    """One layer's past.
+    """One layer, and what it was made from.
 
     Attributes:
         node: The layer in the engine's graph.
@@ -41,6 +41,7 @@ class Mapped:
 
     Attributes:
         sources: Every member by name. Without a model, only its name and a guess at its op.
+        warnings: The engine's, and then those about its model.
     """
 
     engine: Engine
@@ -53,8 +54,7 @@ class Mapped:
     def ops(self, origin: Origin) -> list[str]:
         return [self.sources[name].op for name in origin.members]
 
-    def role(self, origin: Origin) -> str:
-        """``idle``, ``qdq`` (it only quantizes or dequantizes), ``reformat`` or ``compute``."""
+    def role(self, origin: Origin) -> Role:
         layer, kinds = origin.layer, set(self.ops(origin))
         if layer.is_idle:
             return "idle"
@@ -80,7 +80,7 @@ def map_layers(engine: Engine, model: Graph | None = None) -> Mapped:
     """
     graph = engine_graph(engine)
     origins = [Origin(layer, node) for layer, node in zip(engine.layers, graph.nodes, strict=True)]
-    mapped = Mapped(engine, graph, origins, {}, model, [])
+    mapped = Mapped(engine, graph, origins, {}, model, list(engine.warnings))
     if model is None:
         _read_names(mapped)
     else:
@@ -146,7 +146,7 @@ def _look_up_names(mapped: Mapped, model: Graph) -> None:
 def _static(model: Graph) -> set[str]:
     """Nodes that compute constants or shapes, which TensorRT does on the host or not at all."""
     found: set[str] = set()
-    for node in model.topological_order():
+    for node in model.sorted_nodes:
         makers = (model.producer.get(t) for t in node.reads if not model.is_constant(t))
         from_static = all(maker and maker.name in found for maker in makers)
         if node.op in ("Shape", "Size") or (from_static and node.op not in QDQ):

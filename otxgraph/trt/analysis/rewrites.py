@@ -1,8 +1,7 @@
 """What TensorRT made of a model, as the same rewrites as ORT's."""
 
-from networkx.utils import UnionFind
-
 from otxgraph.analysis.diff.rewrites import Rewrite
+from otxgraph.common.groups import connected
 from otxgraph.trt.analysis.origins import QDQ, Mapped, Origin
 
 LEVEL = "tensorrt"
@@ -24,17 +23,15 @@ def engine_rewrites(mapped: Mapped) -> list[Rewrite]:
 
     Layers that share a node are one rewrite, with the reformats that they needed.
     """
-    sets: UnionFind[int] = UnionFind()
+    links = []
     first: dict[str, int] = {}
     for i, origin in enumerate(mapped.origins):
-        sets.union(i, *(first.setdefault(name, i) for name in origin.members))
+        links += [(i, first.setdefault(name, i)) for name in origin.members]
         if origin.host is not None and not origin.members:
-            sets.union(i, origin.host)
-    groups: dict[int, list[Origin]] = {}
-    for i, origin in enumerate(mapped.origins):
-        groups.setdefault(sets[i], []).append(origin)
+            links.append((i, origin.host))
     rewrites = []
-    for group in groups.values():
+    for component in connected(range(len(mapped.origins)), links):
+        group = [mapped.origins[i] for i in component]
         members = dict.fromkeys(name for origin in group for name in origin.members)
         before = tuple(mapped.sources[name] for name in members)
         after = tuple(origin.node for origin in group)

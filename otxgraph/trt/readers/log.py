@@ -7,20 +7,12 @@ from typing import Any
 from msgspec import Struct, convert
 
 from otxgraph.common.bounds import check_plain
+from otxgraph.profiles.tensorrt import SECTIONS
 from otxgraph.trt.readers.times import microseconds
 
 _PREFIX = re.compile(r"(?:\[[\d/]+-[\d:]+\] ?)*\[([VIWEF])\](?: |$)")
 _NUMBER = re.compile(r"[-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?")
 _BANNER = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec(?: \[TensorRT v(\d+)\])?")
-SECTIONS = (
-    "model_options",
-    "build_options",
-    "system_options",
-    "inference_options",
-    "reporting_options",
-    "device_information",
-    "performance_summary",
-)
 _DEVICE_NUMBERS = frozenset(
     ["Compute Capability", "SMs", "Compute Clock Rate", "Memory Bus Width", "Memory Clock Rate"]
 )
@@ -83,7 +75,7 @@ class _Outcome(Struct):
 
 
 def checked(metadata: dict[str, Any]) -> dict[str, Any]:
-    """Metadata from a log or from JSON, with the types that its readers take for granted.
+    """Metadata from a log or from JSON, with the types that later code takes for granted.
 
     Raises:
         ValueError, msgspec.ValidationError: It has others.

@@ -1,7 +1,6 @@
 """Telling by its content what a TensorRT file holds, and reading that."""
 
 import json
-import re
 from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
@@ -10,17 +9,9 @@ import msgspec
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.reading import read_head, read_text
+from otxgraph.profiles.tensorrt import SECTIONS, is_export, is_tensorrt
 from otxgraph.trt.engine import Layer
 from otxgraph.trt.readers import layers, log, times
-
-_JSON_MARKS = re.compile(
-    r'"(?:Layers|LayerType|I/O Tensors|averageMs|computeMs|ComputeCapability'
-    rf'|{"|".join(log.SECTIONS)})"\s*:|\A\[\s*\{{\s*"count"\s*:'
-)
-_LOG_MARKS = re.compile(
-    r"&&&& \w+ TensorRT\.trtexec|\[I\] === (?:Model Options|Performance summary|Profile \()"
-    r"|Engine Layer Information:"
-)
 
 
 @dataclass
@@ -37,18 +28,6 @@ class Part:
     lines: int = 0
 
 
-def _kind(start: bytes) -> str | None:
-    head = start.decode(errors="replace").lstrip()
-    if re.match(r'\{\s*"|\[\s*\{', head) and _JSON_MARKS.search(head):
-        return "json"
-    return "log" if _LOG_MARKS.search(head) else None
-
-
-def is_tensorrt(path: Path) -> bool:
-    """Whether a file is one of trtexec's exports or logs, or metadata made from a log."""
-    return _kind(read_head(path)) is not None
-
-
 def read_part(path: Path) -> Part:
     """Read one file.
 
@@ -56,13 +35,12 @@ def read_part(path: Path) -> Part:
         OtxgraphError: It is not a TensorRT file, or is damaged.
     """
     head = read_head(path)
-    kind = _kind(head)
-    if kind is None:
+    if not is_tensorrt(head):
         what = "not a layer list, profile, timing file or log of trtexec" if head else "empty"
         raise OtxgraphError(f"{path}: is {what}. `otxgraph trt process` writes them.")
     text = read_text(path)
     try:
-        part = _from_log(path, text) if kind == "log" else _from_json(path, text)
+        part = _from_json(path, text) if is_export(head) else _from_log(path, text)
         msgspec.json.encode([part.layers, part.bindings, part.profile])  # No half characters.
     except json.JSONDecodeError as error:
         raise OtxgraphError(
@@ -104,7 +82,7 @@ def _from_json(path: Path, text: str) -> Part:
             raise ValueError("it lists no layers")
         return Part(path, found, bindings)
     if isinstance(document, dict):
-        if not keys & set(log.SECTIONS):
+        if not keys & set(SECTIONS):
             raise ValueError("it has neither Layers nor a log's sections")
         return Part(path, metadata=log.checked(document))
     if "computeMs" in keys:

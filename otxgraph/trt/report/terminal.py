@@ -3,47 +3,57 @@
 import os
 import shlex
 import subprocess
+from collections.abc import Sized
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
 from otxgraph.common.units import duration
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import shorten, times
-from otxgraph.trt.report import words
+from otxgraph.trt.analysis.comparison import change
+from otxgraph.trt.analysis.partitions import PartitionsResult
+from otxgraph.trt.report import partitions, words
+from otxgraph.trt.rows import (
+    Change,
+    EngineComparisonResult,
+    EngineRow,
+    GroupRow,
+    LayersResult,
+    ProcessResult,
+)
 
-_LAYERS, _GAINS, _GROUPS, _FINDINGS, _CLUSTERS = 20, 8, 5, 3, 12
+_LAYERS, _GAINS, _GROUPS, _FINDINGS, _CLUSTERS, _PARTITIONS = 20, 8, 5, 3, 12, 12
 _FIGURES = (">A, µs", ">B, µs", ">Gain, µs")
 
 
-def show_commands(console: Console, result: Record) -> None:
-    for command in result["commands"].values():
+def show_commands(console: Console, result: ProcessResult) -> None:
+    for command in result.commands.values():
         say(console, subprocess.list2cmdline(command) if os.name == "nt" else shlex.join(command))
 
 
-def _show_engine(console: Console, engine: Record, label: str = "") -> None:
-    say(console, label + engine["files"][0], "bold")
+def _show_engine(console: Console, engine: EngineRow, label: str = "") -> None:
+    say(console, label + engine.files[0], "bold")
     for line in (words.setting(engine), *words.timing(engine)):
         say(console, " " * len(label) + line)
 
 
-def _more(console: Console, rows: list[Record], shown: int, what: str) -> None:
+def _more(console: Console, rows: Sized, shown: int, what: str) -> None:
     if len(rows) > shown:
         say(console, f"{len(rows) - shown} more {what} are in --json and on the page (-o).", "dim")
 
 
-def _show_findings(console: Console, engine: Record, label: str = "") -> None:
+def _show_findings(console: Console, engine: EngineRow, label: str = "") -> None:
     for heading, rows in words.findings(engine):
         console.print()
         say(console, label + heading, "bold yellow")
         for row in rows[:_FINDINGS]:
-            cost = "" if row["time_us"] is None else f"{duration(row['time_us'])}  "
-            say(console, f"  {cost}{shorten(row['layer'], 60)}: {row['message']}")
-        for remedy in dict.fromkeys(row["remedy"] for row in rows[:_FINDINGS]):
+            cost = "" if row.time_us is None else f"{duration(row.time_us)}  "
+            say(console, f"  {cost}{shorten(row.layer, 60)}: {row.message}")
+        for remedy in dict.fromkeys(row.remedy for row in rows[:_FINDINGS]):
             say(console, f"  {remedy}", "dim")
 
 
-def _show_clusters(console: Console, result: Record) -> None:
+def _show_clusters(console: Console, result: LayersResult | EngineComparisonResult) -> None:
     headers, rows = words.cluster_rows(result)
     if rows:
         console.print()
@@ -53,14 +63,14 @@ def _show_clusters(console: Console, result: Record) -> None:
             say(console, f"{len(rows) - _CLUSTERS} more are in --json and on the page (-o).", "dim")
 
 
-def show_layers(console: Console, result: Record) -> None:
+def show_layers(console: Console, result: LayersResult) -> None:
     _show_engine(console, result)
     console.print()
-    working = [layer for layer in result["layers"] if layer["role"] != "idle"]
+    working = [layer for layer in result.layers if layer.role != "idle"]
     rows = []
-    for layer in sorted(working, key=lambda layer: -(layer["time_us"] or 0))[:_LAYERS]:
+    for layer in sorted(working, key=lambda layer: -(layer.time_us or 0))[:_LAYERS]:
         nodes, evidence = words.members(layer)
-        cells = [layer["op"], layer["precision"] or "-", duration(layer["time_us"])]
+        cells = [layer.op, layer.precision or "-", duration(layer.time_us)]
         rows.append(([*cells, shorten(nodes, 200), evidence], ""))
     console.print(table(["Layer", "Precision", ">Time", "ONNX nodes", "Evidence"], rows))
     _more(console, working, _LAYERS, "layers")
@@ -68,31 +78,45 @@ def show_layers(console: Console, result: Record) -> None:
     _show_clusters(console, result)
 
 
-def _style(row: Record) -> str:
-    return "red" if round(row["gain_us"], 1) < 0 else ""
+def _style(row: Change | GroupRow) -> str:
+    return "red" if round(row.gain_us, 1) < 0 else ""
 
 
-def show_comparison(console: Console, result: Record) -> None:
-    _show_engine(console, result["a"], "A  ")
-    _show_engine(console, result["b"], "B  ")
+def show_comparison(console: Console, result: EngineComparisonResult) -> None:
+    _show_engine(console, result.a, "A  ")
+    _show_engine(console, result.b, "B  ")
     console.print()
     say(console, words.headline(result), "bold")
-    gains = result["gains"]
-    rows = [([times(r["kind"], r["sites"]), *words.figures(r)], _style(r)) for r in gains[:_GAINS]]
+    gains = result.gains
+    rows = [([times(r.kind, r.sites), *words.figures(r)], _style(r)) for r in gains[:_GAINS]]
     if rest := gains[_GAINS:]:
-        summed = {key: sum(row[key] for row in rest) for key in ("a_us", "b_us", "gain_us")}
+        summed = change(sum(row.a_us for row in rest), sum(row.b_us for row in rest))
         rows.append(([f"{len(rest)} smaller kinds", *words.figures(summed)], "dim"))
     rows += [([label, *words.figures(row)], "bold") for label, row in words.total_rows(result)]
     console.print(table(["Layers", *_FIGURES], rows))
     say(console, words.alignment(result))
     console.print()
-    groups = sorted(result["groups"], key=lambda group: -abs(group["gain_us"]))
+    groups = sorted(result.groups, key=lambda group: -abs(group.gain_us))
     rows = [
-        ([shorten(g["name"], 44), g["kind"], words.precisions(g), *words.figures(g)], _style(g))
+        ([shorten(g.name, 44), g.kind, words.precisions(g), *words.figures(g)], _style(g))
         for g in groups[:_GROUPS]
     ]
     console.print(table(["Largest changes", "Ops", "Precision", *_FIGURES], rows))
     _more(console, groups, _GROUPS, "groups")
-    _show_findings(console, result["a"], "A  ")
-    _show_findings(console, result["b"], "B  ")
+    _show_findings(console, result.a, "A  ")
+    _show_findings(console, result.b, "B  ")
     _show_clusters(console, result)
+
+
+def show_partitions(console: Console, result: PartitionsResult) -> None:
+    say(console, result.model, "bold")
+    say(console, f"ONNX Runtime {result.environment.ort_version}")
+    say(console, partitions.headline(result), "bold")
+    for headers, rows in partitions.tables(result):
+        console.print()
+        console.print(table(headers, ((row, "") for row in rows[:_PARTITIONS])))
+        if len(rows) > _PARTITIONS:
+            say(console, f"{len(rows) - _PARTITIONS} more are in --json.", "dim")
+    console.print()
+    for line in partitions.notes(result):
+        say(console, line)

@@ -1,30 +1,42 @@
 """``trt partitions``: what ``diff`` and ``explain`` can tell on a provider that compiles."""
 
 from collections.abc import Mapping, Sequence
-from pathlib import Path
-from typing import Any
+from dataclasses import replace
+from typing import Any, Protocol, runtime_checkable
 
-import msgspec
-
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.diff.history import History
+from otxgraph.analysis.diff.rows import LevelRow
+from otxgraph.analysis.latencies import Latencies
+from otxgraph.analysis.rows import EnvironmentRow
 from otxgraph.analysis.statistics import typical
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, make_directory
-from otxgraph.profiles.ort_profile import read_ort_profile
-from otxgraph.runtime.benchmark import fit_together
-from otxgraph.runtime.inputs.feed import Feed, InputOptions, make_feed
+from otxgraph.common.progress import Progress, silent, within
+from otxgraph.profiles.node_table import node_table
+from otxgraph.runtime.benchmark import check_budget
+from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.providers import CUDA, TENSORRT, WEBGPU
-from otxgraph.runtime.runner import ModelRunner, Progress, open_runner, silent
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
-from otxgraph.runtime.timing import Variant
-from otxgraph.trt.analysis.partitions import Partitions, add_times, describe
-from otxgraph.trt.report.partitions_page import write_page
-from otxgraph.workflows.diff.run import diff
-from otxgraph.workflows.timing.unprofiled import race
+from otxgraph.trt.analysis import partitions as analysis
+from otxgraph.trt.report.page import write_partitions
+from otxgraph.trt.report.partitions import task_warning
+from otxgraph.trt.results import Partitions
+from otxgraph.workflows.diff.float16 import Sparing
+from otxgraph.workflows.diff.run import record_levels
+from otxgraph.workflows.job import Job
+from otxgraph.workflows.timing.latencies import measure_latencies
 
 _WARM_UP, _PROFILED = 3, 10
 _BUILD_TIMEOUT_S = 12 * DEFAULT_TIMEOUT_S  # TensorRT is silent while it builds.
+
+
+@runtime_checkable
+class _Task(Protocol):
+    """An :class:`otxgraph.Model`, which brings its dataset and its settings."""
+
+    def _job(self, options: RunOptions, inputs: InputOptions) -> Job: ...
 
 
 def partitions(
@@ -48,6 +60,7 @@ def partitions(
     """List the partitions that a provider compiles, their members, and what falls back.
 
     The arguments are those of :func:`otxgraph.explain`. The model is run only with a ``budget``.
+    An :class:`otxgraph.Model` is run on its first sample, and its dataset is not scored.
 
     Raises:
         OtxgraphError: The model or an argument is unusable.
@@ -55,35 +68,41 @@ def partitions(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
-    if budget is not None and not 0 <= budget < 1e6:
-        raise OtxgraphError(f"--budget {budget}: must be a number of seconds, 0 or more.")
+    wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
+    job = model._job(options, wanted) if isinstance(model, _Task) else Job(model, options, wanted)
+    if budget is not None:
+        check_budget(budget)
     progress("Reading the model", 0)
-    with open_runner(model, options) as runner:
-        name, label, warnings = runner.provider.name, runner.model.label, runner.warnings
+    with job.open() as runner:
+        name = runner.provider.name
         if name in (CPU, CUDA, WEBGPU):
             raise OtxgraphError(f"--provider {provider}: compiles nothing. Use `otxgraph diff`.")
-        wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
-        feed = None if budget is None else make_feed(runner.model, wanted)
+        feed = None if budget is None else job.feed(runner)
+        if job.dataset:
+            runner.warnings.append(task_warning(sampled=bool(feed) and inputs is None))
         directory = None if output_dir is None else make_directory(output_dir)
         progress("Compiling", 0.1)
-        record = describe(_assignment(runner), name, runner.model.graph, _plain(runner))
-        record["environment"] = msgspec.structs.asdict(runner.environment())
+        assignment = _assignment(runner)
         if feed and budget is not None:
             try:
-                add_times(record, name, _profile(runner, feed))
-                _time(runner, record, feed, budget, seed, progress)
+                times = analysis.split_times(assignment, name, _profile(runner, feed))
+                latencies = _time(runner, feed, budget, seed, within(progress, 0.3, 1))
             except WorkerError as error:
                 raise OtxgraphError(
-                    f"{label}: does not run on {name}: {runner.describe(error)}. Check the "
-                    "input sizes; `otxgraph diff` lists the partitions without running it."
+                    f"{runner.model.label}: does not run on {name}: {runner.describe(error)}. "
+                    "Check the input sizes; `otxgraph diff` lists the partitions without running "
+                    "it."
                 ) from error
-    result = Partitions(label, warnings, record)
+            result = _describe(runner, assignment, times)
+            result = analysis.with_latencies(result, times, latencies, feed.inputs)
+        else:
+            result = _describe(runner, assignment, analysis.PartitionTimes())
     if directory:
-        write_page(result.to_dict(), directory)
-    return result
+        write_partitions(result, directory)
+    return Partitions(result.model, result.warnings, result)
 
 
-def _spec(runner: ModelRunner, level: str, **changes: Any) -> SessionSpec:
+def _spec(runner: ModelRunner, level: str) -> SessionSpec:
     """TensorRT builds each level's engines once, into a cache in the temporary folder."""
     options = runner.provider.options
     if runner.provider.name == TENSORRT and not any("engine_cache" in key for key in options):
@@ -92,12 +111,12 @@ def _spec(runner: ModelRunner, level: str, **changes: Any) -> SessionSpec:
             "trt_engine_cache_enable": "True",
             "trt_engine_cache_path": str(folder),
         }
-    return runner.spec(level, provider_options=options, **changes)
+    return runner.spec(level, provider_options=options)
 
 
-def _assignment(runner: ModelRunner) -> Any:
+def _assignment(runner: ModelRunner) -> analysis.Assignment:
     try:
-        assignment = runner.worker.call("assignment", spec=_spec(runner, "all"))
+        assignment = runner.worker.assignment(_spec(runner, "all"))
     except WorkerError as error:
         raise OtxgraphError(
             f"{runner.model.label}: {runner.provider.name} cannot load it: "
@@ -105,86 +124,68 @@ def _assignment(runner: ModelRunner) -> Any:
         ) from error
     if assignment is None:
         raise OtxgraphError(
-            f"ONNX Runtime {runner.worker.description['version']}: does not tell which nodes "
+            f"ONNX Runtime {runner.worker.description.version}: does not tell which nodes "
             "a provider took. Use 1.24 or newer."
         )
     return assignment
 
 
-def _plain(runner: ModelRunner) -> Record | None:
-    options = runner.options
+def _describe(
+    runner: ModelRunner, assignment: analysis.Assignment, times: analysis.PartitionTimes
+) -> analysis.PartitionsResult:
+    provider, file, basic = runner.provider.name, runner.model.graph, _up_to_basic(runner)
+    parts, fallback = analysis.assigned_rows(assignment, provider, file, basic, times)
+    levels, rewrites = (basic.level_rows(), basic.rewrite_rows()) if basic else ([], [])
+    return analysis.PartitionsResult(
+        model=runner.model.label,
+        file_nodes=len(file.nodes),
+        environment=EnvironmentRow.of(runner.environment()),
+        partitions=parts,
+        fallback=fallback,
+        levels=[*levels, LevelRow("all", len(parts) + len(fallback))],
+        rewrites=[*rewrites, *(analysis.compiled_row(part, provider) for part in parts)],
+        warnings=runner.warnings,
+    )
+
+
+def _up_to_basic(runner: ModelRunner) -> History | None:
+    """The graphs before any provider takes nodes, which the CPU provider can save."""
+    options = replace(runner.options, provider="cpu", device_id=0, provider_options={})
     try:
-        return diff(
-            runner.model.label,
-            provider="cpu",
-            python=options.python,
-            custom_ops=options.custom_ops,
-        ).to_dict()
+        with ModelRunner(runner.model, options, runner.folder, runner.worker) as on_cpu:
+            levels, _ = record_levels(on_cpu, silent, Sparing(on_cpu).optimize)
     except OtxgraphError:  # As with TensorRT's plugins.
         runner.warnings.append(
             "The CPU provider cannot load this model, so the rewrites at level basic and the "
             "origins of the nodes that they made are unknown."
         )
         return None
+    return History(levels[:2], runner.model.graph)
 
 
 def _profile(runner: ModelRunner, feed: Feed) -> dict[tuple[str, str], float]:
     """Each node's typical host time per inference, by name and op."""
-    worker = runner.worker
-    spec = _spec(runner, "all", profile_prefix=str(runner.folder / "partitions"))
-    worker.call("set_feed", name="model", feed=feed.values)
-    worker.call("open", key="profiled", spec=spec, feed="model")
-    worker.call("time", key="profiled", runs=_WARM_UP + _PROFILED)
-    recording = read_ort_profile(Path(worker.call("close", key="profiled")[0]))
-    runs: dict[tuple[str, str], list[float]] = {}
-    for event in recording.nodes:
-        if event.run is not None and _WARM_UP <= event.run < _WARM_UP + _PROFILED:
-            times = runs.setdefault((event.name, event.op), [0.0] * _PROFILED)
-            times[event.run - _WARM_UP] += event.self_us
-    return {key: float(typical(times)) for key, times in runs.items()}
+    recording = runner.profile(_spec(runner, "all"), feed, _WARM_UP + _PROFILED)
+    keys = [(event.name, event.op) for event in recording.nodes]
+    table = node_table(recording, keys, range(_WARM_UP, _WARM_UP + _PROFILED))
+    return table.by_node(typical(table.host_us))
 
 
 def _time(
-    runner: ModelRunner, record: Record, feed: Feed, budget: float, seed: int, progress: Progress
-) -> None:
-    """What ORT's optimizers gain on this provider, and what the provider gains on the next."""
-    worker, provider = runner.worker, runner.provider
-    other = CUDA if provider.name == TENSORRT else CPU
-    device = {"device_id": provider.options["device_id"]} if other == CUDA else {}
+    runner: ModelRunner, feed: Feed, budget: float, seed: int, progress: Progress
+) -> Latencies:
+    """Time this provider without and with ORT's optimizers, and the next under its own name."""
+    other = CUDA if runner.provider.name == TENSORRT else CPU
+    device = {"device_id": runner.provider.options["device_id"]} if other == CUDA else {}
     specs = {level: _spec(runner, level) for level in ("disable", "all")}
-    specs["other"] = runner.spec("all", provider=other, provider_options=device)
-    for key in ("disable", "other"):
-        try:
-            worker.call("set_feed", name="model", feed=feed.values)
-            worker.call("open", key=key, spec=specs[key], feed="model")
-            worker.call("time", key=key, runs=1)
-            worker.call("close", key=key)
-        except WorkerError as error:
-            if key != "other":
-                raise
-            runner.warnings.append(f"It does not run on {other}: {runner.describe(error)}.")
-            del specs[key]
-    timed = race(
-        worker,
-        [Variant(key, spec, "model") for key, spec in specs.items()],
-        {"model": feed.values},
-        budget=budget,
-        seed=seed,
-        progress=lambda stage, done: progress(stage, 0.3 + 0.7 * done),
-        together=fit_together(runner.model.weight_bytes, len(specs) + 1, None),
-    )
-    runner.warnings += timed.warnings("all")
-    total = timed.gain("disable", "all")
-    for level in record["levels"]:
-        level["latency_us"] = timed.latency_us(level["level"]) if level["level"] in specs else None
-    record |= {
-        "inputs": msgspec.to_builtins(feed.inputs),
-        "total": total.to_dict() | {"level": "all"},
-        # Nothing inside a partition can be timed, so all of the gain is unexplained.
-        "gains": [],
-        "remainder_us": total.gain_us,
-        "against": None,
-    }
-    if "other" in specs:
-        record["against"] = {"provider": other, "latency_us": timed.latency_us("other")}
-        record["against"] |= timed.gain("other", "all").to_dict()
+    runner.try_running(specs["disable"], feed)
+    specs[other] = runner.spec("all", provider=other, provider_options=device)
+    try:
+        runner.try_running(specs[other], feed)
+    except WorkerError as error:
+        runner.warnings.append(f"It does not run on {other}: {runner.describe(error)}.")
+        del specs[other]
+    configurations = [runner.configuration(key, spec, feed) for key, spec in specs.items()]
+    latencies = measure_latencies(configurations, budget, seed=seed, progress=progress)
+    runner.warnings += latencies.warnings("all")
+    return latencies

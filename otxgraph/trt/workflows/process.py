@@ -4,16 +4,15 @@ import json
 import os
 from collections.abc import Iterator, Sequence
 from contextlib import contextmanager, suppress
-from dataclasses import dataclass
 from pathlib import Path
 
-from otxgraph.analysis.results.records import SCHEMA, Record
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, make_directory, unreadable, write_atomically
+from otxgraph.common.progress import Progress, silent
 from otxgraph.model.sources import open_source
-from otxgraph.runtime.runner import Progress, silent
 from otxgraph.trt import trtexec as tool
-from otxgraph.trt.workflows import files as trt
+from otxgraph.trt.results import Processed
+from otxgraph.trt.workflows import engines
 
 STEPS = ("build", "profile", "draw")
 # What each step leaves beside the engine. trtexec writes all but the last.
@@ -22,30 +21,6 @@ _FILES = {
     "profile": (".profile.json", ".timing.json", ".graph.json", ".profile.metadata.json"),
     "draw": (".graph.json.svg",),
 }
-
-
-@dataclass(frozen=True)
-class Processed:
-    """What ``process`` did.
-
-    Attributes:
-        commands: trtexec's arguments for each step that needs it.
-        files: What was written.
-        warnings: What to know before relying on the files.
-    """
-
-    commands: dict[str, list[str]]
-    files: list[Path]
-    warnings: list[str]
-
-    def to_dict(self) -> Record:
-        """What ``--json`` prints."""
-        return {
-            "schema": SCHEMA,
-            "commands": self.commands,
-            "files": list(map(str, self.files)),
-            "warnings": self.warnings,
-        }
 
 
 def process(
@@ -76,8 +51,9 @@ def process(
         raise OtxgraphError(f"step {unknown.pop()}: no such step. Use {', '.join(STEPS)}.")
     if "build" in steps and not is_model:
         raise OtxgraphError(f"{path}: is not an ONNX file, so it cannot be built. Leave out -b.")
-    chosen = [step for step in STEPS[not is_model :] if step in steps or not steps]
-    prefix = Path(output_dir, path.name + ".engine" * is_model)
+    possible = STEPS if is_model else STEPS[1:]
+    chosen = [step for step in possible if step in steps or not steps]
+    prefix = Path(output_dir, f"{path.name}.engine" if is_model else path.name)
     engine = prefix if is_model else path
     program = tool.find_trtexec(trtexec) or trtexec or "trtexec"
     commands = {
@@ -118,7 +94,7 @@ def _run(step: str, source: Path, prefix: Path, result: Processed) -> None:
     with _replacing(files):
         tool.run_trtexec(result.commands[step], log, f"{step} {source}", files[:-1])
         try:
-            write_atomically(files[-1], json.dumps(trt.log(log), indent=2))
+            write_atomically(files[-1], json.dumps(engines.log(log), indent=2))
         except OtxgraphError as error:  # A build of minutes is not thrown away for that.
             result.warnings.append(f"{files[-1].name} was not written. {error}")
     result.files.extend([file for file in files if file.exists() and file not in result.files])
@@ -180,4 +156,4 @@ def _retire_stale(prefix: Path, result: Processed) -> None:
 
 def _draw(prefix: Path, result: Processed) -> None:
     files = [f"{prefix}.graph.json", *filter(os.path.isfile, [f"{prefix}.profile.json"])]
-    result.files.append(trt.draw(*files, warnings=result.warnings))
+    result.files.append(engines.draw(*files, warnings=result.warnings))

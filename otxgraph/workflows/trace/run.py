@@ -1,52 +1,41 @@
-"""``trace``: recordings made elsewhere."""
+"""``trace``: read recordings made elsewhere, join them, and sum them up."""
 
 import os
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Sequence
 from pathlib import Path
 
-from otxgraph.analysis.results.trace import Trace
+from otxgraph.analysis.trace.rows import TraceResult
+from otxgraph.analysis.trace.totals import Totals, sum_events, trace_result
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
-from otxgraph.model.graph import Graph
-from otxgraph.trt.workflows.totals import read_tensorrt
-from otxgraph.workflows.trace.files import Files
-from otxgraph.workflows.trace.totals import sum_events
+from otxgraph.common.progress import Progress
+from otxgraph.profiles.events import Recording
+from otxgraph.profiles.formats import recognise
+from otxgraph.profiles.join import Source, join
+from otxgraph.profiles.nsys_rows import Report
+from otxgraph.report.words import trace as words
+from otxgraph.runtime.worker.activity import demangle
 
-Paths = StrPath | Iterable[StrPath]
 
-
-def trace(
-    *files: Paths,
-    model: Paths | None = None,
-    python: str | None = None,
-    progress: Callable[[str, float], None] = lambda stage, done: None,
-) -> Trace:
-    """Read recordings of ORT, Nsight Compute, Nsight Systems or TensorRT. No model is run.
-
-    Args:
-        files: Each format is recognised by content. Files of one run are joined.
-        model: The model that was profiled, or the saved graph of each profile in turn. With two
-            ORT profiles, their difference is attributed to the rewrites between them.
-        python: A Python whose ONNX Runtime optimizes ``model`` as the profiled one did.
-        progress: Called with a stage and the share of it that is done.
-
-    Raises:
-        OtxgraphError: A file is unusable, or does not belong with the others.
-    """
-    paths = list({os.path.realpath(p): Path(p) for each in files for p in _listed(each)}.values())
-    models = [] if model is None else _listed(model)
+def run_trace(
+    files: Sequence[StrPath],
+    models: Sequence[StrPath],
+    python: str | None,
+    progress: Progress,
+    sum_engines: Callable[[list[Path], StrPath | None], list[Totals]],
+) -> TraceResult:
+    """See :func:`otxgraph.trace`. ``sum_engines`` reads TensorRT's files, with their model."""
+    paths = list({os.path.realpath(file): Path(file) for file in files}.values())
     if not paths:
         raise OtxgraphError("trace: no file was given. Name at least one recording.")
-    read = Files()
-    for done, path in enumerate(paths):
-        progress("Reading", done / len(paths))
-        read.read(path)
+    read, reports, engine_files = _read(paths, progress)
     warnings: list[str] = []
-    sources = read.join(warnings)
+    sources = join(read, reports, warnings)
 
     origins, attribution = {}, None
     profiles = [source for source in sources if source.recording.nodes]
     if models and profiles:
+        # Reading alone needs no onnx.
         from otxgraph.workflows.trace.graphs import compare_profiles, place_profiles
 
         placed = place_profiles(profiles, models, python, progress)
@@ -55,22 +44,29 @@ def trace(
             attribution = compare_profiles(placed[0], placed[1], warnings)
         elif len(placed) > 2:
             warnings.append(f"Gains need exactly two profiles, and {len(placed)} were given.")
-    elif models and not read.tensorrt:
+    elif models and not engine_files:
         warnings.append("--model was not used, because no recording names a node.")
-    elif len(read.profiles) == 2:
+    elif sum(source.format == "ort" for source in sources) == 2:
         warnings.append("To attribute the difference between the two profiles, add --model.")
-    totals = [sum_events(source, origins.get(id(source))) for source in sources]
-    if read.tensorrt:
-        totals += read_tensorrt(read.tensorrt, _graph(models[0]) if models else None)
-    found = [warning for each in totals for warning in each.warnings]
-    return Trace(attribution, list(dict.fromkeys(found + warnings)), totals)
+    totals = [sum_events(each, origins.get(id(each)), words.notes(each)) for each in sources]
+    if engine_files:
+        totals += sum_engines(engine_files, models[0] if models else None)
+    return trace_result(totals, attribution, warnings)
 
 
-def _graph(model: StrPath) -> Graph:
-    from otxgraph.model.prepare import load_graph  # Reading alone needs no onnx.
-
-    return load_graph(model)
-
-
-def _listed(paths: Paths) -> list[StrPath]:
-    return [paths] if isinstance(paths, str | os.PathLike) else list(paths)
+def _read(paths: list[Path], progress: Progress) -> tuple[list[Source], list[Report], list[Path]]:
+    """The whole recordings, the parts of nsys's captures, and TensorRT's files."""
+    sources, reports, engine_files = [], [], []
+    for done, path in enumerate(paths):
+        progress("Reading", done / len(paths))
+        known = recognise(path)
+        for content in known.read(path):
+            if isinstance(content, Recording):
+                for event in content.device if known.name == "ncu" else ():
+                    event.name = demangle(event.name)
+                sources.append(Source(known.name, [path], content))
+            elif isinstance(content, Report):
+                reports.append(content)
+            else:
+                engine_files.append(content)
+    return sources, reports, engine_files

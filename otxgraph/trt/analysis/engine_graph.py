@@ -35,7 +35,7 @@ def engine_graph(engine: Engine) -> Graph:
     """A node per layer, in the same order. A repeated name gets ``#2``, ``#3`` and so on.
 
     TensorRT reuses tensor names for scratch space, so each write is a tensor of its own. Where
-    several layers fill one tensor, as for a concatenation, its reader reads them all.
+    several layers fill one tensor, as for a concatenation, its consumer reads them all.
     """
     tensors: dict[str, Tensor] = {}
     current: dict[str, list[str]] = {}

@@ -1,9 +1,10 @@
 import numpy as np
 import pytest
 
-from otxgraph.analysis.attribution.offline import Side, attribute_offline
 from otxgraph.analysis.diff.spans import find_span
+from otxgraph.analysis.trace.gains import Side, attribute_profiles
 from otxgraph.capture.records import Level
+from otxgraph.profiles.node_table import NodeTable
 from tests.support import graph_of
 
 HEAD = "g (float[2] x) => (float[2] y) { k = Abs(x) "
@@ -27,8 +28,10 @@ def side(graph, host, device=None, seed=0, noise=0.01):
         return np.array([*values, 0.0]) * dice.normal(1, noise, (20, len(values) + 1))
 
     times, ones = table(host), np.tile([1.0] * len(host) + [0.0], (20, 1))
-    kernels = (table(device), ones) if device else (None, None)
-    return Side("p", graph, times.sum(axis=1) + 4 * len(host), times, ones, *kernels)
+    kernels = (table(device), ones) if device else (0 * ones, 0 * ones)
+    nodes = NodeTable(list(graph.by_name), times, ones, *kernels)
+    latency_us = times.sum(axis=1) + 4 * len(host)
+    return Side("p", "m", None, graph, "device" if device else "host", latency_us, nodes)
 
 
 def test_rewrites_that_feed_each_other_are_one():
@@ -50,19 +53,19 @@ def test_rewrites_that_feed_each_other_are_one():
 def test_a_verdict_needs_more_than_the_profiler_or_drift_can_explain(
     before, after, gain_us, verdict
 ):
-    found = attribute_offline(side(BEFORE, before), side(AFTER, after, seed=1), SPAN, True)
-    (row,) = found["gains"]
-    assert (row["gain_us"], row["verdict"]) == (pytest.approx(gain_us, rel=0.03), verdict)
-    assert found["total"]["verdict"] == verdict
+    found = attribute_profiles(side(BEFORE, before), side(AFTER, after, seed=1), SPAN)
+    (row,) = found.gains
+    assert (row.gain_us, row.verdict) == (pytest.approx(gain_us, rel=0.03), verdict)
+    assert found.total.verdict == verdict
 
 
 def test_on_a_device_gains_are_in_kernel_time():
     before = side(BEFORE, [9, 9, 9, 9], [50, 2, 2, 2], noise=0)
-    found = attribute_offline(before, side(AFTER, [9, 9], [50, 10], noise=0), SPAN, False)
-    (row,) = found["gains"]
-    assert (found["basis"], found["total"]["gain_us"], found["remainder_us"]) == ("device", -4, 0)
-    assert (row["verdict"], row["launches_before"], row["launches_after"]) == ("slower", 3, 1)
-    assert (row["host_before_us"], row["host_after_us"]) == (27, 9)
+    found = attribute_profiles(before, side(AFTER, [9, 9], [50, 10], noise=0), SPAN)
+    (row,) = found.gains
+    assert (found.basis, found.total.gain_us, found.remainder_us) == ("device", -4, 0)
+    assert (row.verdict, row.launches_before, row.launches_after) == ("slower", 3, 1)
+    assert (row.host_before_us, row.host_after_us) == (27, 9)
 
 
 def test_ranges_cover_the_noise_between_runs():
@@ -70,7 +73,7 @@ def test_ranges_cover_the_noise_between_runs():
     for seed in range(100):
         before = side(BEFORE, [1] * 4, [0, 100, 100, 100], seed, 0.1)
         after = side(AFTER, [1] * 2, [0, 250], seed + 100, 0.1)
-        (row,) = attribute_offline(before, after, SPAN, False)["gains"]
-        missed += not row["low_us"] <= 50 <= row["high_us"]
-        assert row["high_us"] - row["low_us"] < 60
+        (row,) = attribute_profiles(before, after, SPAN).gains
+        missed += not row.low_us <= 50 <= row.high_us
+        assert row.high_us - row.low_us < 60
     assert missed <= 10

@@ -1,0 +1,1 @@
+"""What recordings made elsewhere add up to, and what differs between two profiles."""

@@ -1,0 +1,182 @@
+"""Summing a recording's events by node and by kernel."""
+
+import math
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass, field
+from statistics import fmean
+
+from msgspec.structs import replace
+
+from otxgraph.analysis.trace import rows
+from otxgraph.capture.records import Counters
+from otxgraph.common.rows import Row
+from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording
+from otxgraph.profiles.join import Counted, Source
+from otxgraph.profiles.node_table import node_table
+
+Origins = Sequence[list[str] | None]
+
+
+@dataclass(frozen=True)
+class Totals:
+    """One recording's rows, and what :class:`rows.RecordingRow` cannot sum from them."""
+
+    format: str
+    files: list[str]
+    nodes: list[rows.NodeTotal]
+    kernels: list[rows.KernelTotal]
+    runs: int | None
+    run_us: float | None
+    notes: list[str]
+    warnings: list[str]
+    details: Row
+    ranges: list[rows.RangeTotal] = field(default_factory=list)
+    setup_us: float | None = None
+
+
+def known_sum(values: Iterable[float | None]) -> float | None:
+    """To the nanosecond; None if no value is known."""
+    known = [value for value in values if value is not None]
+    return round(math.fsum(known), 3) if known else None
+
+
+def sum_events(source: Source, origins: Origins | None, notes: list[str]) -> Totals:
+    """The totals of a recording. ``origins`` gives the model's nodes behind each node event."""
+    recording = source.recording
+    first = _first_events(recording.nodes)
+    groups: dict[tuple[int | None, str, str], list[DeviceEvent]] = {}
+    for event in recording.device:
+        owner = None if event.owner is None else first[event.owner]
+        groups.setdefault((owner, event.name, event.kind), []).append(event)
+    kernels = [
+        _sum_kernel(events, None if owner is None else recording.nodes[owner].name)
+        for (owner, _, _), events in groups.items()
+    ]
+    setup = [e.duration_us for e in recording.device if e.run is None and e.owner is None]
+    return Totals(
+        format=source.format,
+        files=list(map(str, source.files)),
+        nodes=_sum_nodes(recording, first, origins),
+        kernels=kernels,
+        ranges=[
+            rows.RangeTotal(name, kind, calls, round(duration_us, 3))
+            for (kind, name), (calls, duration_us) in recording.ranges.items()
+        ],
+        runs=len(recording.runs) if source.format == "ort" else None,
+        run_us=known_sum(end - start for start, end in recording.runs),
+        setup_us=known_sum([0, *setup]) if recording.runs and kernels else None,
+        notes=notes,
+        warnings=recording.warnings,
+        details=rows.ProfileDetails(list(map(_counters_row, source.counted)) or None),
+    )
+
+
+def _first_events(events: Sequence[NodeEvent]) -> list[int]:
+    """For each event, the index of the first event of the same node."""
+    # Names and slots repeat between subgraphs, so the node around one is part of its identity.
+    identities: dict[tuple[str, str, int | None, int | None], int] = {}
+    keys = [0] * len(events)
+    for index in reversed(range(len(events))):
+        event = events[index]
+        outer = None if event.parent is None else keys[event.parent]
+        keys[index] = identities.setdefault((event.name, event.op, event.slot, outer), index)
+    first: dict[int, int] = {}
+    return [first.setdefault(key, index) for index, key in enumerate(keys)]
+
+
+def _sum_nodes(
+    recording: Recording, first: list[int], origins: Origins | None
+) -> list[rows.NodeTotal]:
+    """A total per node, in the order of first run."""
+    events, table = recording.nodes, node_table(recording, first)
+    on_device = any(event.owner is not None for event in recording.device)
+    totals = []
+    for column, index in enumerate(table.nodes):
+        event, calls = events[index], int(table.calls[0, column])
+        total = rows.NodeTotal(
+            event.name,
+            event.op,
+            host_us=round(float(table.host_us[0, column]), 3) if calls else None,
+            device_us=round(float(table.device_us[0, column]), 3) if on_device else None,
+            calls=calls or None,
+            launches=int(table.launches[0, column]) if on_device else None,
+            provider=event.provider or None,
+            parent=None if event.parent is None else events[event.parent].name,
+            origins=origins[index] if origins else None,
+        )
+        totals.append(total)
+    return totals
+
+
+def _sum_kernel(events: list[DeviceEvent], node: str | None) -> rows.KernelTotal:
+    counted = [event for event in events if event.counters]
+    means = {}
+    for name in Counters.__struct_fields__ if counted else ():
+        read = [(v, e) for e in counted if (v := getattr(e.counters, name)) is not None]
+        if read:
+            # A share of the device is averaged over time, and bytes over launches.
+            timed = name.endswith("_percent") and all(event.duration_us for _, event in read)
+            weights = [(event.duration_us or 0) if timed else event.launches for _, event in read]
+            means[name] = round(fmean([value for value, _ in read], weights), 6)
+    launches = sum(event.launches for event in events)
+    duration_us = known_sum(event.duration_us for event in events)
+    total = rows.KernelTotal(events[0].name, events[0].kind, launches, duration_us, node)
+    return replace(total, **means)
+
+
+def _counters_row(counted: Counted) -> rows.CountersRow:
+    return rows.CountersRow(
+        file=str(counted.file),
+        launches=counted.launches,
+        joined=len(counted.pairs),
+        ncu_us=known_sum(launch.duration_us for _, launch in counted.pairs),
+        kernel_us=known_sum(event.duration_us for event, _ in counted.pairs),
+    )
+
+
+def trace_result(
+    recordings: Sequence[Totals], attribution: rows.ProfileGains | None, warnings: list[str]
+) -> rows.TraceResult:
+    """Put the recordings' rows in one table each, and their warnings before ``warnings``."""
+    numbered = list(enumerate(recordings))
+    kernels = [replace(row, recording=i) for i, totals in numbered for row in totals.kernels]
+    own_warnings = [warning for totals in recordings for warning in totals.warnings]
+    return rows.TraceResult(
+        format="+".join(dict.fromkeys(totals.format for totals in recordings)),
+        kernels=sum(row.launches for row in kernels),
+        kernel_us=known_sum(row.duration_us for row in kernels),
+        nodes=[replace(row, recording=i) for i, totals in numbered for row in totals.nodes],
+        by_kernel=kernels,
+        ranges=[replace(row, recording=i) for i, totals in numbered for row in totals.ranges],
+        recordings=list(map(_recording_row, recordings)),
+        attribution=attribution,
+        warnings=list(dict.fromkeys(own_warnings + warnings)),
+    )
+
+
+def _recording_row(totals: Totals) -> rows.RecordingRow:
+    kernels = totals.kernels
+    kernel_us = known_sum(row.duration_us for row in kernels)
+    on_nodes = known_sum(node.device_us for node in totals.nodes)
+    by_kind = {
+        kind: rows.KindTotal(
+            sum(row.launches for row in kernels if row.kind == kind),
+            known_sum(row.duration_us for row in kernels if row.kind == kind),
+        )
+        for kind in dict.fromkeys(row.kind for row in kernels)
+    }
+    return rows.RecordingRow(
+        format=totals.format,
+        files=totals.files,
+        runs=totals.runs,
+        run_us=totals.run_us,
+        nodes=len(totals.nodes),
+        host_us=known_sum(node.host_us for node in totals.nodes),
+        kernels=sum(row.launches for row in kernels),
+        kernel_us=kernel_us,
+        unattributed_us=kernel_us and known_sum([kernel_us, -(on_nodes or 0)]),
+        setup_us=totals.setup_us,
+        by_kind=by_kind,
+        notes=totals.notes,
+        details=totals.details,
+    )
