@@ -9,7 +9,7 @@ import functools
 import os
 import unittest
 from collections.abc import Iterable, Mapping, Sequence
-from types import ModuleType
+from pathlib import Path
 from typing import Any
 
 import numpy as np
@@ -18,14 +18,22 @@ from onnx import helper
 from onnx.backend import base
 
 from otxgraph.capture.records import CPU, LEVELS
-from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath
-from otxgraph.model.surgery import type_of
-from otxgraph.runtime.client import brief
-from otxgraph.runtime.inputs.feed import from_wire, pack
-from otxgraph.runtime.providers import CUDA, INSTALL_CUDA
+from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.common.files import StrPath, temporary_folder
+from otxgraph.model.scope import type_of
+from otxgraph.runtime.local import LocalWorker
+from otxgraph.runtime.probe import write_probe
+from otxgraph.runtime.providers import (
+    CUDA,
+    INSTALL_CUDA,
+    Provider,
+    Purpose,
+    UnavailableError,
+    start_provider,
+)
 from otxgraph.runtime.refusals import refusal
-from otxgraph.runtime.specs import SessionSpec
+from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.worker_session import WorkerSession
 
 __all__ = [
     "Backend",
@@ -46,15 +54,10 @@ class UnsupportedError(OtxgraphError, unittest.SkipTest):
     """The installed ORT lacks an opset, kernel or type. Test runners count it as a skip."""
 
 
-def _ort() -> tuple[ModuleType, ModuleType]:
-    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")
-    from otxgraph.runtime.worker import sessions, values
-
-    return sessions, values
-
-
-def _create(spec: SessionSpec, model: bytes | str) -> Any:
-    return _ort()[0].create(dataclasses.asdict(spec) | {"path": model})
+def _open(spec: SessionSpec) -> tuple[LocalWorker, WorkerSession]:
+    """Each session has a worker of its own, so that it is freed with whatever holds it."""
+    worker = LocalWorker(RunOptions(), Path())
+    return worker, WorkerSession(worker, spec)
 
 
 class BackendRep(base.BackendRep):
@@ -64,12 +67,13 @@ class BackendRep(base.BackendRep):
         session: Its ``onnxruntime.InferenceSession``.
     """
 
-    def __init__(self, spec: SessionSpec, model: bytes | str) -> None:
-        self._spec, self._model = spec, model
+    def __init__(self, spec: SessionSpec) -> None:
+        self._spec = spec
         try:
-            self.session = _create(spec, model)
-        except Exception as error:  # ORT's exception classes share no base.
+            worker, self._session = _open(spec)
+        except WorkerError as error:
             raise self._explain(error, "cannot load the model", None) from error
+        self.session = worker.inference_session(self._session)
         self._inputs = [value.name for value in self.session.get_inputs()]
         self._outputs = base.namedtupledict("Outputs", [v.name for v in self.session.get_outputs()])
 
@@ -91,27 +95,26 @@ class BackendRep(base.BackendRep):
                     f"and was given {len(values)}. Give one for each, or a dict by name."
                 )
             inputs = dict(zip(self._inputs, values, strict=True))
-        feed = {name: pack(value) for name, value in inputs.items()}
         try:
-            outputs = _ort()[1].run(self.session, feed)
-        except Exception as error:
-            raise self._explain(error, "cannot run the model", feed) from error
-        return self._outputs(*map(from_wire, outputs.values()))
+            return self._outputs(*self._session.run(inputs).values())
+        except WorkerError as error:
+            raise self._explain(error, "cannot run the model", inputs) from error
 
-    def _explain(self, error: Exception, what: str, feed: dict[str, Any] | None) -> OtxgraphError:
+    def _explain(
+        self, error: WorkerError, what: str, feed: Mapping[str, Any] | None
+    ) -> OtxgraphError:
         """What only the optimized model lacks is a fault of the optimizer, and no skip."""
-        message = brief(str(error))
-        reason = refusal(message)
+        reason = refusal(str(error))
         if reason and (self._spec.level == "disable" or not self._baseline_works(feed)):
             return UnsupportedError(reason)
-        return OtxgraphError(f"ONNX Runtime {what} at level {self._spec.level}: {message}")
+        return OtxgraphError(f"ONNX Runtime {what} at level {self._spec.level}: {error}")
 
-    def _baseline_works(self, feed: dict[str, Any] | None) -> bool:
+    def _baseline_works(self, feed: Mapping[str, Any] | None) -> bool:
         try:
-            session = _create(dataclasses.replace(self._spec, level="disable"), self._model)
+            _, session = _open(dataclasses.replace(self._spec, level="disable"))
             if feed is not None:
-                _ort()[1].run(session, feed)
-        except Exception:
+                session.run(feed)
+        except WorkerError:
             return False
         return True
 
@@ -144,21 +147,21 @@ class Backend(base.Backend):
             UnsupportedError: This ORT does not support the model.
             OtxgraphError: It fails in another way, or an argument is unusable.
         """
-        provider, options = _provider(device)
-        if not cls.supports_device(device):
+        provider = _provider(device)
+        if provider is None:
             raise OtxgraphError(
                 f"device {device}: does not start here. {INSTALL_CUDA}, and run `otxgraph doctor`."
             )
         one = isinstance(disabled_optimizers, str)
         spec = SessionSpec(
-            "",
+            _source(model),  # type: ignore[arg-type]  # In this process it may be bytes.
             level=_level(level or cls.level),
             disabled=(str(disabled_optimizers),) if one else tuple(disabled_optimizers),
-            provider=provider,
-            provider_options=options | dict(provider_options or {}),
+            provider=provider.name,
+            provider_options=provider.options_for(Purpose.COMPARING) | dict(provider_options or {}),
             threads=threads,
         )
-        return BackendRep(spec, _source(model))
+        return BackendRep(spec)
 
     @classmethod
     def run_node(
@@ -197,7 +200,10 @@ class Backend(base.Backend):
     @classmethod
     def supports_device(cls, device: str) -> bool:
         """Whether a session starts there. ORT lists CUDA even where it cannot."""
-        return _starts(device)
+        try:
+            return _provider(device) is not None
+        except OtxgraphError:
+            return False
 
 
 def at_level(level: str) -> type[Backend]:
@@ -211,11 +217,21 @@ def _level(level: str) -> str:
     return level
 
 
-def _provider(device: str) -> tuple[str, dict[str, str]]:
-    kind, _, number = device.upper().partition(":")
-    if kind not in ("CPU", "CUDA") or not (number or "0").isdecimal():
+@functools.cache
+def _provider(device: str) -> Provider | None:
+    """A device's provider, or None if it does not start."""
+    kind, _, number = device.lower().partition(":")
+    if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
         raise OtxgraphError(f"device {device}: is not known. Use CPU, CUDA or CUDA:N.")
-    return (CUDA, {"device_id": number or "0", "use_tf32": "0"}) if kind == "CUDA" else (CPU, {})
+    options = RunOptions(kind, int(number or 0))
+    with temporary_folder() as folder:
+        worker = LocalWorker(options, folder)
+        try:
+            return start_provider(
+                worker, write_probe(folder), CUDA if kind == "cuda" else CPU, options
+            )
+        except UnavailableError:
+            return None
 
 
 def _source(model: ModelLike) -> bytes | str:
@@ -228,21 +244,6 @@ def _versions(node: onnx.NodeProto) -> list[int]:
     schemas = onnx.defs.get_all_schemas_with_history()
     found = {s.since_version for s in schemas if (s.name, s.domain) == (node.op_type, node.domain)}
     return sorted(found, reverse=True) or [1]
-
-
-@functools.cache
-def _starts(device: str) -> bool:
-    from otxgraph.runtime.worker.cuda import device_count
-
-    try:
-        provider, options = _provider(device)
-        if provider == CUDA and int(options["device_id"]) >= device_count():
-            return False
-        text = '<ir_version: 8, opset_import: ["" : 14]> g (float x) => (float y) { y = Relu(x) }'
-        spec = SessionSpec("", provider=provider, provider_options=options, threads=1)
-        return provider == CPU or bool(_create(spec, _source(onnx.parser.parse_model(text))))
-    except Exception:
-        return False
 
 
 is_compatible = Backend.is_compatible

@@ -18,22 +18,22 @@ SUB = parse("g (float[2] a, float[2] b) => (float[2] y) { y = Sub(a, b) }")
 A, B = np.float32([5, 7]), np.float32([1, 2])
 
 
-def run_suite(subject, pattern):
+def run_suite(tested, pattern):
     with warnings.catch_warnings():
         warnings.simplefilter("ignore")
-        suite = onnx.backend.test.BackendTest(subject, __name__).include(pattern).test_suite
+        suite = onnx.backend.test.BackendTest(tested, __name__).include(pattern).test_suite
     result = unittest.TestResult()
     suite.run(result)
     assert not result.failures and not result.errors, (result.failures + result.errors)[0]
     return result.testsRun - len(result.skipped), {why for _, why in result.skipped}
 
 
-@pytest.mark.parametrize("subject", [otxgraph.backend, backend.at_level("basic")])
-def test_onnx_runs_its_suite_on_it(subject):
+@pytest.mark.parametrize("tested", [otxgraph.backend, backend.at_level("basic")])
+def test_onnx_runs_its_suite_on_it(tested):
     names = (
         "gemm|if|loop1[13]|sequence|optional|string_concat|cast_FLOAT_to_(BFLOAT16|FLOAT8E4M3FN)"
     )
-    passed, reasons = run_suite(subject, f"^test_({names}|adam).*_cpu$")
+    passed, reasons = run_suite(tested, f"^test_({names}|adam).*_cpu$")
     assert passed > 30
     assert any("Adam" in reason for reason in reasons)
 

@@ -70,20 +70,20 @@ class Search:
             acting = set(self._order) if fired is None else fired
             acting |= {rule for name in acting for rule in self._rules.get(name, ())}
             # Disabling a rule's whole transformer is no other choice.
-            suspects = [n for n in self._order if n in acting - {*culprits, *self._rules}]
-            if names := list(islice(self._singles(others, suspects), _ALTERNATIVES)):
+            candidates = [n for n in self._order if n in acting - {*culprits, *self._rules}]
+            if names := list(islice(self._singles(others, candidates), _ALTERNATIVES)):
                 found[culprit] = names
         return found
 
-    def _singles(self, others: list[str], suspects: list[str]) -> Iterator[str]:
-        if not suspects or not self.repairs([*others, *suspects]):
+    def _singles(self, others: list[str], candidates: list[str]) -> Iterator[str]:
+        if not candidates or not self.repairs([*others, *candidates]):
             return
-        if len(suspects) == 1:
-            yield suspects[0]
+        if len(candidates) == 1:
+            yield candidates[0]
             return
-        half = len(suspects) // 2
-        yield from self._singles(others, suspects[:half])
-        yield from self._singles(others, suspects[half:])
+        half = len(candidates) // 2
+        yield from self._singles(others, candidates[:half])
+        yield from self._singles(others, candidates[half:])
 
     def _first_harmful(self, found: list[str], rest: Sequence[str]) -> int:
         """With ``found`` off, disabling ``rest[low:]`` repairs and ``rest[high:]`` does not."""

@@ -125,12 +125,15 @@ class Comparison(ComparisonRow, frozen=True):
 
 
 def compare_all(
-    baseline: Mapping[str, Any], outputs: Mapping[str, Any], graph: Graph | None = None
+    baseline: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    graph: Graph | None = None,
+    tolerance: Tolerance = DEFAULT,
 ) -> dict[str, Comparison]:
-    """Compare every output at the default tolerance, which ``graph`` helps to choose."""
+    """Compare every output. ``graph`` tells how precisely each was computed."""
     precision = precisions(graph) if graph else {}
     return {
-        name: compare(want, outputs[name], DEFAULT, precision.get(name))
+        name: compare(want, outputs[name], tolerance, precision.get(name))
         for name, want in baseline.items()
     }
 
@@ -149,7 +152,7 @@ def precisions(graph: Graph) -> dict[str, str]:
     A float16 model with float32 outputs is only as precise as float16.
     """
     found: dict[str, str] = {}
-    for node in graph.topological_order():
+    for node in graph.sorted_nodes:
         dtypes = {found.get(name) for name in node.reads}
         if node.op not in ("Cast", "CastLike", "Constant"):
             dtypes |= {graph.tensors[name].dtype for name in node.writes}

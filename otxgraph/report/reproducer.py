@@ -6,9 +6,11 @@ from importlib import resources
 
 import jinja2
 import onnx
+from msgspec.structs import asdict
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.check.rows import CheckResult, ReproducerRow
 from otxgraph.capture.records import CPU
+from otxgraph.common.rows import Row
 from otxgraph.common.units import count
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import check as check_words
@@ -19,37 +21,47 @@ FILE_NAMES = MODEL, INPUTS, SCRIPT, REPORT = "repro.onnx", "repro.npz", "repro.p
 _LISTED_NODES = 40
 
 
+class Settings(Row, frozen=True):
+    """What a user must set to get a session. The fields are those of a ``SessionSpec``."""
+
+    level: str
+    disabled: list[str]
+    provider: str
+    provider_options: dict[str, str]
+    threads: int | None
+    custom_ops: list[str]
+
+
 def ort_level(level: str) -> str:
     return "ORT_DISABLE_ALL" if level == "disable" else f"ORT_ENABLE_{level.upper()}"
 
 
-def workaround_lines(model: str, spec: Record) -> str:
-    """Python that builds the session of a ``SessionSpec``'s fields, for the model as named."""
+def workaround_lines(model: str, spec: Settings) -> str:
+    """Python that builds the session, for the model as named."""
     lines = ["import onnxruntime as ort"]
     source = ascii("model.onnx" if model.startswith("example:") else model)
     if remote := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.*)", model):
         lines.append("from huggingface_hub import hf_hub_download")
         revision = f", revision={remote[2]!a}" if remote[2] else ""
         source = f"hf_hub_download({remote[1]!a}, {remote[3]!a}{revision})"
-    lines += ["ort.preload_dlls()"] * spec["provider"].startswith(("CUDA", "Tensorrt"))
+    if spec.provider.startswith(("CUDA", "Tensorrt")):
+        lines.append("ort.preload_dlls()")
     lines += [
         "options = ort.SessionOptions()",
-        f"options.graph_optimization_level = ort.GraphOptimizationLevel.{ort_level(spec['level'])}",
-        *(f"options.register_custom_ops_library({path!a})" for path in spec["custom_ops"]),
+        f"options.graph_optimization_level = ort.GraphOptimizationLevel.{ort_level(spec.level)}",
+        *(f"options.register_custom_ops_library({path!a})" for path in spec.custom_ops),
     ]
-    provider = spec["provider"]
-    if provider != CPU:
-        provider = provider, spec["provider_options"]
+    provider = CPU if spec.provider == CPU else (spec.provider, spec.provider_options)
     arguments = [source, "options", f"providers={[provider]!a}"]
-    if spec["disabled"]:
-        arguments.append(f"disabled_optimizers={list(spec['disabled'])!a}")
+    if spec.disabled:
+        arguments.append(f"disabled_optimizers={spec.disabled!a}")
     return "\n".join(
         [*lines, "session = ort.InferenceSession(", *(f"    {a}," for a in arguments), ")"]
     )
 
 
 def script(
-    spec: Record,
+    spec: Settings,
     tolerances: Mapping[str, tuple[float, float]],
     sequences: Mapping[str, int],
     timeout_s: float,
@@ -61,16 +73,13 @@ def script(
     environment.filters["py"] = ascii  # Whatever comes from the model stays a literal.
     template = resources.files("otxgraph.report") / "templates" / "repro.py.j2"
     return environment.from_string(template.read_text("utf-8")).render(
-        spec
-        | {
-            "model": MODEL,
-            "inputs": INPUTS,
-            "level": ort_level(spec["level"]),
-            "culprits": list(spec["disabled"]),
-            "tolerances": dict(tolerances),
-            "sequences": dict(sequences),
-            "timeout": timeout_s,
-        }
+        asdict(spec),
+        model=MODEL,
+        inputs=INPUTS,
+        level=ort_level(spec.level),
+        tolerances=dict(tolerances),
+        sequences=dict(sequences),
+        timeout=timeout_s,
     )
 
 
@@ -79,24 +88,25 @@ def shows_fault(output: str, level: str) -> bool:
     return any(line.startswith(f"{ort_level(level)}: FAULT") for line in output.splitlines())
 
 
-def bug_report(result: Record, model: onnx.ModelProto, python: str, output: str) -> str:
+def bug_report(
+    result: CheckResult, found: ReproducerRow, model: onnx.ModelProto, python: str, output: str
+) -> str:
     """Markdown under the headings of ORT's issue form."""
-    found, env = result["reproducer"], result["environment"]
-    level, culprits = ort_level(found["level"]), " and ".join(found["culprits"])
-    effect = "makes a working model fail" if result["failure"] else "changes a model's outputs"
-    nodes = count(len(found["nodes"]), "node")
-    facts = [f"The model has {nodes}: {tally(node['op'] for node in found['nodes'])}."]
-    facts.append(f"At {level}, {found['symptom']}.")
-    made = (p for p in result["places"] if p["level"] == found["level"] and p["origin"] == "new")
-    if place := next(made, None):
+    env = result.environment
+    level, culprits = ort_level(found.level), " and ".join(found.culprits)
+    effect = "makes a working model fail" if result.failure else "changes a model's outputs"
+    nodes = count(len(found.nodes), "node")
+    facts = [f"The model has {nodes}: {tally(node.op for node in found.nodes)}."]
+    facts.append(f"At {level}, {found.symptom}.")
+    if place := result.first_new_error:
         facts += [check_words.change(place), *filter(None, [check_words.reference(place)])]
     repair = f" Disabling {culprits} repairs it." if culprits else ""
     opsets = ", ".join(f"{o.domain or 'ai.onnx'} {o.version}" for o in model.opset_import)
     setting = [
-        f"ONNX Runtime: {env['ort_version']}, Python API ({python})",
-        f"Execution provider: {env['provider']}",
-        f"Platform: {env['system']}",
-        f"CPU: {env['cpu']}",
+        f"ONNX Runtime: {env.ort_version}, Python API ({python})",
+        f"Execution provider: {env.provider}",
+        f"Platform: {env.system}",
+        f"CPU: {env.cpu}",
         f"Model: IR version {model.ir_version}, opsets {opsets}",
     ]
     return "\n\n".join(
@@ -124,7 +134,8 @@ def _listing(model: onnx.ModelProto) -> list[str]:
         lines.append(f"{line} = {array.tolist()}" if array.size <= 8 else line)
     for node in graph.node[:_LISTED_NODES]:
         lines.append(onnx.helper.printable_node(node, subgraphs=True)[0][:300])
-    lines += ["..."] * (len(graph.node) > _LISTED_NODES)
+    if len(graph.node) > _LISTED_NODES:
+        lines.append("...")
     return lines + [f"output {onnx.helper.printable_value_info(value)}" for value in graph.output]
 
 

@@ -1,6 +1,8 @@
 """Small models that ORT gets wrong, each first confirmed on the installed ORT without otxgraph."""
 
 import functools
+import subprocess
+import sys
 from contextlib import nullcontext
 
 import numpy as np
@@ -43,6 +45,18 @@ def goes_wrong(path, feed, disabled=(), rtol=1e-3, atol=1e-4):
         return True
     pairs = zip(want, got, strict=True)
     return not all(a.shape == b.shape and np.allclose(b, a, rtol, atol) for a, b in pairs)
+
+
+def crashes(path, feed):
+    """Whether plain ORT takes its process down on these integers."""
+    values = {name: value.tolist() for name, value in feed.items()}
+    script = f"""import numpy, onnxruntime
+session = onnxruntime.InferenceSession({str(path)!r}, providers=["CPUExecutionProvider"])
+print("created", flush=True)
+session.run(None, {{name: numpy.int64(value) for name, value in {values}.items()}})"""
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert "created" in ran.stdout and "Traceback" not in ran.stderr, ran.stderr
+    return ran.returncode != 0
 
 
 def require(path, feed):

@@ -9,7 +9,7 @@ import pytest
 
 import otxgraph
 from otxgraph.runtime import runner
-from otxgraph.workflows.check import model_under_test as subject
+from otxgraph.workflows.check.model_under_test import ModelUnderTest
 from tests.support import MINILM, cli, parse, save, shared
 from tests.workflows.faults import (
     A_B,
@@ -18,6 +18,7 @@ from tests.workflows.faults import (
     M_V,
     ONE,
     TRANSPOSED,
+    crashes,
     goes_wrong,
     require,
     require_div_mul,
@@ -108,9 +109,9 @@ def test_a_crash(tmp_path):
     """The rewrite divides the least integer by -1, which traps on x86."""
     require_div_mul()
     feed = {"a": np.int64([-1, -1, -1]), "b": np.int64([-(2**63)] * 3)}
-    result = run_check(tmp_path, INTEGERS, feed, ONE, output_dir=tmp_path / "out")
-    if result.verdict == "same" and "x86" not in result.environment.system:
+    if not crashes(save(tmp_path, parse(INTEGERS, **ONE)), feed):
         pytest.skip("this CPU does not trap")
+    result = run_check(tmp_path, INTEGERS, feed, ONE, output_dir=tmp_path / "out")
     assert (result.verdict, result.failure.kind) == ("fails", "crash")
     assert result.culprits == ["DivMulFusion"] and result.reproducer.confirmed
     assert "FAULT: crashes" in (tmp_path / "out" / "repro.md").read_text()
@@ -219,12 +220,12 @@ def test_a_fault_that_the_working_copy_hides_is_still_found(tmp_path, monkeypatc
 @pytest.mark.parametrize("repaired", [True, False])
 def test_culprits_that_do_not_repair_the_first_level(tmp_path, monkeypatch, one_worker, repaired):
     require_div_mul()
-    test = subject.Subject.test
+    test = ModelUnderTest.test
 
     def deaf_at_basic(self, level, disabled=()):
         return test(self, level, disabled if repaired or level != "basic" else ())
 
-    monkeypatch.setattr(subject.Subject, "test", deaf_at_basic)
+    monkeypatch.setattr(ModelUnderTest, "test", deaf_at_basic)
     result = run_check(tmp_path, INTEGERS, A_B, ONE)
     assert any("Level basic stays wrong" in warning for warning in result.warnings) != repaired
 
@@ -270,6 +271,7 @@ def test_no_sound_sample_raises_a_false_alarm(one_worker):
     assert cases and {name: v for name, v in verdicts.items() if v != "same"} == {}
 
 
+@pytest.mark.network
 def test_minilm_is_sound_and_first_rounds_differently_in_its_first_layer_norm(downloaded):
     options = {"provider": "cpu", "threads": 1, "dims": {"sequence_length": 8}}
     assert otxgraph.check(downloaded(MINILM), **options).verdict == "same"
@@ -281,6 +283,7 @@ def test_minilm_is_sound_and_first_rounds_differently_in_its_first_layer_norm(do
     ]
 
 
+@pytest.mark.network
 def test_piper_is_nondeterministic(downloaded):
     result = otxgraph.check(downloaded(PIPER), provider="cpu", shapes={"input": (1, 8)})
     assert (result.verdict, result.unstable) == ("nondeterministic", ["output"])

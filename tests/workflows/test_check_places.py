@@ -10,7 +10,10 @@ import pytest
 from rich.console import Console
 
 import otxgraph
+from otxgraph.common import limits
+from otxgraph.common.errors import WorkerError
 from otxgraph.report.views.check import show_check
+from otxgraph.runtime.client import Worker
 from tests.support import parse, save
 from tests.workflows.faults import (
     A_B,
@@ -34,7 +37,7 @@ def ops(path):
 def screen(result):
     console = Console(width=120)
     with console.capture() as captured:
-        show_check(console, result.to_dict())
+        show_check(console, result._result)
     return captured.get()
 
 
@@ -84,6 +87,39 @@ def test_a_reproducer_is_never_written_over_its_own_model(among_good):
     with pytest.raises(otxgraph.OtxgraphError, match="would be replaced"):
         otxgraph.check(out / "repro.onnx", output_dir=out)
     assert (out / "repro.onnx").read_bytes() == before
+
+
+@pytest.mark.parametrize("external", [False, True])
+def test_weights_too_large_to_save_inline_go_beside_the_graph(tmp_path, monkeypatch, external):
+    """Both sides of the place read a large weight, which is folded in one, and a small one."""
+    require_transposed()
+    text = f"""g (float[300,300] x) => (float[300] y) {{ k = Neg(w) m = Mul(x, k) {TRANSPOSED}
+      y = Abs(z) }}"""
+    model = parse(text, w=(300, 300), v=(300,))
+    path = save(tmp_path, model, save_as_external_data=external, location="weights")
+    expected = otxgraph.check(path, provider="cpu", threads=1)
+    request = Worker.request
+
+    def refuse_inline(self, method, spec=None, **arguments):
+        if spec and spec.save_to and spec.level != "disable" and not spec.config:
+            raise WorkerError("Protobuf serialization failed.")
+        return request(self, method, spec, **arguments)
+
+    monkeypatch.setattr(Worker, "request", refuse_inline)
+    result = otxgraph.check(path, provider="cpu", threads=1, output_dir=tmp_path / "out")
+    assert (result.first_tensor, result.places.right[0], result.warnings) == ("z", "baseline", [])
+    assert result.to_dict()["places"] == expected.to_dict()["places"]
+    assert result.reproducer.confirmed
+    assert ops(tmp_path / "out" / "repro.onnx") == ["Transpose", "MatMul"]
+
+
+def test_a_constant_too_large_for_the_reproducer_is_computed_in_it(tmp_path, monkeypatch):
+    require_div_mul()
+    monkeypatch.setattr(limits, "MODEL_FILE_BYTES", 50_000)
+    text = f"g (int64[3] a) => (int64[9000,3] z) {{ b = Tile(row, times) {DIV_MUL} z = Neg(y) }}"
+    weights = ONE | {"row": A_B["b"][None], "times": np.int64([9000, 1])}
+    result = run_check(tmp_path, text, {"a": A_B["a"]}, weights, output_dir=tmp_path)
+    assert result.reproducer.confirmed and ops(tmp_path / "repro.onnx") == ["Tile", "Div", "Mul"]
 
 
 def test_a_place_inside_nested_branches_and_a_function(tmp_path):
@@ -142,9 +178,11 @@ def test_amplified_rounding_is_not_blamed_on_a_wrong_rewrite(tmp_path):
 def test_places_are_seen_through_the_blocked_layout(tmp_path):
     text = """g (float[1,32,9,9] x) => (float[1,32,9,9] y) { a = Conv<pads=[1,1,1,1]>(x, w)
       b = Relu(a) c = Conv<pads=[1,1,1,1]>(b, w) d = Relu(c) y = Conv<pads=[1,1,1,1]>(d, w) }"""
-    result = run_check(tmp_path, text, None, {"w": (32, 32, 3, 3)}, rtol=0, atol=0)
-    if result.verdict == "same":
+    weights = {"w": (32, 32, 3, 3)}
+    feed = {"x": np.random.default_rng(0).normal(size=(1, 32, 9, 9)).astype("f")}
+    if not goes_wrong(parse(text, **weights).SerializeToString(), feed, rtol=0, atol=0):
         pytest.skip("this CPU has no blocked layout")
+    result = run_check(tmp_path, text, feed, weights, rtol=0, atol=0)
     assert (result.first_level, result.culprits) == ("layout", ["NchwcTransformer"])
     assert result.places.tensor.tolist() == ["b", "d", "y"]
     assert (result.places.own_max_abs < 1e-5 * result.outputs.largest.max()).all()

@@ -29,12 +29,12 @@ def check(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
     from otxgraph.report.views.check import show_check
     from otxgraph.workflows.check.run import FILE_NAME
 
-    subject = task_flags.open_task(model, flags)
+    source = task_flags.open_task(model, flags)
     with progress_bar() as progress:
         result = otxgraph.check(
-            subject, output_dir=output_dir, progress=progress, **options.given(flags)
+            source, output_dir=output_dir, progress=progress, **options.given(flags)
         )
     written = [output_dir / FILE_NAME] if output_dir else []
     written += map(Path, result.reproducer.files if result.reproducer else ())
-    emit(result.to_dict(), as_json, show_check, written)
+    emit(result._result, as_json, show_check, written)
     sys.exit(1 if result.first_level else 0)

@@ -31,7 +31,7 @@ def conformance(output_dir: Path | None, junit: Path | None, as_json: bool, **fl
 
     Exits 1 if a case is wrong, or broken by optimization.
     """
-    from otxgraph.analysis.results.conformance import FAULTS
+    from otxgraph.analysis.conformance import FAULTS
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.views.conformance import show_conformance
     from otxgraph.workflows.conformance import FILE_NAMES
@@ -41,5 +41,5 @@ def conformance(output_dir: Path | None, junit: Path | None, as_json: bool, **fl
             output_dir=output_dir, junit=junit, progress=progress, **options.given(flags)
         )
     written = [output_dir / name for name in FILE_NAMES] if output_dir else []
-    emit(result.to_dict(), as_json, show_conformance, written + ([junit] if junit else []))
+    emit(result._result, as_json, show_conformance, written + ([junit] if junit else []))
     sys.exit(1 if any(result.counts[outcome] for outcome in FAULTS) else 0)

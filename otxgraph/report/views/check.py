@@ -2,85 +2,85 @@
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place
 from otxgraph.common.units import count
-from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import shape, shorten
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.words import check as words
+from otxgraph.report.words.run import setting
 
 _SHOWN = 8
 _STYLES = {"same": "", "nondeterministic": "yellow", "differs": "red", "fails": "red"}
 
 
-def show_check(console: Console, result: Record) -> None:
-    say(console, result["model"], "bold")
-    say(console, sentences.setting(result))
-    if result["dataset"]:
-        show_dataset(console, result["dataset"])
+def show_check(console: Console, result: CheckResult) -> None:
+    say(console, result.model, "bold")
+    say(console, setting(result.environment))
+    if result.dataset:
+        show_dataset(console, result.dataset)
         console.print()
     say(console, _inputs(result))
     console.print()
     headers = ["Level", "Verdict", "Worst output", ">Abs error", ">Rel error", ">Cosine", ">Top-1"]
-    rows = [(_row(level), _STYLES[level["verdict"]]) for level in result["levels"]]
+    rows = [(_row(level), _STYLES[level.verdict]) for level in result.levels]
     console.print(table([*headers, ">NaN, inf"], rows))
     console.print()
-    say(console, words.headline(result), f"bold {_STYLES[result['verdict']] or 'green'}")
+    say(console, words.headline(result), f"bold {_STYLES[result.verdict] or 'green'}")
     for line in (
         *words.randomness(result),
         *words.culprit_lines(result),
         *words.place_lines(result),
     ):
         say(console, line)
-    if len(result["places"]) > 1:
+    if len(result.places) > 1:
         console.print()
-        _show_places(console, result["places"])
-    if workaround := result["workaround"]:
+        _show_places(console, result.places)
+    if workaround := result.workaround:
         console.print()
-        state = "verified" if workaround["verified"] else "NOT verified"
+        state = "verified" if workaround.verified else "NOT verified"
         say(console, f"Workaround, {state}:", "bold")
-        for line in workaround["python"].splitlines():
+        for line in workaround.python.splitlines():
             say(console, f"    {line}")
         console.print()
         say(console, words.reproducer_line(result))
 
 
-def _inputs(result: Record) -> str:
-    fed = [f"{i['name']} {shape(i['shape'])} ({i['values']})" for i in result["inputs"]]
-    more = [f"{len(fed) - _SHOWN} more"] * (len(fed) > _SHOWN)
-    return f"Inputs: {', '.join(fed[:_SHOWN] + more) or 'none'}"
+def _inputs(result: CheckResult) -> str:
+    fed = [f"{i.name} {shape(i.shape)} ({i.values})" for i in result.inputs]
+    if len(fed) > _SHOWN:
+        fed[_SHOWN:] = [f"{len(fed) - _SHOWN} more"]
+    return f"Inputs: {', '.join(fed) or 'none'}"
 
 
-def _row(level: Record) -> list[str]:
-    name = "disable, again" if level["level"] == "disable" else level["level"]
-    if not level["outputs"]:
-        failure = level["failure"]
-        note = f"{failure['kind']} at {failure['stage']}" if failure else "not compared"
-        return [name, level["verdict"] if failure else "runs", note]
+def _row(level: LevelResult) -> list[str]:
+    name = "disable, again" if level.level == "disable" else level.level
+    if not level.outputs:
+        failure = level.failure
+        note = f"{failure.kind} at {failure.stage}" if failure else "not compared"
+        return [name, level.verdict if failure else "runs", note]
     output, found = words.worst_output(level)
-    odd, usual = (found[f"{side}nan"] + found[f"{side}inf"] for side in ("", "baseline_"))
+    odd, usual = found.nan + found.inf, found.baseline_nan + found.baseline_inf
     return [
         name,
-        "identical" if all(c["identical"] for c in level["outputs"].values()) else level["verdict"],
+        "identical" if all(c.identical for c in level.outputs.values()) else level.verdict,
         shorten(output, 40),
-        words.figure(found["max_abs"]),
-        words.figure(found["max_rel"]),
-        words.figure(found["cosine"], ".6f"),
-        words.figure(found["top1"], ".1%"),
+        words.figure(found.max_abs),
+        words.figure(found.max_rel),
+        words.figure(found.cosine, ".6f"),
+        words.figure(found.top1, ".1%"),
         f"{odd:,}" if odd == usual else f"{odd:,}, was {usual:,}",
     ]
 
 
-def _show_places(console: Console, places: list[Record]) -> None:
+def _show_places(console: Console, places: list[Place]) -> None:
     """Those that make an error come first, when not all fit."""
-    ranked = sorted(range(len(places)), key=lambda index: places[index]["origin"] != "new")
+    ranked = sorted(range(len(places)), key=lambda index: places[index].origin != "new")
     rows = []
     for place in (places[index] for index in sorted(ranked[:_SHOWN])):
-        own, right = (place["own"] or {}).get("max_abs"), (place["reference"] or {}).get("right")
-        errors = words.figure(own), words.figure(place["total"]["max_abs"])
-        cells = [shorten(place["tensor"], 40), words.rewrites_at(place), place["origin"], *errors]
-        rows.append(([*cells, right or "-"], ""))
+        errors = words.figure(place.own_max_abs), words.figure(place.total.max_abs)
+        cells = [shorten(place.tensor, 40), words.rewrites_at(place), place.origin, *errors]
+        rows.append(([*cells, place.reference.right if place.reference else "-"], ""))
     console.print(
         table(["Tensor", "Rewrite", "Origin", ">Own error", ">Total", "Right side"], rows)
     )

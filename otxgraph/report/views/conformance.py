@@ -5,10 +5,10 @@ from collections import Counter
 
 from rich.console import Console
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.conformance import ConformanceResult
 from otxgraph.common.units import count
-from otxgraph.report import sentences
 from otxgraph.report.screen import say, table
+from otxgraph.report.words.run import setting
 
 _TITLES = {
     "passes": "Passes at every level",
@@ -21,25 +21,25 @@ _TITLES = {
 _SHOWN, _REASONS, _WIDTH = 25, 6, 110
 
 
-def show_conformance(console: Console, result: Record) -> None:
-    cases = result["cases"]
-    say(console, f"{count(len(cases), 'case')} of onnx {result['onnx_version']}", "bold")
-    say(console, f"{sentences.setting(result)}, at {', '.join(result['levels'])}")
+def show_conformance(console: Console, result: ConformanceResult) -> None:
+    cases = result.cases
+    say(console, f"{count(len(cases), 'case')} of onnx {result.onnx_version}", "bold")
+    say(console, f"{setting(result.environment)}, at {', '.join(result.levels)}")
     console.print()
-    rows = [([_TITLES[name], f"{n:,}"], "") for name, n in result["counts"].items()]
+    rows = [([_TITLES[name], f"{n:,}"], "") for name, n in result.counts.items()]
     console.print(table(["Outcome", ">Cases"], rows))
-    by_outcome = {name: [case for case in cases if case["outcome"] == name] for name in _TITLES}
+    by_outcome = {name: [case for case in cases if case.outcome == name] for name in _TITLES}
     # Kernels that are missing are too many to list one by one.
     reasons = Counter(
-        re.sub(r"(no kernel) for .*", r"\1 for the operator with these types", case["reason"])
+        re.sub(r"(no kernel) for .*", r"\1 for the operator with these types", case.reason)
         for case in by_outcome["unsupported"]
     )
     lines = [[_clip(reason), f"{n:,}"] for reason, n in reasons.most_common()]
     _section(console, [_TITLES["unsupported"], ">Cases"], lines, _REASONS, "reason")
-    lines = [[case["name"], _clip(case["reason"])] for case in by_outcome["wrong"]]
+    lines = [[case.name, _clip(case.reason)] for case in by_outcome["wrong"]]
     _section(console, [_TITLES["wrong"], "How"], lines, _SHOWN, "case")
     lines = [
-        [case["name"], case["first_level"], ", ".join(case["culprits"]), _clip(case["reason"])]
+        [case.name, case.first_level or "", ", ".join(case.culprits), _clip(case.reason)]
         for case in by_outcome["broken"]
     ]
     _section(console, [_TITLES["broken"], "From", "Culprits", "How"], lines, _SHOWN, "case")

@@ -2,9 +2,11 @@
 
 from collections.abc import Iterator
 
-from otxgraph.analysis.results.records import Record
+from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place
+from otxgraph.analysis.outputs import ComparisonRow
 from otxgraph.common.units import count
-from otxgraph.report.text import tally
+from otxgraph.report.text import listed, tally
+from otxgraph.report.words.gains import made_by
 
 _STEPS = 3
 _SIDES = {
@@ -19,41 +21,62 @@ def figure(value: float | None, form: str = ".2g") -> str:
     return "-" if value is None else format(value, form)
 
 
-def worst_output(level: Record) -> tuple[str, Record]:
-    outputs: dict[str, Record] = level["outputs"]
-    return max(outputs.items(), key=lambda item: (not item[1]["same"], item[1]["max_abs"] or 0))
+def worst_output(level: LevelResult) -> tuple[str, ComparisonRow]:
+    return max(level.outputs.items(), key=lambda item: (not item[1].same, item[1].max_abs or 0))
 
 
-def symptom(level: Record) -> str:
+def symptom(level: LevelResult) -> str:
     """What is wrong with a level, as a clause."""
-    if failure := level["failure"]:
-        stage = "creating the session" if failure["stage"] == "create" else "running"
-        return f"{stage} fails: {failure['message']}"
+    if failure := level.failure:
+        stage = "creating the session" if failure.stage == "create" else "running"
+        return f"{stage} fails: {failure.message}"
     name, found = worst_output(level)
-    if not found["detail"].startswith("off by"):
-        return f"output {name} differs: {found['detail']}"
-    limits = f" (rtol {found['rtol']:.2g}, atol {found['atol']:.2g})" * ("float" in found["dtype"])
-    share = f"{found['mismatched']:,} of {count(found['elements'], 'element')}"
-    return f"output {name} is {found['detail']}, with {share} out of tolerance{limits}"
+    as_finite = (found.nan, found.inf) == (found.baseline_nan, found.baseline_inf)
+    if not (found.max_abs and found.mismatched and as_finite) or found.dtype == "sequence":
+        return f"output {name} differs: {found.detail}"
+    share = f"{found.mismatched:,} of {count(found.elements, 'element')}"
+    text = f"output {name} is {found.detail}, with {share} out of tolerance"
+    if "float" in str(found.dtype):
+        text += f" (rtol {found.rtol:.2g}, atol {found.atol:.2g})"
+    return text
 
 
-def headline(result: Record) -> str:
-    if result["verdict"] == "nondeterministic":
+def blind_spots(level: LevelResult) -> Iterator[str]:
+    """A warning for each kind of output whose match says little."""
+    same = {name: found for name, found in level.outputs.items() if found.same}
+    spots = {
+        "mostly NaN or infinity even at disable. Give real values with --inputs": [
+            name for name, c in same.items() if c.baseline_nan + c.baseline_inf > c.elements / 2
+        ],
+        "empty. Give other sizes with --dim, or real values with --inputs": [
+            name for name, c in same.items() if c.shape and not c.elements
+        ],
+        "within the absolute tolerance of zero. Lower --atol": [
+            name for name, c in same.items() if not c.identical and (c.largest or 0) < (c.atol or 0)
+        ],
+    }
+    for problem, names in spots.items():
+        if names:
+            yield f"The match of {listed(names, 1)} says little: the output is {problem}."
+
+
+def headline(result: CheckResult) -> str:
+    if result.verdict == "nondeterministic":
         return "Nondeterministic: outputs vary from run to run even without optimization."
-    if result["verdict"] == "same":
+    if result.verdict == "same":
         return "Every level gives the baseline's outputs on these inputs."
-    level = next(each for each in result["levels"] if each["level"] == result["first_level"])
-    return f"At level {level['level']}, {symptom(level)}."
+    level = next(each for each in result.levels if each.level == result.first_level)
+    return f"At level {level.level}, {symptom(level)}."
 
 
-def randomness(result: Record) -> Iterator[str]:
-    if not result["unstable"]:
+def randomness(result: CheckResult) -> Iterator[str]:
+    if not result.unstable:
         return
-    drawn = tally(node["op"] for node in result["random_nodes"])
-    cause = f" Random nodes: {drawn}." if result["random_nodes"] else ""
-    yield f"Not compared, as they vary by themselves: {', '.join(result['unstable'])}.{cause}"
-    if result["verdict"] == "nondeterministic":
-        others = len(result["levels"][-1]["outputs"])
+    drawn = tally(node.op for node in result.random_nodes)
+    cause = f" Random nodes: {drawn}." if result.random_nodes else ""
+    yield f"Not compared, as they vary by themselves: {', '.join(result.unstable)}.{cause}"
+    if result.verdict == "nondeterministic":
+        others = len(result.levels[-1].outputs)
         rest = f", and {count(others, 'other output')} stayed the same" if others else ""
         remedy = "If an input scales the noise, set it to zero with --inputs"
         if not cause:
@@ -61,76 +84,75 @@ def randomness(result: Record) -> Iterator[str]:
         yield f"Every level runs{rest}. {remedy}."
 
 
-def culprit_lines(result: Record) -> Iterator[str]:
-    culprits = result["culprits"]
+def culprit_lines(result: CheckResult) -> Iterator[str]:
+    culprits = result.culprits
     if len(culprits) == 1:
         yield f"Culprit: {culprits[0]}."
     elif culprits:
         yield f"Culprits: {', '.join(culprits)}. Each must be disabled."
-    if culprits and result["workaround"]["level"] != result["levels"][-1]["level"]:
-        yield f"That is for level {result['workaround']['level']}. Above it, the fault is gone."
-    for culprit, others in result["alternatives"].items():
+    if culprits and result.workaround and result.workaround.level != result.levels[-1].level:
+        yield f"That is for level {result.workaround.level}. Above it, the fault is gone."
+    for culprit, others in result.alternatives.items():
         yield f"In place of {culprit}, disabling {' or '.join(others)} does as well."
 
 
-def rewrites_at(place: Record) -> str:
-    if not place["rewrites"]:
-        return f"{tally(node['op'] for node in place['after'])}, unchanged"
+def rewrites_at(place: Place) -> str:
+    if not place.rewrites:
+        return f"{tally(node.op for node in place.after)}, unchanged"
     steps = dict.fromkeys(
-        f"{rewrite['kind']} by {', '.join(rewrite['optimizers']) or 'an unknown optimizer'}"
-        for rewrite in place["rewrites"]
+        f"{rewrite.kind} by {made_by(rewrite.optimizers)}" for rewrite in place.rewrites
     )
-    return "; ".join([*steps][-_STEPS:]) + f"; {len(steps) - _STEPS} more" * (len(steps) > _STEPS)
+    more = f"; {len(steps) - _STEPS} more" if len(steps) > _STEPS else ""
+    return "; ".join([*steps][-_STEPS:]) + more
 
 
-def change(place: Record) -> str:
+def change(place: Place) -> str:
     """What became of a place's nodes."""
-    before, after = (tally(node["op"] for node in place[side]) for side in ("before", "after"))
-    if not place["rewrites"]:
+    before, after = (tally(node.op for node in side) for side in (place.before, place.after))
+    if not place.rewrites:
         return f"No rewrite is known there: it is computed by {after}."
     if before == after:
         return f"The rewrite is inside {after}: {rewrites_at(place)}."
     return f"The rewrite: {rewrites_at(place)}, from {before}."
 
 
-def reference(place: Record) -> str | None:
-    found = place["reference"]
+def reference(place: Place) -> str | None:
+    found = place.reference
     if found is None:
         return None
-    if found["right"] == "unknown":
-        return f"ONNX's reference evaluator could not run it: {found['reason'].rstrip('.')}."
-    errors = [figure(found[f"{side}_max_abs"]) for side in ("baseline", "optimized")]
+    if found.right == "unknown":
+        return f"ONNX's reference evaluator could not run it: {found.reason.rstrip('.')}."
+    errors = figure(found.baseline_max_abs), figure(found.optimized_max_abs)
     known = f" (off by {errors[0]} before, {errors[1]} after)" if "-" not in errors else ""
-    return f"ONNX's reference evaluator {_SIDES[found['right']]}{known}."
+    return f"ONNX's reference evaluator {_SIDES[found.right]}{known}."
 
 
-def place_lines(result: Record) -> Iterator[str]:
-    first = next((p for p in result["places"] if p["tensor"] == result["first_tensor"]), None)
+def place_lines(result: CheckResult) -> Iterator[str]:
+    first = result.first_place
     if first is None:
         return
-    yield f"First tensor that differs: {first['tensor']}, {first['total']['detail']}."
+    yield f"First tensor that differs: {first.tensor}, {first.total.detail}."
     yield f"  {change(first)}"
-    if first["origin"] == "new":
-        yield f"  The error is new: from the baseline's own inputs, {first['own']['detail']}."
-    elif first["origin"] == "inherited":
+    if first.origin == "new" and first.own:
+        yield f"  The error is new: from the baseline's own inputs, {first.own.detail}."
+    elif first.origin == "inherited":
         yield "  The error is inherited: this amplifies differences that were within tolerance."
-    source = next((place for place in result["places"] if place["reference"]), None)
+    source = next((place for place in result.places if place.reference), None)
     if source and source is not first:
-        adds = f"adds {figure(source['own']['max_abs'])}"
-        yield f"  At {source['tensor']}, {rewrites_at(source)} {adds}."
+        yield f"  At {source.tensor}, {rewrites_at(source)} adds {figure(source.own_max_abs)}."
     if source:
         yield f"  {reference(source)}"
 
 
-def reproducer_line(result: Record) -> str | None:
-    found = result["reproducer"]
+def reproducer_line(result: CheckResult) -> str | None:
+    found = result.reproducer
     if found is None:
         hint = "Add -o DIR for a minimal reproducer and a bug report."
-        return None if any("reproducer" in warning for warning in result["warnings"]) else hint
-    nodes = found["nodes"]
-    names = ", ".join(f"{n['name']} ({n['op']})" for n in nodes) if len(nodes) <= 4 else ""
-    size = f"{count(len(nodes), 'node')}{'' if found['minimal'] else ', perhaps fewer'}"
-    line = f"The fault shows with {size}: {names or tally(node['op'] for node in nodes)}."
-    if found["confirmed"]:
+        return None if any("reproducer" in warning for warning in result.warnings) else hint
+    nodes = found.nodes
+    names = ", ".join(f"{n.name} ({n.op})" for n in nodes) if len(nodes) <= 4 else ""
+    size = f"{count(len(nodes), 'node')}{'' if found.minimal else ', perhaps fewer'}"
+    line = f"The fault shows with {size}: {names or tally(node.op for node in nodes)}."
+    if found.confirmed:
         return f"{line} The written script confirmed it. The files hold your weights and values."
-    return line if found["files"] else f"{line} Add -o DIR to write a reproducer."
+    return line if found.files else f"{line} Add -o DIR to write a reproducer."

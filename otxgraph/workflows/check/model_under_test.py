@@ -1,43 +1,38 @@
-"""A model under ``check``: its inputs, its baseline, and the judgement of any session of it."""
+"""A model under ``check``: its inputs, its baseline, and the sessions that are held against it."""
 
-from collections.abc import Iterable, Iterator, Mapping
-from contextlib import contextmanager, suppress
+from collections.abc import Iterable
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
 
 import msgspec
 import onnx
 
-from otxgraph.analysis.outputs import ComparisonRow, Tolerance, compare, precisions
-from otxgraph.analysis.results.check import LevelResult, Verdict
+from otxgraph.analysis.check.comparer import Comparer
+from otxgraph.analysis.check.parts import NotObservableError, PartRunner
+from otxgraph.analysis.check.rows import LevelResult
+from otxgraph.analysis.determinism import run_baseline
+from otxgraph.analysis.outputs import Tolerance
 from otxgraph.capture.records import Failure
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import write_atomically
-from otxgraph.model.randomness import random_tensors
-from otxgraph.model.surgery import Body
+from otxgraph.model.protos import external_entries, external_tensors, set_external
+from otxgraph.model.weights import embed_weights
+from otxgraph.report.reproducer import Settings
 from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.inputs.wire import from_wire
+from otxgraph.runtime.providers import Purpose
 from otxgraph.runtime.runner import ModelRunner
+from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.runtime.trials import Attempt, Trials, Values, exact_options, patience
-from otxgraph.workflows.outputs import does_not_run
-
-_DRAWS, _DRAWS_S = 24, 2.0
-_UPCAST = "InsertedPrecisionFreeCast_"
+from otxgraph.runtime.trials import Attempt, Trials, patience
 
 
-class NotObservableError(Exception):
-    """Why a part of the model could not be run or read."""
-
-
-class Subject:
+class ModelUnderTest(PartRunner):
     """Runs the baseline as it is made.
 
     Attributes:
-        own: The baseline against itself.
-        unstable: Tensors that vary without optimization, and so are not compared.
         runs: Runs per session. ORT plans memory anew for the second, so a fault may need two.
-        hasty: Whether a hang is expected.
         on_file: Whether sessions load the user's file, and not the working copy, whose nodes
             have unique names and whose weights are external.
     """
@@ -45,120 +40,109 @@ class Subject:
     def __init__(
         self, runner: ModelRunner, feed: Feed, tolerance: Tolerance, fixed_timeout: bool
     ) -> None:
-        self.runner, self.feed, self.tolerance = runner, feed, tolerance
+        self.runner, self.feed = runner, feed
+        self.inputs = {name: from_wire(value) for name, value in feed.values.items()}
+        self.weight_bytes = runner.model.weight_bytes
         self.trials = Trials(runner.worker, runner.probe, runner.provider)
         self.runs = 2
-        self.hasty = self.on_file = False
+        self.expects_hang = self.on_file = False
         self._file = runner.model.file
-        self.unstable: set[str] = set()
         self._fixed_timeout = fixed_timeout
-        self._precision = precisions(runner.model.graph)
-        first = self._baseline(2)
-        self.baseline, self.seconds = first.runs[0], first.seconds
-        self.own = self._against_itself(first.runs[1])
+        self._saved_weights: set[str] = set()
+        graph = runner.model.graph
+        self.baseline = run_baseline(graph, self._run_unoptimized, tolerance, second_session=True)
+        self.seconds = self.baseline.seconds
+        self.comparer = Comparer(graph, runner.provider.name, tolerance, self.baseline.unstable)
 
-    @property
-    def data_folder(self) -> Path:
-        return self.runner.model.data_folder or self.runner.model.path.parent
-
-    def limit_s(self, hasty: bool = False) -> float:
+    def limit_s(self, expects_hang: bool = False) -> float:
         timeout = self.runner.options.timeout
-        if self._fixed_timeout and not hasty:
+        if self._fixed_timeout and not expects_hang:
             return timeout
-        return min(timeout, patience(self.seconds, hasty))
+        return min(timeout, patience(self.seconds, expects_hang))
 
-    def spec(self, level: str, disabled: Iterable[str] = (), **changes: Any) -> SessionSpec:
-        options = exact_options(self.runner.provider)
-        spec = self.runner.spec(level, disabled=tuple(disabled), provider_options=options)
-        return replace(spec, **changes)
+    def spec(self, level: str, disabled: Iterable[str] = ()) -> SessionSpec:
+        return self.runner.spec(level, Purpose.COMPARING, disabled=tuple(disabled))
+
+    def settings(self, level: str, disabled: Iterable[str]) -> Settings:
+        return msgspec.convert(self.spec(level, disabled), Settings, from_attributes=True)
 
     def test(self, level: str, disabled: Iterable[str] = ()) -> LevelResult:
         """Run the whole model, and compare it with the baseline."""
-        attempt = self._whole(level, tuple(disabled), self.runs, self.limit_s(self.hasty))
-        return self.judge(level, self.baseline, attempt)
+        limit_s = self.limit_s(self.expects_hang)
+        attempt = self._run_whole(level, tuple(disabled), self.runs, limit_s)
+        return self._judge(level, self.baseline.outputs, attempt)
 
     def test_file(self, level: str, disabled: Iterable[str] = ()) -> LevelResult:
         """The same on the user's own file, where ORT can load that."""
-        with self._on_file():
-            found = self.test(level, disabled)
-            if self._file and found.failure and self.test("disable").failure:
-                self._file = None
+        before, self.on_file = self.on_file, True
+        found = self.test(level, disabled)
+        if self._file and found.failure and self.test("disable").failure:
+            self._file = None
+        self.on_file = before
         return found if self._file else self.test(level, disabled)
 
     def confirm(self, level: str, disabled: Iterable[str]) -> bool:
         """Whether these settings are right as a user would try them: on the file, afresh."""
         self.trials.restart()
-        before, self.runs, self.hasty = (self.runs, self.hasty), 2, False
+        before = self.runs, self.expects_hang
+        self.runs, self.expects_hang = 2, False
         found = self.test_file(level, disabled)
-        self.runs, self.hasty = before
+        self.runs, self.expects_hang = before
         return not found.faulty
 
-    @contextmanager
-    def _on_file(self) -> Iterator[None]:
-        before, self.on_file = self.on_file, True
+    def save(self, level: str, name: str) -> onnx.ModelProto:
+        """ORT's graph at a level. It can be run until another is saved under the same name."""
         try:
-            yield
-        finally:
-            self.on_file = before
+            saved = self.runner.save(self.spec(level), self.runner.graph_path(name))
+        except WorkerError as error:
+            raise NotObservableError(f"ORT cannot save its graph at {level}: {error}") from error
+        model = onnx.ModelProto.FromString(saved.path.read_bytes())
+        saved.path.unlink()
+        if saved.data_folder == saved.path.parent:
+            # Each graph has its own data file. The location tells which a part was cut from.
+            for tensor in external_tensors(model):
+                entries = external_entries(tensor)
+                entries["location"] = f"{name}/{entries['location']}"
+                set_external(tensor, entries)
+                self._saved_weights.add(entries["location"])
+        return model
 
-    def judge(self, level: str, baseline: Values, attempt: Attempt) -> LevelResult:
-        if attempt.failure:
-            return LevelResult(level, "fails", failure=self._worded(attempt.failure))
-        found: dict[str, ComparisonRow] = {}
-        for outputs in attempt.runs:
-            for name, want in baseline.items():
-                if name not in self.unstable and (name not in found or found[name].same):
-                    found[name] = self.compare(name, want, outputs.get(name))
-        verdict: Verdict = "same" if len(found) == len(baseline) else "nondeterministic"
-        return LevelResult(
-            level, verdict if all(c.same for c in found.values()) else "differs", found
-        )
-
-    def compare(self, name: str, want: Any, got: Any) -> ComparisonRow:
-        return compare(want, got, self.tolerance, self.precision(name)).row()
-
-    def precision(self, name: str) -> str | None:
-        return self._precision.get(self.file_name(name))
-
-    def file_name(self, tensor: str) -> str:
-        """The file's name for a tensor that ORT computes in float32 or keeps on a device."""
-        known = self.runner.model.graph.tensors
-        bare = tensor.removesuffix(f"_{self.runner.provider.name}").removeprefix(_UPCAST)
-        return bare if tensor not in known and bare in known else tensor
-
-    def run_part(
-        self,
-        model: onnx.ModelProto,
-        values: Mapping[str, Any],
-        level: str = "disable",
-        disabled: Iterable[str] = (),
-        runs: int = 1,
-    ) -> Attempt:
-        """Run a model made from this one, on ``values`` and the model's own inputs."""
-        path = write_atomically(self.runner.folder / "part.onnx", model.SerializeToString())
-        spec = self.spec(level, disabled, path=str(path), data_folder=str(self.data_folder))
-        known = {**self.feed.values, **values}
-        feed = {value.name: known[value.name] for value in model.graph.input if value.name in known}
-        return self.trials.attempt(
-            spec, feed, runs, self.limit_s(self.hasty and level != "disable")
-        )
-
-    def read(self, body: Body, tensors: Iterable[str]) -> Values:
-        """Values from inside a model, which runs as it stands: at ``disable``."""
-        names = dict.fromkeys(tensors)
-        return self.evaluate(body.cut(body.cone(names), names), {}) if names else {}
-
-    def evaluate(self, model: onnx.ModelProto, values: Mapping[str, Any]) -> Values:
-        attempt = self.run_part(model, values)
+    def evaluate(self, part: onnx.ModelProto, values: Values) -> Values:
+        attempt = self._run_part(part, values, self.spec("disable"), 1, self.limit_s())
         if attempt.failure:
             raise NotObservableError(self._worded(attempt.failure).message)
         return attempt.runs[0]
 
-    def _worded(self, failure: Failure) -> Failure:
-        message = self.runner.describe(WorkerError(failure.message))
-        return msgspec.structs.replace(failure, message=message)
+    def test_part(
+        self,
+        part: onnx.ModelProto,
+        values: Values,
+        baseline: Values,
+        level: str,
+        disabled: Iterable[str],
+    ) -> LevelResult:
+        spec, limit_s = self.spec(level, disabled), self.limit_s(self.expects_hang)
+        return self._judge(level, baseline, self._run_part(part, values, spec, self.runs, limit_s))
 
-    def _whole(
+    def embed_weights(self, part: onnx.ModelProto) -> None:
+        embed_weights(part, self._data_folder(part))
+
+    def _data_folder(self, part: onnx.ModelProto) -> Path:
+        locations = (external_entries(tensor)["location"] for tensor in external_tensors(part))
+        if self._saved_weights and not self._saved_weights.isdisjoint(locations):
+            return self.runner.folder
+        return self.runner.model.data_folder or self.runner.model.path.parent
+
+    def _run_part(
+        self, part: onnx.ModelProto, values: Values, spec: SessionSpec, runs: int, limit_s: float
+    ) -> Attempt:
+        path = write_atomically(self.runner.folder / "part.onnx", part.SerializeToString())
+        spec = replace(spec, path=str(path), data_folder=str(self._data_folder(part)))
+        known = self.feed.values | values
+        feed = {value.name: known[value.name] for value in part.graph.input if value.name in known}
+        return self.trials.attempt(spec, feed, runs, limit_s)
+
+    def _run_whole(
         self, level: str, disabled: tuple[str, ...], runs: int, limit_s: float | None
     ) -> Attempt:
         spec, copy = self.spec(level, disabled), self.runner.model
@@ -169,33 +153,22 @@ class Subject:
             with suppress(WorkerError):  # The runner then puts the weights back in its copy.
                 self.runner.optimize(level, disabled)
             if self.runner.model is not copy:
-                return self._whole(level, disabled, runs, limit_s)
+                return self._run_whole(level, disabled, runs, limit_s)
         return attempt
 
-    def _baseline(self, runs: int) -> Attempt:
-        attempt = self._whole("disable", (), runs, None)
-        if attempt.failure is None:
-            return attempt
-        error = WorkerError(attempt.failure.message, attempt.failure.kind)
-        if attempt.failure.stage == "run":
-            raise does_not_run(self.runner, self.feed, error)
-        raise self.runner.cannot_load(error)
+    def _run_unoptimized(self, runs: int) -> list[Values]:
+        attempt = self._run_whole("disable", (), runs, None)
+        if failure := attempt.failure:
+            error = WorkerError(failure.message, failure.kind)
+            error.stage = failure.stage
+            raise self.runner.baseline_error(error, self.feed)
+        return attempt.runs
 
-    def _against_itself(self, second: Values) -> LevelResult:
-        """A second run and a second session. Two draws may agree, so random models get more."""
-        random = random_tensors(self.runner.model.graph)
-        draws = 1
-        if random and all(
-            self.compare(n, v, second[n]).identical for n, v in self.baseline.items()
-        ):
-            draws = max(2, min(_DRAWS, int(_DRAWS_S / max(self.seconds, 1e-3))))
-        found: dict[str, ComparisonRow] = {}
-        for outputs in (second, *self._baseline(draws).runs):
-            for name in self.baseline.keys() - self.unstable:
-                found[name] = now = self.compare(name, self.baseline[name], outputs[name])
-                if not now.same or (name in random and not now.identical):
-                    self.unstable.add(name)
-        if self.unstable:
-            self.unstable |= random
-        ordered = {name: found[name] for name in self.baseline}
-        return LevelResult("disable", "nondeterministic" if self.unstable else "same", ordered)
+    def _judge(self, level: str, baseline: Values, attempt: Attempt) -> LevelResult:
+        if attempt.failure:
+            return LevelResult(level, "fails", failure=self._worded(attempt.failure))
+        return self.comparer.judge(level, baseline, attempt.runs)
+
+    def _worded(self, failure: Failure) -> Failure:
+        message = self.runner.describe(WorkerError(failure.message))
+        return msgspec.structs.replace(failure, message=message)

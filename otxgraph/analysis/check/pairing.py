@@ -4,7 +4,7 @@ Marking a tensor as an output switches off the fusion that contains it. So ORT o
 untouched and saves the result, and tensors are read from that graph, run at ``disable``.
 """
 
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from typing import Any
 
@@ -12,37 +12,64 @@ import numpy as np
 import onnx
 from onnx import helper
 
+from otxgraph.analysis.check.parts import PartRunner
+from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.capture.records import LEVELS
 from otxgraph.model.branches import conditions, take_branches
 from otxgraph.model.convert import name_nodes
 from otxgraph.model.graph import Graph, Node
-from otxgraph.model.protos import all_graphs
-from otxgraph.model.surgery import Body
-from otxgraph.workflows.check.model_under_test import NotObservableError, Subject
-
-_NCHWC = "com.microsoft.nchwc"
+from otxgraph.model.ops import MEMCPY, NCHWC
+from otxgraph.model.protos import all_graphs, nested
+from otxgraph.model.scope import Scope
 
 
 @dataclass(frozen=True)
 class Pair:
-    """Two graphs, and in the order of the first the tensors that should be equal in both."""
+    """The graphs at ``disable`` and at ``level``.
 
-    before: Body
-    after: Body
+    Attributes:
+        shared: The tensors that should be equal in both, in the order of the first.
+    """
+
+    level: str
+    history: History
+    before: Scope
+    after: Scope
     shared: dict[str, None]
 
+    def rewrites_of(self, nodes: Iterable[onnx.NodeProto]) -> list[Rewrite]:
+        """The rewrites that changed these nodes, or what earlier levels made of them."""
+        lives = self.history.lives
+        vertices = (("disable", node.name) for node in nested(nodes))
+        found = lives.rewrites_of(lives.at[vertex] for vertex in vertices if vertex in lives.at)
+        return [rewrite for rewrite in found if rewrite.level in _up_to(self.level)]
 
-def make_pair(subject: Subject, level: str, steps: Sequence[Step], folded: bool) -> Pair:
-    """Pair ``disable`` with a level.
+
+def _up_to(level: str) -> Sequence[str]:
+    return LEVELS[: LEVELS.index(level) + 1]
+
+
+def make_pair(
+    runner: PartRunner,
+    first: onnx.ModelProto,
+    second: onnx.ModelProto,
+    history: History,
+    level: str,
+    folded: bool,
+) -> Pair:
+    """Pair the graphs that ORT saved at ``disable`` and at ``level``. Both are edited in place.
 
     Args:
         folded: Also compare tensors that the level has turned into constants.
     """
-    first, second = _saved(subject, "disable"), _saved(subject, level)
-    open_branches(subject, first, second)
-    for step in steps:
-        _unblock(second, step)
-    before, after = Body(first), Body(second)
+    _make_runnable(first)
+    _make_runnable(second)
+    open_branches(runner, first, second)
+    for step in history.steps:
+        if step.target in _up_to(level):
+            _unblock(second, step)
+    before, after = Scope(first), Scope(second)
     shared = (
         name
         for name in before.producer
@@ -50,49 +77,40 @@ def make_pair(subject: Subject, level: str, steps: Sequence[Step], folded: bool)
         or (folded and name in after.stored)
         or (name in after.producer and not _rescaled(name, before, after))
     )
-    return Pair(before, after, dict.fromkeys(shared))
+    return Pair(level, history, before, after, dict.fromkeys(shared))
 
 
-def open_branches(subject: Subject, *models: onnx.ModelProto) -> None:
+def open_branches(runner: PartRunner, *models: onnx.ModelProto) -> None:
     """Replace in place each If by the branch that it takes, where the models agree on that."""
     disputed: set[str] = set()
     while names := conditions(models[0]).keys() - disputed:
         votes: dict[str, set[bool]] = {name: set() for name in sorted(names)}
         for model in models:
             asked = {name: tensor for name, tensor in conditions(model).items() if name in names}
-            values = subject.read(Body(model), asked.values())
+            values = runner.read(Scope(model), asked.values())
             for name, tensor in asked.items():
                 votes[name].add(bool(np.all(values[tensor])))
         disputed |= {name for name, vote in votes.items() if len(vote) > 1}
         take_branches(models, {name: all(v) for name, v in votes.items() if name not in disputed})
 
 
-def _saved(subject: Subject, level: str) -> onnx.ModelProto:
-    path = subject.runner.folder / "saved.onnx"
-    spec = subject.spec(level, graph_only=True, save_to=str(path))
-    if failure := subject.trials.attempt(spec, {}, 0).failure:
-        raise NotObservableError(f"ORT cannot save its graph at {level}: {failure.message}")
-    model = onnx.ModelProto.FromString(path.read_bytes())
-    path.unlink()
+def _make_runnable(model: onnx.ModelProto) -> None:
     name_nodes(model)
     for graph in all_graphs(model):
         for node in graph.node:
-            if node.op_type in ("MemcpyFromHost", "MemcpyToHost"):
+            if node.op_type in MEMCPY:
                 node.op_type, node.domain = "Identity", ""  # ORT inserts the copies again.
-    return model
 
 
-def _rescaled(name: str, before: Body, after: Body) -> bool:
+def _rescaled(name: str, before: Scope, after: Scope) -> bool:
     """Merging two quantizations keeps the first one's name, for integers on another scale."""
-    old, new = (body.nodes[body.producer[name]] for body in (before, after))
-    if old.op_type != "QuantizeLinear" or new.op_type != old.op_type:
-        return False
 
-    def scale(body: Body, node: onnx.NodeProto) -> list[Any]:
-        stored = (body.stored.get(tensor) for tensor in node.input[1:])
-        return [onnx.numpy_helper.to_array(t).tolist() for t in stored if t and not t.external_data]
+    def scale(scope: Scope) -> list[Any]:
+        values = map(scope.value, scope.producer[name].input[1:])
+        return [value.tolist() for value in values if value is not None]
 
-    return scale(before, old) != scale(after, new)
+    quantized = all(scope.made_by(name, "QuantizeLinear") is not None for scope in (before, after))
+    return quantized and scale(before) != scale(after)
 
 
 def _unblock(model: onnx.ModelProto, step: Step) -> None:
@@ -112,10 +130,8 @@ def _unblock(model: onnx.ModelProto, step: Step) -> None:
             continue
         inner = f"{plain}/blocked"
         makers[blocked].output[0] = inner
-        out = helper.make_node("ReorderOutput", [inner], [plain], domain=_NCHWC, channels=channels)
-        graph.node.extend(
-            [out, helper.make_node("ReorderInput", [plain], [blocked], domain=_NCHWC)]
-        )
+        out = helper.make_node("ReorderOutput", [inner], [plain], domain=NCHWC, channels=channels)
+        graph.node.extend([out, helper.make_node("ReorderInput", [plain], [blocked], domain=NCHWC)])
 
 
 def _blocked_result(step: Step, rewrite: Rewrite) -> tuple[str, str] | None:
@@ -124,8 +140,8 @@ def _blocked_result(step: Step, rewrite: Rewrite) -> tuple[str, str] | None:
     old, new = _leaving(before, rewrite.before), _leaving(after, rewrite.after)
     if len(old) != 1 or len(new) != 1 or new[0] in before.tensors:
         return None
-    readers = after.consumers.get(new[0], ())
-    is_blocked = any(n.domain == _NCHWC for n in (after.producer[new[0]], *readers))
+    consumers = after.consumers.get(new[0], ())
+    is_blocked = any(n.domain == NCHWC for n in (after.producer[new[0]], *consumers))
     return (new[0], old[0]) if is_blocked and new[0].startswith("reorder") else None
 
 
@@ -136,5 +152,5 @@ def _leaving(graph: Graph, nodes: Sequence[Node]) -> list[str]:
         for node in nodes
         for tensor in node.writes
         if tensor in graph.outputs
-        or any(reader.name not in inside for reader in graph.consumers.get(tensor, ()))
+        or any(user.name not in inside for user in graph.consumers.get(tensor, ()))
     ]

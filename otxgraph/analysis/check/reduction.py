@@ -14,15 +14,15 @@ import numpy as np
 import onnx
 from onnx import inliner
 
+from otxgraph.analysis.check.comparer import Values
+from otxgraph.analysis.check.pairing import open_branches
+from otxgraph.analysis.check.parts import NotObservableError, PartRunner
+from otxgraph.analysis.check.rows import LevelResult
 from otxgraph.analysis.culprits import Search
-from otxgraph.analysis.results.check import LevelResult
+from otxgraph.common import limits
 from otxgraph.model.branches import conditions
 from otxgraph.model.convert import name_nodes
-from otxgraph.model.surgery import Body, can_feed, type_of
-from otxgraph.runtime.inputs.feed import from_wire
-from otxgraph.runtime.trials import Values
-from otxgraph.workflows.check.model_under_test import NotObservableError, Subject
-from otxgraph.workflows.check.pairing import open_branches
+from otxgraph.model.scope import Scope, can_feed, type_of
 
 _BUDGET_S, _BUDGET_RUNS = 60.0, 100
 _FEW = 48  # Of so many nodes every value is read at once.
@@ -39,8 +39,17 @@ class Part:
     result: LevelResult
 
 
+def fits_one_file(weight_bytes: int) -> bool:
+    """Whether a model can hold such weights inside it, with room for the rest."""
+    return weight_bytes <= limits.MODEL_FILE_BYTES * 15 // 16
+
+
 def reduce_model(
-    subject: Subject, fault: LevelResult, culprits: Sequence[str], seed: Collection[str]
+    runner: PartRunner,
+    model: onnx.ModelProto,
+    fault: LevelResult,
+    culprits: Sequence[str],
+    seed: Collection[str],
 ) -> tuple[Part, list[str], bool] | None:
     """The smallest part found, the culprits that it needs, and whether it is minimal.
 
@@ -48,55 +57,55 @@ def reduce_model(
         seed: Names of nodes that are likely to be enough.
     """
     # The culprits of the highest level need not repair the first.
-    for blamed, model in product(dict.fromkeys([tuple(culprits), ()]), _forms(subject)):
-        reducer = _Reducer(subject, Body(model), fault, blamed)
+    for blamed, form in product(dict.fromkeys([tuple(culprits), ()]), _forms(runner, model)):
+        reducer = _Reducer(runner, Scope(form), fault, blamed)
         if part := reducer.start(seed):
             part, minimal = reducer.shrink(part)
             return part, reducer.culprits_of(part), minimal
     return None
 
 
-def _forms(subject: Subject) -> list[onnx.ModelProto]:
+def _forms(runner: PartRunner, model: onnx.ModelProto) -> list[onnx.ModelProto]:
     """The model with its functions and branches laid open, if it has any, and then as it is."""
-    data = subject.runner.model.path.read_bytes()
-    model = onnx.ModelProto.FromString(data)
     if model.functions or conditions(model):
         with suppress(NotObservableError, RuntimeError, onnx.checker.ValidationError):
-            opened = inliner.inline_local_functions(onnx.ModelProto.FromString(data))
+            opened = inliner.inline_local_functions(model)
             name_nodes(opened)
-            open_branches(subject, opened)
+            open_branches(runner, opened)
             return [opened, model]
     return [model]
 
 
 class _Reducer:
     def __init__(
-        self, subject: Subject, body: Body, fault: LevelResult, culprits: Sequence[str]
+        self, runner: PartRunner, scope: Scope, fault: LevelResult, culprits: Sequence[str]
     ) -> None:
-        self._subject, self._body, self._fault = subject, body, fault
+        self._runner, self._scope, self._fault = runner, scope, fault
         self._culprits = culprits
         self._values: Values = {}
-        self._deadline = time.monotonic() + max(_BUDGET_S, _BUDGET_RUNS * subject.seconds)
-        self._live = body.cone(body.outputs)
-        self._readers: dict[str, set[int]] = {}
-        self._constant = body.stored.keys() - body.inputs.keys()
-        if body.model.ir_version < 4:
-            self._constant = set(body.stored)
+        self._deadline = time.monotonic() + max(_BUDGET_S, _BUDGET_RUNS * runner.seconds)
+        self._live = scope.ancestors(scope.outputs)
+        self._consumers: dict[str, set[int]] = {}
+        self._constant = scope.stored.keys() - scope.inputs.keys()
+        if scope.model.ir_version < 4:
+            self._constant = set(scope.stored)
         for index in self._live:
-            for name in body.reads[index]:
-                self._readers.setdefault(name, set()).add(index)
-            if self._constant.issuperset(body.reads[index]):
-                self._constant.update(body.nodes[index].output)
+            for name in scope.reads[index]:
+                self._consumers.setdefault(name, set()).add(index)
+            if self._constant.issuperset(scope.reads[index]):
+                self._constant.update(scope.nodes[index].output)
 
     def start(self, seed: Collection[str]) -> Part | None:
         """The seed, with more and more of its neighbours, as a fusion may depend on those."""
-        body = self._body
-        nodes = {index for index in self._live if body.nodes[index].name in seed}
+        scope = self._scope
+        nodes = {index for index in self._live if scope.nodes[index].name in seed}
         for steps in (0, 1, 2, 4, 8) if nodes else ():
             for _ in range(steps):
-                nodes |= {body.producer[t] for t in body.needs(nodes) if t in body.producer}
-                written = (name for index in nodes for name in body.nodes[index].output)
-                nodes = nodes.union(*(self._readers.get(name, ()) for name in written))
+                nodes |= {
+                    scope.producer_position[t] for t in scope.needs(nodes) if t in scope.producer
+                }
+                written = (name for index in nodes for name in scope.nodes[index].output)
+                nodes = nodes.union(*(self._consumers.get(name, ()) for name in written))
             if part := self._try(sorted(nodes)):
                 return part
         return self._try(self._live)
@@ -113,7 +122,9 @@ class _Reducer:
                 start = max(0, end - size)
                 if len(part.nodes) <= _FEW:
                     with suppress(NotObservableError):
-                        self._read([t for i in part.nodes for t in self._body.nodes[i].output if t])
+                        self._read(
+                            [t for i in part.nodes for t in self._scope.nodes[i].output if t]
+                        )
                 part = self._try(part.nodes[:start] + part.nodes[end:]) or part
                 end = start
             if size == 1 and len(part.nodes) == count:
@@ -129,7 +140,7 @@ class _Reducer:
         """These nodes alone, if they go wrong in the same way and for the same reason."""
         try:
             model, inputs = self._cut(nodes)
-            baseline = self._subject.evaluate(model, inputs)
+            baseline = self._runner.evaluate(model, inputs)
         except NotObservableError:
             return None
         part = Part(model, nodes, inputs, baseline, self._fault)
@@ -141,28 +152,28 @@ class _Reducer:
         return Part(model, nodes, inputs, baseline, found)
 
     def _run(self, part: Part, disabled: Sequence[str]) -> LevelResult:
-        subject, level = self._subject, self._fault.level
-        attempt = subject.run_part(part.model, part.inputs, level, disabled, subject.runs)
-        return subject.judge(level, part.baseline, attempt)
+        level = self._fault.level
+        return self._runner.test_part(part.model, part.inputs, part.baseline, level, disabled)
 
     def _read(self, names: Sequence[str]) -> Values:
         missing = [name for name in names if name not in self._values]
         if len(self._values) > 4 * _FEW and missing:
             self._values = {name: self._values[name] for name in names if name in self._values}
-        self._values |= self._subject.read(self._body, missing)
+        self._values |= self._runner.read(self._scope, missing)
         return {name: self._values[name] for name in names}
 
     def _cut(self, nodes: list[int]) -> tuple[onnx.ModelProto, Values]:
-        body, inside = self._body, set(nodes)
-        written = [name for index in nodes for name in body.nodes[index].output if name]
+        scope, inside = self._scope, set(nodes)
+        written = [name for index in nodes for name in scope.nodes[index].output if name]
         # An inner tensor that became an output would block its fusion, so only the last ones do.
         ends = [
             name
             for name in written
-            if name in body.outputs or (name in self._readers and not self._readers[name] & inside)
+            if name in scope.outputs
+            or (name in self._consumers and not self._consumers[name] & inside)
         ]
-        needs = [name for name in body.needs(nodes) if name in body.producer]
-        values = self._read([*needs, *(name for name in ends if name not in body.outputs)])
+        needs = [name for name in scope.needs(nodes) if name in scope.producer]
+        values = self._read([*needs, *(name for name in ends if name not in scope.outputs)])
         if not ends or not all(map(can_feed, values.values())):
             raise NotObservableError
         fixed = {
@@ -170,20 +181,25 @@ class _Reducer:
             for name in needs
             if name in self._constant and isinstance(values[name], np.ndarray)
         }
+        if not fits_one_file(sum(value.nbytes for value in fixed.values())):
+            raise NotObservableError  # So the nodes that compute such constants stay.
         types = {name: self._type(name, value, name in needs) for name, value in values.items()}
-        outputs = {name: types[name] if name in types else body.outputs[name].type for name in ends}
-        model = body.cut(nodes, outputs, {name: types[name] for name in needs}, fixed)
+        outputs = {
+            name: types[name] if name in types else scope.outputs[name].type for name in ends
+        }
+        model = scope.extract(nodes, outputs, {name: types[name] for name in needs}, fixed)
         kept = {*written, *(tensor.name for tensor in model.graph.initializer)} - {*outputs}
-        model.graph.value_info.extend(v for v in body.model.graph.value_info if v.name in kept)
-        known = {name: from_wire(value) for name, value in self._subject.feed.values.items()}
-        known |= {name: value for name, value in values.items() if name not in fixed}
+        model.graph.value_info.extend(v for v in scope.model.graph.value_info if v.name in kept)
+        known = self._runner.inputs | {
+            name: value for name, value in values.items() if name not in fixed
+        }
         return model, {v.name: known[v.name] for v in model.graph.input if v.name in known}
 
     def _type(self, name: str, value: np.ndarray | list[np.ndarray], fed: bool) -> onnx.TypeProto:
         """Symbolic sizes stay symbolic, since some fusions apply only to static shapes."""
         if isinstance(value, list):
             return type_of(value)
-        tensor = self._subject.runner.model.graph.tensors.get(name)
+        tensor = self._runner.comparer.graph.tensors.get(name)
         declared = tensor.shape if tensor and tensor.shape else ()
         if len(declared) != value.ndim:
             declared = (None,) * value.ndim

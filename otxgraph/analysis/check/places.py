@@ -1,50 +1,48 @@
 """Where in the graph an optimized level starts to go wrong."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator
 from contextlib import suppress
-from typing import Any, Literal
+from typing import Any
 
 import onnx
+from msgspec.structs import replace
 
-from otxgraph.analysis.diff.rewrites import Step
+from otxgraph.analysis.check.comparer import Values
+from otxgraph.analysis.check.pairing import Pair
+from otxgraph.analysis.check.parts import NotObservableError, PartRunner
+from otxgraph.analysis.check.reference import Evaluate, reference_model, right_side
+from otxgraph.analysis.check.rows import Origin, Place, Reference
+from otxgraph.analysis.diff.rows import RewriteRow
 from otxgraph.analysis.outputs import ComparisonRow
-from otxgraph.analysis.results.check import Place, Reference
-from otxgraph.analysis.results.records import Record, rewrite_record
-from otxgraph.model.surgery import Body, can_feed, nested, type_of
-from otxgraph.runtime.trials import Values
-from otxgraph.workflows.check.model_under_test import NotObservableError, Subject
-from otxgraph.workflows.check.pairing import Pair
-from otxgraph.workflows.check.reference import Referee
+from otxgraph.analysis.rows import NodeRow
+from otxgraph.model.scope import Scope, can_feed, type_of
 
 _WINDOW_BYTES = 2**25  # Of tensors read at a time, or a quarter of the weights if that is more.
 _FIRST_WINDOW = 16
-_REFEREED = 3
+_MOST_REFERENCES = 3
 _NOTABLE = 1e-3  # An error this large beside a tensor's largest value can grow back into a fault.
 
 
-def node_record(node: onnx.NodeProto) -> Record:
-    return {"name": node.name, "op": node.op_type, "domain": node.domain}
+def node_rows(nodes: Iterable[onnx.NodeProto]) -> list[NodeRow]:
+    return [NodeRow(node.name, node.op_type, node.domain) for node in nodes]
 
 
 def find_places(
-    subject: Subject,
-    referee: Referee,
-    level: str,
-    pair: Pair,
-    steps: Sequence[Step],
-    wrong: Collection[str],
+    runner: PartRunner, reference: Evaluate, pair: Pair, wrong: Collection[str]
 ) -> list[Place]:
     """The places on the way to the ``wrong`` outputs, in the order in which they are computed.
 
     Raises:
         NotObservableError: The graphs do not run, or do not show the fault, once saved.
     """
-    scan = _Scan(subject, pair)
-    scan.measure(pair.before.cone(wrong))
+    scan = _Scan(runner, pair)
+    scan.measure(pair.before.ancestors(wrong))
     differing = [name for name in scan.upstream(wrong, scan.carries) if not scan.total[name].same]
     if not differing:
-        raise NotObservableError(f"the graph that ORT saves at {level} gives the right outputs")
-    places = {name: scan.place(name, level, steps) for name in differing}
+        raise NotObservableError(
+            f"the graph that ORT saves at {pair.level} gives the right outputs"
+        )
+    places = {name: scan.place(name) for name in differing}
     first = differing[0]
     # What only passes an error on is listed if it is the first to differ, or was rewritten.
     places = {
@@ -55,21 +53,23 @@ def find_places(
     if places[first].origin == "inherited":
         for name in scan.upstream([first], lambda name: not scan.total[name].identical):
             if name not in places and name in scan.own and not scan.own[name].identical:
-                places[name] = scan.place(name, level, steps)
+                places[name] = scan.place(name)
     ordered = {name: places[name] for name in pair.shared if name in places}
-    for name in _to_referee(ordered):
-        ordered[name].reference = scan.ask(referee, name)
+    for name in _worth_a_reference(ordered):
+        ordered[name] = replace(ordered[name], reference=scan.ask(reference, name))
     return list(ordered.values())
 
 
-def _to_referee(places: dict[str, Place]) -> list[str]:
+def _worth_a_reference(places: dict[str, Place]) -> list[str]:
     """The first place of each kind that makes an error, or else the largest rounding."""
     kinds: dict[tuple[str, ...], str] = {}
     for name, place in places.items():
         if place.origin == "new":
-            kinds.setdefault(tuple(node["op"] for node in place.after), name)
+            kinds.setdefault(tuple(node.op for node in place.after), name)
     rounding = {n: _relative(p.own) for n, p in places.items() if p.origin == "rounding" and p.own}
-    return list(kinds.values())[:_REFEREED] or sorted(rounding, key=rounding.__getitem__)[-1:]
+    return (
+        list(kinds.values())[:_MOST_REFERENCES] or sorted(rounding, key=rounding.__getitem__)[-1:]
+    )
 
 
 def _relative(found: ComparisonRow) -> float:
@@ -83,18 +83,18 @@ def _bytes(value: Any) -> int:
 class _Scan:
     """Every shared tensor's error in the whole model, and from the baseline's inputs."""
 
-    def __init__(self, subject: Subject, pair: Pair) -> None:
-        self._subject, self._pair = subject, pair
+    def __init__(self, runner: PartRunner, pair: Pair) -> None:
+        self._runner, self._pair = runner, pair
         self.total: dict[str, ComparisonRow] = {}
         self.own: dict[str, ComparisonRow] = {}
         # A tensor with another shape or type, which the optimized graph could not be fed.
         self._unfit: set[str] = set()
 
     def measure(self, nodes: Collection[int]) -> None:
-        subject, before, inside = self._subject, self._pair.before, set(nodes)
-        names = [name for name in self._pair.shared if before.producer[name] in inside]
-        names = [name for name in names if name not in subject.unstable]
-        budget = max(_WINDOW_BYTES, subject.runner.model.weight_bytes // 4)
+        runner, before, inside = self._runner, self._pair.before, set(nodes)
+        names = [name for name in self._pair.shared if before.producer_position[name] in inside]
+        names = [name for name in names if name not in runner.comparer.unstable]
+        budget = max(_WINDOW_BYTES, runner.weight_bytes // 4)
         size = _FIRST_WINDOW
         while names:
             window, names = names[:size], names[size:]
@@ -102,10 +102,10 @@ class _Scan:
             size = max(1, min(8 * size, size * budget // max(used, 1)))
 
     def _measure_window(self, window: list[str]) -> int:
-        subject, pair = self._subject, self._pair
-        want = subject.read(pair.before, [*window, *self._sources(window, [pair.after])])
-        for name, got in subject.read(pair.after, window).items():
-            self.total[name] = found = subject.compare(name, want[name], got)
+        runner, pair = self._runner, self._pair
+        want = runner.read(pair.before, [*window, *self._sources(window, [pair.after])])
+        for name, got in runner.read(pair.after, window).items():
+            self.total[name] = found = runner.comparer.compare(name, want[name], got)
             if (found.shape, found.dtype) != (found.baseline_shape, found.baseline_dtype):
                 self._unfit.add(name)
         # With its inputs as in the baseline, a tensor's error is already its own.
@@ -118,25 +118,27 @@ class _Scan:
                 tainted.append(name)
         with suppress(NotObservableError):
             for name, got in self._alone(tainted, want).items():
-                self.own[name] = subject.compare(name, want[name], got)
+                self.own[name] = runner.comparer.compare(name, want[name], got)
         return sum(_bytes(want[name]) for name in window)
 
     def _alone(self, names: list[str], want: Values) -> Values:
         """Optimized tensors, each computed from the baseline's values of its sources."""
         after = self._pair.after
         sources = [name for name in self._sources(names, [after]) if can_feed(want[name])]
-        nodes = after.cone(names, set(sources))
+        nodes = after.ancestors(names, set(sources))
         renamed = {name: f"{name}/optimized" for name in sources if name in after.producer}
         outputs = {renamed.get(name, name): name for name in names}
         fed = {name: type_of(want[name]) for name in sources}
-        part = after.cut(nodes, dict.fromkeys(outputs), fed, renamed=renamed)
-        found = self._subject.evaluate(part, want) if names else {}
+        part = after.extract(nodes, dict.fromkeys(outputs), fed, renamed=renamed)
+        found = self._runner.evaluate(part, want) if names else {}
         return {outputs[name]: value for name, value in found.items()}
 
-    def _sources(self, names: Iterable[str], bodies: Iterable[Body]) -> list[str]:
+    def _sources(self, names: Iterable[str], scopes: Iterable[Scope]) -> list[str]:
         """The nearest shared tensors from which these are computed."""
         shared, names = self._pair.shared, list(names)
-        used = (t for body in bodies for i in body.cone(names, shared) for t in body.reads[i])
+        used = (
+            t for scope in scopes for i in scope.ancestors(names, shared) for t in scope.reads[i]
+        )
         return [name for name in dict.fromkeys(used) if name in shared]
 
     def carries(self, name: str) -> bool:
@@ -157,46 +159,38 @@ class _Scan:
                     found.append(source)
         return (name for name in self._pair.shared if name in seen)
 
-    def place(self, name: str, level: str, steps: Sequence[Step]) -> Place:
+    def place(self, name: str) -> Place:
         pair, total, own = self._pair, self.total[name], self.own.get(name)
         before, after = (
-            [body.nodes[index] for index in body.cone([name], pair.shared)]
-            for body in (pair.before, pair.after)
+            [scope.nodes[index] for index in scope.ancestors([name], pair.shared)]
+            for scope in (pair.before, pair.after)
         )
-        origin: Literal["new", "inherited", "rounding", "unknown"]
+        origin: Origin
         if own is None:
             unfit = self._unfit.intersection(self._sources([name], [pair.after]))
             origin = "inherited" if unfit else "unknown"
+        elif total.same:
+            origin = "rounding"
         else:
-            origin = "rounding" if total.same else "inherited" if own.same else "new"
+            origin = "inherited" if own.same else "new"
         return Place(
-            self._subject.file_name(name),
-            level,
+            self._runner.comparer.file_name(name),
+            pair.level,
             origin,
-            [node_record(node) for node in before],
-            [node_record(node) for node in after if node.name],  # Ours have no names.
-            _rewrites(nested(before), steps),
+            node_rows(before),
+            node_rows(node for node in after if node.name),  # Ours have no names.
+            list(map(RewriteRow.of, pair.rewrites_of(before))),
             total,
             own,
         )
 
-    def ask(self, referee: Referee, name: str) -> Reference:
+    def ask(self, reference: Evaluate, name: str) -> Reference:
         before, after = self._pair.before, self._pair.after
         try:
-            want = self._subject.read(before, [name, *self._sources([name], [before, after])])
+            want = self._runner.read(before, [name, *self._sources([name], [before, after])])
             got = self._alone([name], want)[name]
+            known = self._runner.inputs | want
+            truth = reference(reference_model(before, name, self._pair.shared, known))[name]
         except NotObservableError as error:
             return Reference("unknown", reason=str(error))
-        return referee.judge(before, name, self._pair.shared, want, got)
-
-
-def _rewrites(nodes: Iterable[onnx.NodeProto], steps: Sequence[Step]) -> list[Record]:
-    """The rewrites that changed these nodes, or what earlier levels made of them."""
-    names = {node.name for node in nodes}
-    found = []
-    for step in steps:
-        here = [r for r in step.rewrites if any(node.name in names for node in r.before)]
-        found += [rewrite_record(rewrite) for rewrite in here]
-        names = {new for new, old in step.matching.kept.items() if old in names}
-        names |= {node.name for rewrite in here for node in rewrite.after}
-    return found
+        return right_side(truth, want[name], got, self._runner.comparer.precision(name))

@@ -1,0 +1,1 @@
+"""The algorithms of ``check``. They run nothing themselves: a :class:`PartRunner` does."""

@@ -1,0 +1,66 @@
+"""The verdict on the runs of a level."""
+
+from collections.abc import Iterable
+from typing import Any
+
+from otxgraph.analysis.check.rows import LevelResult, Verdict
+from otxgraph.analysis.determinism import Baseline
+from otxgraph.analysis.outputs import ComparisonRow, Tolerance, compare, precisions
+from otxgraph.model.graph import Graph
+from otxgraph.model.ops import PRECISION_CAST
+
+Values = dict[str, Any]
+
+
+class Comparer:
+    """Compares the tensors of one model, each at the tolerance that suits it.
+
+    Attributes:
+        unstable: Tensors that vary without optimization, and so are not compared.
+    """
+
+    def __init__(
+        self, graph: Graph, provider: str, tolerance: Tolerance, unstable: set[str]
+    ) -> None:
+        self.graph, self._provider, self._tolerance = graph, provider, tolerance
+        self._precision = precisions(graph)
+        self.unstable = unstable
+
+    def compare(self, name: str, want: Any, got: Any) -> ComparisonRow:
+        return compare(want, got, self._tolerance, self.precision(name)).row()
+
+    def precision(self, name: str) -> str | None:
+        return self._precision.get(self.file_name(name))
+
+    def file_name(self, tensor: str) -> str:
+        """The file's name for a tensor that ORT computes in float32 or keeps on a device."""
+        known = self.graph.tensors
+        bare = tensor.removesuffix(f"_{self._provider}").removeprefix(PRECISION_CAST)
+        return bare if tensor not in known and bare in known else tensor
+
+    def judge(self, level: str, baseline: Values, runs: Iterable[Values]) -> LevelResult:
+        """Each output as in the first run that has it wrong, or else as in the last."""
+        found: dict[str, ComparisonRow] = {}
+        for outputs in runs:
+            for name, want in baseline.items():
+                if name not in self.unstable and (name not in found or found[name].same):
+                    found[name] = self.compare(name, want, outputs.get(name))
+        if not all(each.same for each in found.values()):
+            return LevelResult(level, "differs", found)
+        verdict: Verdict = "same" if len(found) == len(baseline) else "nondeterministic"
+        return LevelResult(level, verdict, found)
+
+
+def against_itself(baseline: Baseline) -> LevelResult:
+    outputs = {name: found.row() for name, found in baseline.reruns.items()}
+    return LevelResult("disable", "same" if baseline.deterministic else "nondeterministic", outputs)
+
+
+def newly_wrong(levels: list[LevelResult]) -> dict[str, list[str]]:
+    """By level, the outputs that it is the first to get wrong."""
+    wrong: dict[str, list[str]] = {}
+    for level in levels[1:]:
+        known = {name for names in wrong.values() for name in names}
+        if names := [n for n, found in level.outputs.items() if not found.same and n not in known]:
+            wrong[level.level] = names
+    return wrong
