@@ -128,7 +128,7 @@ def all_tensors(
 ) -> tuple[list[onnx.TensorProto], list[onnx.SparseTensorProto]]:
     """The dense and the sparse tensors, wherever in the model they stand.
 
-    An attribute's declared type is not trusted: not every reader of a model looks at it.
+    An attribute's declared type is not trusted: not every program looks at it.
     """
     dense: list[onnx.TensorProto] = []
     sparse: list[onnx.SparseTensorProto] = []

@@ -74,7 +74,7 @@ def family(optimizer, inputs, body, opset=17):
 
 def leaks(twin, inner, last="y ="):
     twin("inner output", "graph_output", also=inner, remedy="drop_output")
-    twin("second reader", "extra_consumer", last, f"z = Neg({inner}) {last}", also="z")
+    twin("second consumer", "extra_consumer", last, f"z = Neg({inner}) {last}", also="z")
 
 
 X = "T[2,4,16] x"
@@ -509,7 +509,7 @@ twin("no zero point", "pattern", "w, p, U(128)", "w")
 TO_FLOAT = "MatMulIntegerToFloatFusion"
 twin("usual", None, of=TO_FLOAT)
 twin("inner output", "graph_output", also="f", of=TO_FLOAT, remedy="drop_output")
-twin("second reader", "extra_consumer", "y =", "z = Neg(f) y =", also="z", of=TO_FLOAT)
+twin("second consumer", "extra_consumer", "y =", "z = Neg(f) y =", also="z", of=TO_FLOAT)
 twin(
     "in turn",
     "pattern",

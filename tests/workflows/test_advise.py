@@ -114,7 +114,7 @@ def test_a_pipelines_layers_fuse_once_its_scaler_has_a_shape(tmp_path, scripted)
     assert (remedy["nodes"], remedy["fires"]) == (3, ["MatMulAddFusion", "GemmActivationFusion"])
 
 
-def test_int8_activations_with_two_readers_keep_a_qdq_model_in_float(tmp_path, scripted):
+def test_int8_activations_with_two_consumers_keep_a_qdq_model_in_float(tmp_path, scripted):
     def pair(x, y):
         return f"{y}q = QuantizeLinear({x}, s, z) {y} = DequantizeLinear({y}q, s, z)"
 
