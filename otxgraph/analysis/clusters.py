@@ -2,9 +2,8 @@
 
 import math
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
 from itertools import groupby
-from typing import NamedTuple, Self
+from typing import NamedTuple
 
 from otxgraph.common.rows import Result, Row
 from otxgraph.model import ops
@@ -14,8 +13,7 @@ from otxgraph.model.graph import Graph, Node, collector_paused
 _FOLLOWING, _PREVIOUS, _SIDE = range(3)
 
 
-@dataclass(frozen=True)
-class Cluster:
+class Cluster(Row, frozen=True):
     """One anchor and the nodes that are nearer to it than to any other.
 
     Attributes:
@@ -27,41 +25,9 @@ class Cluster:
             consumer of the one before: what one kernel could absorb. Its end may be nearer to
             the next anchor, and so not among ``nodes``.
         side_inputs: Members that feed the following nodes from elsewhere.
+        previous_paths: Into the anchor: one shortest path from each outermost node.
+        following_paths: Away from the anchor: one shortest path to each outermost node.
     """
-
-    anchor: str
-    op: str
-    nodes: tuple[str, ...]
-    elementwise: int
-    epilogue: tuple[str, ...]
-    side_inputs: tuple[str, ...]
-    _previous: dict[str, str] = field(repr=False)
-    _following: dict[str, str] = field(repr=False)
-
-    @property
-    def previous_paths(self) -> list[list[str]]:
-        """Paths that lead into the anchor: one shortest path from each outermost node."""
-        return _paths_to_anchor(self._previous)
-
-    @property
-    def following_paths(self) -> list[list[str]]:
-        """Paths that lead away from the anchor: one shortest path to each outermost node."""
-        return [path[::-1] for path in _paths_to_anchor(self._following)]
-
-
-def _paths_to_anchor(reached_from: dict[str, str]) -> list[list[str]]:
-    inner = set(reached_from.values())
-    paths = []
-    for name in reached_from:
-        if name not in inner:
-            paths.append([name])
-            while reached_from[paths[-1][-1]] in reached_from:
-                paths[-1].append(reached_from[paths[-1][-1]])
-    return paths
-
-
-class ClusterRow(Row, frozen=True):
-    """A :class:`Cluster` with its paths written out."""
 
     anchor: str
     op: str
@@ -72,11 +38,8 @@ class ClusterRow(Row, frozen=True):
     previous_paths: list[list[str]]
     following_paths: list[list[str]]
 
-    @classmethod
-    def of(cls, found: Cluster) -> Self:
-        members = list(found.nodes), found.elementwise, list(found.epilogue)
-        paths = found.previous_paths, found.following_paths
-        return cls(found.anchor, found.op, *members, list(found.side_inputs), *paths)
+
+ClusterRow = Cluster  # TRANSITIONAL
 
 
 class ClustersResult(Result, frozen=True, kw_only=True):
@@ -84,7 +47,7 @@ class ClustersResult(Result, frozen=True, kw_only=True):
 
     model: str
     level: str | None
-    clusters: list[ClusterRow]
+    clusters: list[Cluster]
     groups: list[list[str]]
 
 
@@ -100,8 +63,12 @@ def find_clusters(
     anchors: frozenset[str] = ops.ANCHORS,
     stops: frozenset[str] = ops.STOPS,
     elementwise: frozenset[str] = ops.ELEMENTWISE,
+    with_paths: bool = False,
 ) -> list[Cluster]:
-    """Grow all clusters at once, a hop at a time, so that the nearest anchor owns each node."""
+    """Grow all clusters at once, a hop at a time, so that the nearest anchor owns each node.
+
+    The paths are left empty unless asked for, as they can grow with the square of the nodes.
+    """
     nodes, above, below = graph.nodes, graph.topology.predecessors, graph.topology.successors
     roots = [index for index, node in enumerate(nodes) if node.op in anchors]
     depth, next_depth = _depths(graph, anchors | ops.HEAVY)
@@ -149,10 +116,25 @@ def find_clusters(
                 return  # Another anchor's epilogue.
             yield node.name
 
-    return [
-        _cluster(nodes[root], members[number], elementwise, tuple(epilogue(number)))
-        for number, root in enumerate(roots)
-    ]
+    def cluster(number: int) -> Cluster:
+        anchor = nodes[roots[number]]
+        others = [(node, claim) for node, claim in members[number] if node is not anchor]
+        following, previous, side = (
+            {node.name: claim.reached_from for node, claim in others if claim.direction == way}
+            for way in (_FOLLOWING, _PREVIOUS, _SIDE)
+        )
+        return Cluster(
+            anchor=anchor.name,
+            op=anchor.op,
+            nodes=[node.name for node, _ in members[number]],
+            elementwise=sum(node.op in elementwise for node, _ in others),
+            epilogue=list(epilogue(number)),
+            side_inputs=list(side),
+            previous_paths=_paths_inwards(previous) if with_paths else [],
+            following_paths=[p[::-1] for p in _paths_inwards(following)] if with_paths else [],
+        )
+
+    return [cluster(number) for number in range(len(roots))]
 
 
 def _depths(graph: Graph, layers: frozenset[str]) -> tuple[list[int], list[float]]:
@@ -172,29 +154,13 @@ def _depths(graph: Graph, layers: frozenset[str]) -> tuple[list[int], list[float
     return depth, next_depth
 
 
-def _cluster(
-    anchor: Node,
-    owned: list[tuple[Node, _Claim]],
-    elementwise: frozenset[str],
-    epilogue: tuple[str, ...],
-) -> Cluster:
-    def reached(direction: int) -> dict[str, str]:
-        return {
-            node.name: claim.reached_from
-            for node, claim in owned
-            if claim.direction == direction and node is not anchor
-        }
-
-    return Cluster(
-        anchor=anchor.name,
-        op=anchor.op,
-        nodes=tuple(node.name for node, _ in owned),
-        elementwise=sum(node.op in elementwise for node, _ in owned if node is not anchor),
-        epilogue=epilogue,
-        side_inputs=tuple(reached(_SIDE)),
-        _previous=reached(_PREVIOUS),
-        _following=reached(_FOLLOWING),
-    )
+def _paths_inwards(reached_from: dict[str, str]) -> list[list[str]]:
+    inner = set(reached_from.values())
+    paths = [[name] for name in reached_from if name not in inner]
+    for path in paths:
+        while reached_from[path[-1]] in reached_from:
+            path.append(reached_from[path[-1]])
+    return paths
 
 
 def group_order(order: Sequence[str], clusters: Iterable[Cluster]) -> list[list[str]]:

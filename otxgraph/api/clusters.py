@@ -4,7 +4,7 @@ from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
-from otxgraph.analysis.clusters import ClusterRow, ClustersResult
+from otxgraph.analysis.clusters import Cluster, ClustersResult
 from otxgraph.common.files import StrPath
 from otxgraph.common.rows import as_json
 from otxgraph.model import ops
@@ -40,7 +40,7 @@ class Clusters:
     @property
     def clusters(self) -> "pd.DataFrame":
         """One row per anchor."""
-        return frame(self._result.clusters, " ".join(ClusterRow.__struct_fields__))
+        return frame(self._result.clusters, " ".join(Cluster.__struct_fields__))
 
     def graph(self) -> "nx.MultiDiGraph[str]":
         """The graph that was used. Each node's ``cluster`` is its anchor's name, or None."""
@@ -113,9 +113,8 @@ def clusters(
         provider, device_id, provider_options or {}, None, python, timeout, custom_ops
     )
     roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
-    result, graph = run_clusters(
-        model, level, options, profile, roots, _op_set(stops), _op_set(elementwise)
-    )
+    op_sets = roots, _op_set(stops), _op_set(elementwise)
+    result, graph = run_clusters(model, level, options, profile, op_sets)
     return Clusters(result.model, level, result.groups, result.warnings, result, graph)
 
 

@@ -3,7 +3,7 @@
 import os
 from pathlib import Path
 
-from otxgraph.analysis.clusters import ClusterRow, ClustersResult, find_clusters, group_order
+from otxgraph.analysis.clusters import ClustersResult, find_clusters, group_order
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.model.graph import Graph
@@ -19,21 +19,21 @@ def run_clusters(
     level: str | None,
     options: RunOptions,
     profile: StrPath | None,
-    *op_sets: frozenset[str],
+    op_sets: tuple[frozenset[str], frozenset[str], frozenset[str]],
 ) -> tuple[ClustersResult, Graph]:
     """The clusters, and the graph that they are of. ``op_sets`` go to :func:`find_clusters`."""
     warnings: list[str] = []
     graph = load_graph(model) if level is None else _graph_at(model, level, options, warnings)
     if level is None and graph.has_functions:
         warnings.append("The model's functions hide their nodes. Use --level disable to see them.")
-    found = find_clusters(graph, *op_sets)
+    found = find_clusters(graph, *op_sets, with_paths=True)
     order = [node.name for node in graph.nodes]
     if profile is not None:
         order = list(dict.fromkeys([*_order_run(graph, Path(profile), warnings), *order]))
     result = ClustersResult(
         model=os.fspath(model),
         level=level,
-        clusters=list(map(ClusterRow.of, found)),
+        clusters=found,
         groups=group_order(order, found),
         warnings=warnings,
     )

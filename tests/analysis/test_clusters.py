@@ -15,7 +15,7 @@ from tests.support import graph_of, save
 
 def clusters(body, outputs="float y"):
     graph = graph_of(f"g (float x, float w, float m) => ({outputs}) {{ {body} }}")
-    return {cluster.anchor: cluster for cluster in find_clusters(graph)}
+    return {cluster.anchor: cluster for cluster in find_clusters(graph, with_paths=True)}
 
 
 def test_walks_both_ways_with_side_inputs_until_a_stop():
@@ -23,23 +23,23 @@ def test_walks_both_ways_with_side_inputs_until_a_stop():
         """far = Neg(x) r = Reshape(far, w) p = Abs(r) q = Transpose(p) A = MatMul(q, w)
         u = Unsqueeze(m, w) s = Sigmoid(u) a = Mul(A, s) b = Softmax(a) z = Squeeze(b) y = Neg(z)"""
     )["A"]
-    assert found.nodes == ("p", "q", "A", "s", "a", "b")
+    assert found.nodes == ["p", "q", "A", "s", "a", "b"]
     assert (found.previous_paths, found.following_paths) == ([["p", "q"]], [["a", "b"]])
-    assert (found.side_inputs, found.epilogue, found.elementwise) == (("s",), ("a", "b"), 4)
+    assert (found.side_inputs, found.epilogue, found.elementwise) == (["s"], ["a", "b"], 4)
 
 
 def test_the_nearest_anchor_owns_and_the_producer_wins_a_tie():
     found = clusters("A = MatMul(x, w) a = Neg(A) tie = Neg(a) b = Neg(tie) y = Gemm(b, w)")
-    assert (found["A"].nodes, found["y"].nodes) == (("A", "a", "tie"), ("b", "y"))
+    assert (found["A"].nodes, found["y"].nodes) == (["A", "a", "tie"], ["b", "y"])
 
 
 @pytest.mark.parametrize(
     ("body", "outputs", "epilogue"),
     [
-        ("a = Neg(A) b = Erf(a) y = Mul(a, b)", "float y", ("a",)),
-        ("a = Neg(A) y = Neg(a)", "float y, float a", ("a",)),
-        ("a = Mul(A, A) t = Transpose(a) y = Neg(t)", "float y", ("a",)),
-        ("a = Neg(A) y = Add(a, A)", "float y", ()),
+        ("a = Neg(A) b = Erf(a) y = Mul(a, b)", "float y", ["a"]),
+        ("a = Neg(A) y = Neg(a)", "float y, float a", ["a"]),
+        ("a = Mul(A, A) t = Transpose(a) y = Neg(t)", "float y", ["a"]),
+        ("a = Neg(A) y = Add(a, A)", "float y", []),
     ],
 )
 def test_the_epilogue_is_strict(body, outputs, epilogue):
@@ -48,9 +48,9 @@ def test_the_epilogue_is_strict(body, outputs, epilogue):
 
 def test_the_epilogue_may_end_in_the_next_cluster_but_not_in_its_epilogue():
     found = clusters("A = MatMul(x, w) a = Add(A, m) r = Relu(a) y = MatMul(r, w)")
-    assert (found["A"].epilogue, found["y"].nodes) == (("a", "r"), ("r", "y"))
+    assert (found["A"].epilogue, found["y"].nodes) == (["a", "r"], ["r", "y"])
     found = clusters("A = MatMul(x, w) B = MatMul(m, w) y = Add(A, B)")
-    assert (found["A"].epilogue, found["B"].epilogue) == (("y",), ())
+    assert (found["A"].epilogue, found["B"].epilogue) == (["y"], [])
 
 
 def test_no_cluster_runs_along_the_residual_stream():
@@ -61,7 +61,7 @@ def test_no_cluster_runs_along_the_residual_stream():
         for n in range(6)
     )
     found = clusters(f"first = MatMul(x, w) s0 = Neg(first) {layers} n = Neg(s6) y = MatMul(n, w)")
-    assert (found["first"].nodes, found["y"].nodes) == (("first", "s0"), ("s6", "n", "y"))
+    assert (found["first"].nodes, found["y"].nodes) == (["first", "s0"], ["s6", "n", "y"])
 
 
 def test_paths_do_not_multiply_on_diamonds():

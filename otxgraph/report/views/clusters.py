@@ -2,7 +2,7 @@
 
 from rich.console import Console
 
-from otxgraph.analysis.clusters import ClusterRow, ClustersResult
+from otxgraph.analysis.clusters import Cluster, ClustersResult
 from otxgraph.common.units import count
 from otxgraph.model.graph import Graph
 from otxgraph.report.screen import say, table
@@ -20,7 +20,7 @@ def show_clusters(console: Console, result: ClustersResult, graph: Graph) -> Non
     if not result.clusters:
         say(console, "No node is an anchor. Add --conv, or name op types with --anchors.")
         return
-    patterns: dict[tuple[str, str, tuple[str, ...]], list[ClusterRow]] = {}
+    patterns: dict[tuple[str, str, tuple[str, ...]], list[Cluster]] = {}
     for cluster in result.clusters:
         members = tuple(sorted(graph.by_name[name].op for name in cluster.nodes))
         epilogue = tally(graph.by_name[n].op for n in cluster.epilogue) if cluster.epilogue else "-"
