@@ -143,9 +143,6 @@ class Graph(Struct, omit_defaults=True, dict=True):
     def successors(self, node: Node) -> list[Node]:
         return [other for tensor in node.writes for other in self.consumers.get(tensor, ())]
 
-    def topological_order(self) -> list[Node]:  # TRANSITIONAL
-        return self.sorted_nodes
-
     @cached_property
     def sorted_nodes(self) -> list[Node]:
         """Producers before their consumers: ``nodes`` itself, in nearly every file.

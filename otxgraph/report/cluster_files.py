@@ -4,7 +4,7 @@ import json
 from pathlib import Path
 
 from otxgraph.analysis.clusters import ClustersResult
-from otxgraph.common.files import staged, write_atomically
+from otxgraph.common.files import write_together
 
 
 def write_cluster_files(result: ClustersResult, directory: Path) -> list[Path]:
@@ -19,7 +19,4 @@ def write_cluster_files(result: ClustersResult, directory: Path) -> list[Path]:
         lines += [f"  following: {json.dumps(path)}" for path in cluster.following_paths]
         blocks.append("\n".join(lines) + "\n")
     files = {"grouped_execution_order.txt": order, "matmul_related_nodes.txt": "\n".join(blocks)}
-    with staged(directory) as staging:
-        for name, text in files.items():
-            write_atomically(staging / name, text)
-    return [directory / name for name in files]
+    return write_together(directory, files)

@@ -10,11 +10,10 @@ from otxgraph.analysis.diff.rows import (
     ChangeRow,
     DiffResult,
     FateRow,
-    LineageRow,
     NodeLineageRow,
-    RewriteRow,
     ScopedNodeRow,
 )
+from otxgraph.common.groups import grouped
 from otxgraph.common.units import count
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import tally, times
@@ -38,21 +37,17 @@ def show_diff(console: Console, result: DiffResult) -> None:
         _show_node(console, result, result.node)
     else:
         _show_rewrites(console, result)
-        _show_fates(console, result.lineage)
+        _show_fates(console, result)
     say(console, words.failure(result.failure), "bold red")
 
 
 def _show_rewrites(console: Console, result: DiffResult) -> None:
-    kinds: dict[tuple[str, str, str, bool], list[RewriteRow]] = {}
-    for rewrite in result.rewrites:
-        optimizers = ", ".join(rewrite.optimizers) or "unknown"
-        key = rewrite.level, rewrite.kind, optimizers, rewrite.certain
-        kinds.setdefault(key, []).append(rewrite)
+    kinds = grouped(result.rewrites, lambda r: (r.level, r.kind, tuple(r.optimizers), r.certain))
     rows = []
     for (level, kind, optimizers, certain), sites in kinds.items():
         before, after = sum(len(r.before) for r in sites), sum(len(r.after) for r in sites)
         label = times(kind, len(sites)) + ("" if certain else " (uncertain)")
-        cells = [label] if result.other else [level, label, optimizers]
+        cells = [label] if result.other else [level, label, ", ".join(optimizers) or "unknown"]
         rows.append(([*cells, f"{before} to {after}"], ""))
     if rows:
         headers = ["Rewrite"] if result.other else ["Level", "Rewrite", "Optimizers"]
@@ -63,7 +58,8 @@ def _show_rewrites(console: Console, result: DiffResult) -> None:
         say(console, "Optimization changes nothing.")
 
 
-def _show_fates(console: Console, lineage: LineageRow) -> None:
+def _show_fates(console: Console, result: DiffResult) -> None:
+    lineage = result.lineage
     fates = Counter(node.fate for node in lineage.nodes)
     inserted = [node.op for node in lineage.executed if node.inserted]
     if not inserted and fates.keys() <= {"kept"}:

@@ -5,12 +5,10 @@ from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
-from typing import Any
 
 from otxgraph.analysis.diff.ablation import Ablation
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.matching import match
-from otxgraph.analysis.results.diff import Diff as OldDiff
 from otxgraph.capture.records import Environment, Failure, Level, distinct
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import StrPath
@@ -69,12 +67,6 @@ def diff_files(model: StrPath, other: StrPath) -> DiffRun:
             f"was made from {first}."
         )
     return DiffRun(first, len(before.nodes), describe_machine(), None, warnings, history, second)
-
-
-def diff(model: StrPath, **options: Any) -> OldDiff:  # TRANSITIONAL
-    run = diff_levels(model, RunOptions(**options))
-    fields = run.model, run.file_nodes, run.environment, run.failure, run.warnings
-    return OldDiff(*fields, run.history.levels, _file_graph=run.history.file_graph)
 
 
 def _names_in_profiles(runner: ModelRunner, levels: list[Level]) -> dict[str, str]:
