@@ -123,7 +123,7 @@ class _Timeline:
                 "too few of its launches fall in the profile's nodes to align the two clocks. "
                 "Record both in one process, over ten or more inferences"
             )
-        for rival in fits:  # One nearly as good leaves in doubt the calls that it places elsewhere.
+        for rival in fits:  # One nearly as good makes the calls that it places elsewhere unsure.
             if rival.evidence > best.evidence - _MIN_LEAD:
                 best.sure &= best.nodes == rival.nodes
         return best

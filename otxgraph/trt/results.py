@@ -15,8 +15,14 @@ if TYPE_CHECKING:
     import pandas as pd
 
 
+class _Printable:
+    def to_dict(self: Any) -> dict[str, Any]:
+        """What ``--json`` prints."""
+        return dict(as_json(self._result))
+
+
 @dataclass(frozen=True)
-class EngineLayers:
+class EngineLayers(_Printable):
     """One engine's layers, with the ONNX nodes that each stands for.
 
     Attributes:
@@ -50,13 +56,9 @@ class EngineLayers:
         """The ONNX model's graph, if it was given."""
         return self._mapped.model.to_networkx() if self._mapped.model else None
 
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
-
 
 @dataclass(frozen=True)
-class EngineComparison:
+class EngineComparison(_Printable):
     """Where the difference between two engines comes from. A gain is time that B saves.
 
     Attributes:
@@ -78,13 +80,9 @@ class EngineComparison:
         """One row per kind of group, and one for reformats and Q/DQ."""
         return frame(self._result.gains, "kind sites a_us b_us gain_us")
 
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
-
 
 @dataclass(frozen=True)
-class Partitions:
+class Partitions(_Printable):
     """A model on a provider that compiles, whose graph ORT cannot save.
 
     Attributes:
@@ -106,13 +104,9 @@ class Partitions:
         """One row per node that another provider runs."""
         return frame(self._result.fallback, "name op domain provider origins time_us")
 
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
-
 
 @dataclass(frozen=True)
-class Processed:
+class Processed(_Printable):
     """What ``process`` did.
 
     Attributes:
@@ -128,7 +122,3 @@ class Processed:
     @property
     def _result(self) -> rows.ProcessResult:
         return rows.ProcessResult(self.commands, list(map(str, self.files)), warnings=self.warnings)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))

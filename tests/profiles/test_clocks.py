@@ -59,7 +59,7 @@ def test_the_offset_is_found_through_drift_pauses_and_partial_captures(
             assert node_at(there + offset.offset_us + duration / 2) == node_at(start + duration / 2)
         if start > profile.runs[0][1]:
             warm.append(bool(offset and offset.sure))
-    # After a long pause, one short run may fit at two offsets, and is then left in doubt.
+    # After a long pause, one short run may fit at two offsets, and is then unsure.
     assert sum(warm) >= (0.95 if pause_us < 100_000 else 0.7) * len(warm)
 
 

@@ -3,14 +3,19 @@ import os
 
 import numpy as np
 import pytest
+from msgspec.structs import replace
 
 from otxgraph import Model, OtxgraphError, trt
+from otxgraph.analysis.latencies import Latencies
+from otxgraph.capture.records import CONTROL, Replicate
+from otxgraph.model.prepare import prepare
 from otxgraph.runtime.benchmark import NOT_INTERLEAVED
+from otxgraph.runtime.machine import describe_machine
 from otxgraph.runtime.providers import CUDA, TENSORRT
 from otxgraph.runtime.runner import Runner
-from otxgraph.trt.analysis.partitions import assigned_rows, split_times
+from otxgraph.trt.analysis.partitions import add_times, describe
 from otxgraph.trt.trtexec import find_trtexec
-from tests.support import cli, graph_of, parse, save, unavailable
+from tests.support import cli, parse, save, unavailable
 
 # Neither TensorRT nor OpenVINO has Binarizer.
 SPLIT = """g (float[4,4] x) => (float[4,4] y) {
@@ -105,7 +110,7 @@ def test_the_terminal_names_what_fell_back(model, openvino):
     assert "Binarizer  CPU  c" in shown
 
 
-def test_tensorrt_nodes_are_joined_by_their_numbers():
+def test_tensorrt_nodes_are_joined_by_their_numbers(model, tmp_path):
     assignment = [
         (TENSORRT, [("a", "MatMul", "")]),
         (TENSORRT, [("y", "Tanh", "")]),
@@ -120,10 +125,13 @@ def test_tensorrt_nodes_are_joined_by_their_numbers():
         ("e", "BiasGelu"): 3.0,
         ("Memcpy", "MemcpyToHost"): 2.0,
     }
-    found = split_times(assignment, TENSORRT, times)
-    parts, fallback = assigned_rows(assignment, TENSORRT, graph_of(SPLIT, w=(4, 4)), None, found)
-    assert [row.time_us for row in parts + fallback] == [7, 5, 1, None]
-    assert (found.copies_us, found.other_us) == ([2], 3)
+    environment = replace(describe_machine(), provider=TENSORRT)
+    untimed = describe(assignment, prepare(model, tmp_path), None, environment, [])
+    replicate = Replicate({"disable": [30.0], "all": [20.0], CONTROL: [30.0]})
+    found = add_times(untimed, times, Latencies([replicate] * 4), [])
+    assert [row.time_us for row in found.partitions + found.fallback] == [7, 5, 1, None]
+    assert (found.copies, found.copy_us, found.other_us) == (1, 2, 3)
+    assert (found.total.gain_us, found.remainder_us, found.against) == (10, 10, None)
 
 
 def test_a_provider_that_compiles_nothing_is_sent_to_diff(model):

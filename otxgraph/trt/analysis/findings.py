@@ -86,7 +86,7 @@ def _qdq(mapped: Mapped, origin: Origin) -> tuple[str, str]:
     graph = mapped.graph
     remedy = "Put a Q/DQ pair before the layer next to it, so that the two can fuse."
     if any(BITS.get(port.dtype or "", 0) > 8 for port in origin.layer.outputs):
-        remedy = "Its reader works unquantized: put a Q/DQ pair on that layer's output."
+        remedy = "Its consumer works unquantized: put a Q/DQ pair on that layer's output."
     elif any(len(graph.consumers.get(key, ())) > 1 for key in origin.node.inputs):
         remedy = "Its input is also read unquantized, as by a residual Add: quantize that too."
     return f"{_conversion(origin)} on its own", _binding(mapped, origin) or remedy

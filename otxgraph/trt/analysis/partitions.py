@@ -2,7 +2,6 @@
 
 import re
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass, field
 
 from msgspec.structs import asdict, replace
 
@@ -10,10 +9,10 @@ from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rows import LevelRow, RewriteRow
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, NodeRow, figures
-from otxgraph.capture.records import CONTROL, Input
+from otxgraph.capture.records import CONTROL, Environment, Input
 from otxgraph.common.rows import Result, Row
-from otxgraph.model.graph import Graph
 from otxgraph.model.ops import MEMCPY
+from otxgraph.model.prepare import Prepared
 
 # ORT's record: a provider, and the name, op and domain of each node that it took as one.
 Assignment = Sequence[tuple[str, Sequence[tuple[str, str, str]]]]
@@ -27,13 +26,13 @@ class AssignedRow(NodeRow, frozen=True):
 
 class FallbackRow(AssignedRow, frozen=True):
     provider: str
-    time_us: float | None
+    time_us: float | None = None
 
 
 class PartitionRow(Row, frozen=True):
     name: str
     nodes: list[AssignedRow]
-    time_us: float | None
+    time_us: float | None = None
 
 
 class CompiledRow(Row, frozen=True):
@@ -77,7 +76,10 @@ class AgainstRow(EstimateRow, frozen=True):
 
 
 class TimedPartitionsResult(PartitionsResult, frozen=True):
-    """Nothing inside a partition can be timed, so there are no ``gains``, only a remainder."""
+    """Nothing inside a partition can be timed, so there are no ``gains``, only a remainder.
+
+    ``other_us`` is the time of fallback nodes that were fused after they were assigned.
+    """
 
     levels: Sequence[TimedLevelRow]
     inputs: list[InputRow]
@@ -90,95 +92,80 @@ class TimedPartitionsResult(PartitionsResult, frozen=True):
     gains: list[Row]
 
 
-@dataclass
-class PartitionTimes:
-    """A profile's time per inference.
-
-    Attributes:
-        partitions: By number.
-        fallback: By name and op.
-        other_us: Of the fallback nodes that were fused after they were assigned.
-    """
-
-    partitions: dict[int, float] = field(default_factory=dict)
-    fallback: dict[tuple[str, str], float] = field(default_factory=dict)
-    copies_us: list[float] = field(default_factory=list)
-    other_us: float = 0.0
-
-
-def split_times(
-    assignment: Assignment, provider: str, node_us: Mapping[tuple[str, str], float]
-) -> PartitionTimes:
-    """Tell what each node of a profile, given by name and op, stands for."""
-    count = sum(taker == provider for taker, _ in assignment)
-    fell_back = {(n, op) for taker, nodes in assignment if taker != provider for n, op, _ in nodes}
-    times = PartitionTimes()
-    for (name, op), time_us in node_us.items():
-        # ORT names a partition's node after its provider, and ends the name with its number.
-        number = re.fullmatch(rf"{re.escape(provider)}_.*_(\d+)", name, re.S)
-        if number and int(number[1]) < count:
-            times.partitions[int(number[1])] = time_us
-        elif (name, op) in fell_back:
-            times.fallback[name, op] = time_us
-        elif op in MEMCPY:
-            times.copies_us.append(time_us)
-        else:
-            times.other_us += time_us
-    return times
-
-
-def assigned_rows(
-    assignment: Assignment, provider: str, file: Graph, basic: History | None, times: PartitionTimes
-) -> tuple[list[PartitionRow], list[FallbackRow]]:
-    """The partitions and the nodes that fell back.
-
-    Args:
-        basic: From the file to level ``basic``, whose graph every provider is given.
-    """
-    origins = {name: [name] for name in file.by_name}
+def describe(
+    assignment: Assignment,
+    model: Prepared,
+    basic: History | None,
+    environment: Environment,
+    warnings: list[str],
+) -> PartitionsResult:
+    """``basic`` leads from the file to that level, whose graph every provider is given."""
+    provider, origins = environment.provider, {name: [name] for name in model.graph.by_name}
+    levels, rewrites = (basic.level_rows(), basic.rewrite_rows()) if basic else ([], [])
     if basic:
         origins |= {name: row.origins for name, row in basic.lineage.executed.items()}
     partitions: list[PartitionRow] = []
-    fallback = []
+    fallback, compiled = [], []
     for taker, nodes in assignment:
-        if taker == provider:
-            members = [AssignedRow(*node, origins.get(node[0], [])) for node in nodes]
-            number = len(partitions)
-            partitions.append(
-                PartitionRow(f"partition {number}", members, times.partitions.get(number))
-            )
+        if taker != provider:
+            fallback += [FallbackRow(*node, origins.get(node[0], []), taker) for node in nodes]
             continue
-        for name, op, domain in nodes:
-            time_us = times.fallback.get((name, op))
-            fallback.append(FallbackRow(name, op, domain, origins.get(name, []), taker, time_us))
-    return partitions, fallback
+        name = f"partition {len(partitions)}"
+        members = [AssignedRow(*node, origins.get(node[0], [])) for node in nodes]
+        partitions.append(PartitionRow(name, members))
+        before, after = [NodeRow(*node) for node in nodes], [NodeRow(name, "Partition", provider)]
+        compiled.append(CompiledRow("all", "compiled partition", [provider], "", before, after))
+    return PartitionsResult(
+        model=model.label,
+        file_nodes=len(model.graph.nodes),
+        environment=EnvironmentRow.of(environment),
+        partitions=partitions,
+        fallback=fallback,
+        levels=[*levels, LevelRow("all", len(partitions) + len(fallback))],
+        rewrites=[*rewrites, *compiled],
+        warnings=warnings,
+    )
 
 
-def compiled_row(partition: PartitionRow, provider: str) -> CompiledRow:
-    before = [NodeRow(node.name, node.op, node.domain) for node in partition.nodes]
-    after = [NodeRow(partition.name, "Partition", provider)]
-    return CompiledRow("all", "compiled partition", [provider], "", before, after)
-
-
-def with_latencies(
-    result: PartitionsResult, times: PartitionTimes, latencies: Latencies, inputs: list[Input]
+def add_times(
+    result: PartitionsResult,
+    node_us: Mapping[tuple[str, str], float],
+    latencies: Latencies,
+    inputs: list[Input],
 ) -> TimedPartitionsResult:
-    """``latencies`` are of ``disable``, ``all`` and any other provider, by its name."""
-    keys = set(latencies.replicates[0].latency_us)
-    latency_us = {key: latencies.latency_us(key) for key in keys}
-    levels = [
-        TimedLevelRow(row.level, row.nodes, latency_us.get(row.level)) for row in result.levels
-    ]
+    """Put in a profile's time per inference, and the unprofiled latencies.
+
+    Args:
+        node_us: By node name and op.
+        latencies: Of ``disable``, ``all`` and any other provider, by its name.
+    """
+    partitions, provider = list(result.partitions), result.environment.provider
+    fell_back = {(row.name, row.op) for row in result.fallback}
+    copies_us, other_us = [], 0.0
+    for (name, op), time_us in node_us.items():
+        # ORT names a partition's node after its provider, and ends the name with its number.
+        found = re.fullmatch(rf"{re.escape(provider)}_.*_(\d+)", name, re.S)
+        if found and (number := int(found[1])) < len(partitions):
+            partitions[number] = replace(partitions[number], time_us=time_us)
+        elif (name, op) in fell_back:
+            continue
+        elif op in MEMCPY:
+            copies_us.append(time_us)
+        else:
+            other_us += time_us
+    fallback = [replace(row, time_us=node_us.get((row.name, row.op))) for row in result.fallback]
+    latency_us = {key: latencies.latency_us(key) for key in latencies.replicates[0].latency_us}
+    levels = [TimedLevelRow(r.level, r.nodes, latency_us.get(r.level)) for r in result.levels]
     total = TotalRow(*figures(latencies.gain("disable", "all")), "all")
     against = None
-    for other in keys - {"disable", "all", CONTROL}:
+    if other := next(iter(latency_us.keys() - {"disable", "all", CONTROL}), None):
         against = AgainstRow(*figures(latencies.gain(other, "all")), other, latency_us[other])
     return TimedPartitionsResult(
-        **asdict(replace(result, levels=levels)),
+        **asdict(replace(result, partitions=partitions, fallback=fallback, levels=levels)),
         inputs=list(map(InputRow.of, inputs)),
-        copies=len(times.copies_us),
-        copy_us=sum(times.copies_us, 0.0),
-        other_us=times.other_us,
+        copies=len(copies_us),
+        copy_us=sum(copies_us, 0.0),
+        other_us=other_us,
         total=total,
         against=against,
         gains=[],

@@ -5,9 +5,7 @@ from dataclasses import replace
 from typing import Any, Protocol, runtime_checkable
 
 from otxgraph.analysis.diff.history import History
-from otxgraph.analysis.diff.rows import LevelRow
 from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.rows import EnvironmentRow
 from otxgraph.analysis.statistics import typical
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError, WorkerError
@@ -19,7 +17,7 @@ from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.providers import CUDA, TENSORRT, WEBGPU
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
-from otxgraph.trt.analysis import partitions as analysis
+from otxgraph.trt.analysis.partitions import Assignment, add_times, describe
 from otxgraph.trt.report.page import write_partitions
 from otxgraph.trt.report.partitions import task_warning
 from otxgraph.trt.results import Partitions
@@ -82,10 +80,11 @@ def partitions(
             runner.warnings.append(task_warning(sampled=bool(feed) and inputs is None))
         directory = None if output_dir is None else make_directory(output_dir)
         progress("Compiling", 0.1)
-        assignment = _assignment(runner)
+        assignment, basic = _assignment(runner), _up_to_basic(runner)
+        result = describe(assignment, runner.model, basic, runner.environment(), runner.warnings)
         if feed and budget is not None:
             try:
-                times = analysis.split_times(assignment, name, _profile(runner, feed))
+                node_us = _profile(runner, feed)
                 latencies = _time(runner, feed, budget, seed, within(progress, 0.3, 1))
             except WorkerError as error:
                 raise OtxgraphError(
@@ -93,10 +92,7 @@ def partitions(
                     "Check the input sizes; `otxgraph diff` lists the partitions without running "
                     "it."
                 ) from error
-            result = _describe(runner, assignment, times)
-            result = analysis.with_latencies(result, times, latencies, feed.inputs)
-        else:
-            result = _describe(runner, assignment, analysis.PartitionTimes())
+            result = add_times(result, node_us, latencies, feed.inputs)
     if directory:
         write_partitions(result, directory)
     return Partitions(result.model, result.warnings, result)
@@ -114,7 +110,7 @@ def _spec(runner: ModelRunner, level: str) -> SessionSpec:
     return runner.spec(level, provider_options=options)
 
 
-def _assignment(runner: ModelRunner) -> analysis.Assignment:
+def _assignment(runner: ModelRunner) -> Assignment:
     try:
         assignment = runner.worker.assignment(_spec(runner, "all"))
     except WorkerError as error:
@@ -128,24 +124,6 @@ def _assignment(runner: ModelRunner) -> analysis.Assignment:
             "a provider took. Use 1.24 or newer."
         )
     return assignment
-
-
-def _describe(
-    runner: ModelRunner, assignment: analysis.Assignment, times: analysis.PartitionTimes
-) -> analysis.PartitionsResult:
-    provider, file, basic = runner.provider.name, runner.model.graph, _up_to_basic(runner)
-    parts, fallback = analysis.assigned_rows(assignment, provider, file, basic, times)
-    levels, rewrites = (basic.level_rows(), basic.rewrite_rows()) if basic else ([], [])
-    return analysis.PartitionsResult(
-        model=runner.model.label,
-        file_nodes=len(file.nodes),
-        environment=EnvironmentRow.of(runner.environment()),
-        partitions=parts,
-        fallback=fallback,
-        levels=[*levels, LevelRow("all", len(parts) + len(fallback))],
-        rewrites=[*rewrites, *(analysis.compiled_row(part, provider) for part in parts)],
-        warnings=runner.warnings,
-    )
 
 
 def _up_to_basic(runner: ModelRunner) -> History | None:
