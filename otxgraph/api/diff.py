@@ -151,13 +151,5 @@ def diff(
     )
     progress("Reading the model", 0)
     run = diff_levels(model, options, progress) if other is None else diff_files(model, other)
-    return Diff(
-        run.model,
-        run.file_nodes,
-        run.environment,
-        run.failure,
-        run.warnings,
-        run.history,
-        other=run.other,
-        _aliases=run.aliases,
-    )
+    about = run.model, run.file_nodes, run.environment, run.failure, run.warnings
+    return Diff(*about, run.history, other=run.other, _aliases=run.aliases)

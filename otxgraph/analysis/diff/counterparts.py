@@ -8,7 +8,7 @@ the name of the node that replaces it.
 import re
 
 from otxgraph.analysis.diff.matching import Matching, same_operator
-from otxgraph.common.groups import connected
+from otxgraph.common.groups import connected, grouped
 from otxgraph.model.graph import Graph, Node
 from otxgraph.model.ops import CARRIERS, NCHWC, PRECISION_CAST
 
@@ -60,11 +60,11 @@ class Counterparts:
 
     def results(self, node: Node, tensor: str) -> list[str]:
         """What an If that is gone handed out as one of its outputs, by each possible branch."""
-        branches: dict[str | None, list[str]] = {}
-        for name in node.implicit_inputs:
-            inner = self._before.producer.get(name)
-            if inner and inner.parent == node.name:
-                branches.setdefault(inner.branch, []).append(name)
+        producer = self._before.producer
+        inner = [
+            t for t in node.implicit_inputs if t in producer and producer[t].parent == node.name
+        ]
+        branches = grouped(inner, lambda name: producer[name].branch)
         found: list[str] = []
         for branch, names in branches.items():
             if self.taken.get(node.name, branch) == branch:

@@ -128,10 +128,8 @@ def _replaced(cut: Cut, region: Region, node: Node, alone: bool, new: list[Node]
         return Fate("moved", "out of its branch")
     if region.pushed:
         return Fate("converted", "to work on transposed tensors")
-    if any(
-        t.startswith(PRECISION_CAST)
-        for t in {*twin.reads, *twin.writes} - {*node.reads, *node.writes}
-    ):
+    fresh = {*twin.reads, *twin.writes} - {*node.reads, *node.writes}
+    if any(tensor.startswith(PRECISION_CAST) for tensor in fresh):
         return WIDENED
     return Fate("changed", _difference(cut, node, twin))
 
@@ -148,7 +146,6 @@ def _difference(cut: Cut, old: Node, new: Node) -> str:
     for was, now in zip(old.inputs, new.inputs, strict=False):
         if was and not same_input(cut.matching, was, now):
             tensor = before.tensors[was]
-            found.append(
-                f"{'weight' if tensor.digest or tensor.literal else 'input'} {tensor.name}"
-            )
+            kind = "weight" if tensor.digest or tensor.literal else "input"
+            found.append(f"{kind} {tensor.name}")
     return ", ".join(found) or "the type or layout of its tensors"

@@ -32,11 +32,8 @@ class Side:
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
-        casts = {
-            n.outputs[0]: n.inputs[0]
-            for n in graph.nodes
-            if n.op == "Cast" and n.reads and n.writes
-        }
+        nodes = (n for n in graph.nodes if n.op == "Cast" and n.reads and n.writes)
+        casts = {node.outputs[0]: node.inputs[0] for node in nodes}
         self._equal = values.equal_values(graph, casts)
         self._stored = values.computed_from_constants(graph)
         for node in graph.sorted_nodes:
@@ -97,10 +94,8 @@ class Side:
             for tensor in dict.fromkeys(_operands(node)):
                 source = self.graph.producer.get(tensor)
                 stored = source.inputs[0] if source and source.op == "DequantizeLinear" else tensor
-                if (key := self._content(stored)) and self.graph.tensors[stored].shape not in (
-                    (),
-                    (1,),
-                ):
+                key = self._content(stored)
+                if key and self.graph.tensors[stored].shape not in ((), (1,)):
                     consumers.setdefault(key, []).append(node)
         return {key: nodes[0] for key, nodes in consumers.items() if len(nodes) == 1}
 

@@ -32,11 +32,9 @@ class RewriteRow(Row, frozen=True):
 
     @classmethod
     def of(cls, rewrite: Rewrite) -> Self:
-        before, after, shared = (
-            list(map(NodeRow.of, nodes))
-            for nodes in (rewrite.before, rewrite.after, rewrite.shared)
-        )
         heading = rewrite.level, rewrite.kind, list(rewrite.optimizers), rewrite.scope
+        sides = rewrite.before, rewrite.after, rewrite.shared
+        before, after, shared = (list(map(NodeRow.of, nodes)) for nodes in sides)
         return cls(*heading, before, after, shared, rewrite.evidence, rewrite.certain)
 
 

@@ -100,7 +100,6 @@ def ranks(graph: Graph) -> dict[str, tuple[int, int, int]]:
     below = fingerprints(reversed(graph.sorted_nodes), graph.successors)
     depth: dict[str, int] = {}
     for node in graph.sorted_nodes:
-        depth[node.name] = 1 + max(
-            (depth.get(n.name, 0) for n in graph.predecessors(node)), default=0
-        )
+        sources = [depth.get(source.name, 0) for source in graph.predecessors(node)]
+        depth[node.name] = 1 + max(sources, default=0)
     return {name: (depth[name], below[name], above[name]) for name in depth}

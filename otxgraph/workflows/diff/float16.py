@@ -45,9 +45,8 @@ class Sparing:
             stored = model.graph.tensors.get(cast.inputs[0])
             # No fusion on the way needs these to be constant, other than BERT's Attention.
             if consumer.op in ("MatMul", "Gemm", "Gather") and stored and stored.digest:
-                sizes[cast.inputs[0]] = 2 * math.prod(
-                    n for n in weight.shape or () if isinstance(n, int)
-                )
+                elements = math.prod(n for n in weight.shape or () if isinstance(n, int))
+                sizes[cast.inputs[0]] = 2 * elements
         if sum(sizes.values()) <= CONVERTED_BYTES or model.ir_version < 4:
             return
         self._spared = sizes.keys() - model.overridable
@@ -55,13 +54,11 @@ class Sparing:
             # ORT must convert something, since that is what makes it try the fusions again.
             self._spared.discard(min(sizes, key=sizes.__getitem__))
         proto = onnx.ModelProto.FromString(model.path.read_bytes())
-        for tensor in proto.graph.initializer:
-            if tensor.name in self._spared:
-                value = onnx.helper.make_tensor_value_info(
-                    tensor.name, tensor.data_type, tensor.dims
-                )
-                proto.graph.input.append(value)
-        self._spared &= {tensor.name for tensor in proto.graph.initializer}
+        weights = [tensor for tensor in proto.graph.initializer if tensor.name in self._spared]
+        proto.graph.input.extend(
+            onnx.helper.make_tensor_value_info(t.name, t.data_type, t.dims) for t in weights
+        )
+        self._spared = {tensor.name for tensor in weights}
         self._path.write_bytes(proto.SerializeToString())
         self._runner.warnings.append(
             f"At level all this provider copies {sum(sizes.values()) / 1e9:.1f} GB of float16 "

@@ -41,16 +41,9 @@ def diff_levels(model: StrPath, options: RunOptions, progress: Progress = silent
     """Have ORT optimize a model at every level."""
     with open_runner(model, options) as runner:
         levels, failure = record_levels(runner, progress, Sparing(runner).optimize)
-        graph = runner.model.graph
-        return DiffRun(
-            runner.model.label,
-            len(graph.nodes),
-            runner.environment(),
-            failure,
-            runner.warnings,
-            History(levels, graph),
-            aliases=_names_in_profiles(runner, levels),
-        )
+        aliases = _names_in_profiles(runner, levels)
+        about = runner.model.label, len(runner.model.graph.nodes), runner.environment(), failure
+        return DiffRun(*about, runner.warnings, History(levels, runner.model.graph), None, aliases)
 
 
 @collector_paused()
