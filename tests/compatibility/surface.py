@@ -8,8 +8,9 @@ import msgspec
 import pandas as pd
 
 import otxgraph
-from otxgraph.analysis.results.check import Reproducer, Workaround
+from otxgraph.analysis.check.rows import Workaround
 from otxgraph.api.advise import Applied
+from otxgraph.api.check import Reproducer
 from otxgraph.capture.records import Capture
 from otxgraph.cli.group import group
 
