@@ -1,217 +1,240 @@
 """One backend of the browser: every level and framework, each failing by itself."""
 
 import math
-import random
 import re
-import time
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass
 from itertools import pairwise, takewhile
 from pathlib import Path
 
-import msgspec
+from msgspec.structs import replace
 
+from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.latencies import Latencies
-from otxgraph.analysis.results.explanation import Explanation
-from otxgraph.browser.capture import Profiling
+from otxgraph.analysis.rows import EstimateRow, figures
+from otxgraph.browser.cells import Cell, gain_over_tfjs
 from otxgraph.browser.config import BACKENDS, ORT, TFJS, RunConfig
 from otxgraph.browser.graphs import derive_levels, disagreement, verify
 from otxgraph.browser.logs import Span
-from otxgraph.browser.model import Subject
-from otxgraph.browser.results import BackendRun, Cell
+from otxgraph.browser.model_under_test import ModelUnderTest
+from otxgraph.browser.profiling import Profiling
+from otxgraph.browser.rows import AgreementRow, BackendRow, CellRow, NodeTimeRow
 from otxgraph.browser.server import Server
-from otxgraph.browser.specs import Entrant, Spec, ort_entrant, ort_runtime, tfjs_entrant
-from otxgraph.browser.survey import Look, NewPage, survey, time_records
-from otxgraph.browser.timing import Counts, EntrantError, run_page
-from otxgraph.capture.records import CONTROL, LEVELS, Capture, Failure, Replicate
+from otxgraph.browser.session import Build, Device, PageHost
+from otxgraph.browser.specs import OrtSpec, PageSpec, ort_runtime, tfjs_spec
+from otxgraph.browser.survey import node_times, survey
+from otxgraph.capture.records import CONTROL, LEVELS, Capture, Failure
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
-from otxgraph.runtime.benchmark import TAKING_TURNS, fit_together
-from otxgraph.runtime.runner import Progress
+from otxgraph.common.progress import Progress, within
+from otxgraph.report.explanation import explanation_result, explanation_warnings
+from otxgraph.runtime.replicate import Configuration, ConfigurationError, unprofiled
+from otxgraph.workflows.timing.latencies import measure_latencies
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|softpipe|software|basic render", re.I)
-_MIN_PAGES, _PLANNED_PAGES, _MAX_PAGES, _TIGHT_FROM = 4, 10, 100, 8
-_WASM_BYTES = 3e9  # Of the 4 GB that wasm can address.
 _MAX_EVENTS_PER_RUN = 20_000
+_MIN_PAGES = 4  # TRANSITIONAL
 
 
 @dataclass(frozen=True)
-class Job:
+class WebJob:
     """What every backend shares.
 
     Attributes:
-        subject: The ONNX model, or why it cannot be run.
+        model: The ONNX model, or why it cannot be run.
         build: The folder of onnxruntime-web's scripts.
-        spans: Filled with each profiled session's events, by its title.
+        browser: Its name and version.
     """
 
     config: RunConfig
-    subject: Subject | str
+    model: ModelUnderTest | str
     build: Path | None
     server: Server
-    new_page: NewPage
+    host: PageHost
     browser: str
-    folder: Path
     budget: float
     seed: int
     ablate: bool
-    warnings: list[str]
-    spans: dict[str, list[Span]] = field(default_factory=dict)
 
 
 class Backend:
-    """``run`` fills ``result``, and on wasm ``capture``."""
+    """Measures one backend. Its attributes and rows are filled by :meth:`run`.
 
-    def __init__(self, job: Job, name: str, progress: Progress) -> None:
-        self._job, self._name, self._progress = job, name, progress
-        self.result = BackendRun(name)
-        self.capture: Capture | None = None
-        self._subject = job.subject if isinstance(job.subject, Subject) else None
-        self._runtime: Spec = {}
-        self._entrants: dict[str, Entrant] = {}
-        self._looks: dict[str, Look] = {}
+    Attributes:
+        analysis: On wasm, of the capture that ``explain`` would have made.
+        spans: Each profiled session's events, by its title.
+    """
+
+    def __init__(self, job: WebJob, name: str, progress: Progress) -> None:
+        self.name = name
+        self.analysis: Analysis | None = None
+        self.spans: dict[str, list[Span]] = {}
+        self._job, self._progress = job, progress
+        self._model = job.model if isinstance(job.model, ModelUnderTest) else None
+        self._cells: list[Cell] = []
+        self._specs: dict[str, PageSpec] = {}
+        self._device: Device | None = None
         self._profiling: Profiling | None = None
-        self._notes: list[str] = []
+        self._latencies: Latencies | None = None
+        self._agreement: list[AgreementRow] = []
+        self._times: list[NodeTimeRow] = []
+        self._log: list[str] = []
+        self._warnings: list[str] = []
 
     def run(self) -> None:
-        self._progress(f"{self._name}: trying each session", 0)
+        self._report("Trying each session", 0)
         # ORT comes first, so that its first level is the baseline.
-        for framework in sorted(
-            set(self._job.config.frameworks_to_test), key=lambda f: (f != ORT, f)
-        ):
+        frameworks = set(self._job.config.frameworks_to_test)
+        for framework in sorted(frameworks, key=lambda name: (name != ORT, name)):
             try:
-                self._enter(framework)
+                self._add_cells(framework)
             except MachineError:
                 raise
             except OtxgraphError as error:
-                self.result.cells.append(Cell(framework, framework).fail("unavailable", error))
-        if self._entrants and self._has_device():
+                self._cells.append(Cell(framework).fail("unavailable", error))
+        if self._specs and self._find_device():
             self._survey()
-            self._derive()
+            self._derive_graphs()
             self._time()
-            self._explain()
-        race, found = self.result.race, self._notes
-        if self.result.explanation:
-            found = self.result.explanation.warnings
-        elif race:
-            found += race.warnings([c.same_as or c.key for c in self._working()][-1])
-        self._job.warnings.extend(f"{self._name}: {warning}" for warning in found)
+        if self._profiling and self._latencies:
+            self.analysis = Analysis(self._capture(self._profiling, self._latencies))
+            self.spans |= {f"wasm {level}": each for level, each in self._profiling.spans.items()}
+
+    def warnings(self) -> list[str]:
+        found = self._warnings
+        if self.analysis:
+            found = explanation_warnings(self.analysis)
+        elif self._latencies:
+            found = [*found, *self._latencies.warnings(self._working()[-1].timed_as)]
+        return [f"{self.name}: {warning}" for warning in found]
+
+    def cell_rows(self) -> list[CellRow]:
+        return [cell.row(self.name, self._latencies) for cell in self._cells]
+
+    def row(self) -> BackendRow:
+        device, latencies = self._device, self._latencies
+        return BackendRow(
+            backend=self.name,
+            gpu=device.name if device else None,
+            software_gpu=bool(device.fallback or _SOFTWARE.search(device.name)) if device else None,
+            pages=len(latencies.replicates) if latencies else 0,
+            control=EstimateRow(*figures(latencies.control)) if latencies else None,
+            against_tfjs=gain_over_tfjs(self._working(), latencies) if latencies else None,
+            agreement=self._agreement,
+            times=self._times,
+            log=self._log,
+            explanation=explanation_result(self.analysis) if self.analysis else None,
+        )
+
+    def _report(self, stage: str, done: float) -> None:
+        self._progress(f"{self.name}: {stage}", done)
 
     def _working(self) -> list[Cell]:
-        return [cell for cell in self.result.cells if cell.status == "ok"]
+        return [cell for cell in self._cells if cell.status == "ok"]
 
-    def _enter(self, framework: str) -> None:
-        job, name = self._job, self._name
+    def _add_cells(self, framework: str) -> None:
+        job, name = self._job, self.name
         if name not in BACKENDS:
             raise OtxgraphError(f"there is no such backend. Use {', '.join(BACKENDS)}")
         if framework == TFJS:
-            self._entrants[TFJS] = tfjs_entrant(job.server, job.config.tfjs, name)
-            self.result.cells.append(Cell(TFJS, TFJS))
+            self._specs[TFJS] = tfjs_spec(job.server, job.config.tfjs, name)
+            self._cells.append(Cell(TFJS))
             return
         if framework != ORT:
             raise OtxgraphError(f"there is no such framework. Use {ORT} or {TFJS}")
-        if self._subject is None or job.build is None:
-            raise OtxgraphError(str(job.subject))
-        model = self._subject.model
+        if self._model is None or job.build is None:
+            raise OtxgraphError(str(job.model))
+        model = self._model.model
         if name == "webgl":
-            model = self._subject.for_webgl(job.server, self._notes)
-        self._runtime = ort_runtime(job.server, job.build, name, job.config)
+            model = self._model.for_webgl(job.server, self._warnings)
+        runtime = ort_runtime(job.server, job.build, name, job.config)
         # WebGL has an optimizer of its own, which no level controls.
         for level in [None] if name == "webgl" else LEVELS:
-            key = level or ORT
-            self._entrants[key] = ort_entrant(key, self._runtime, model, key)
-            self.result.cells.append(Cell(ORT, key, level))
+            self._cells.append(cell := Cell(ORT, level))
+            self._specs[cell.key] = OrtSpec(runtime, model, level)
 
-    def _has_device(self) -> bool:
-        if self._name == "wasm":
-            return True
+    def _find_device(self) -> bool:
+        """Whether the browser has the GPU that this backend needs, if it needs one."""
         try:
-            with self._job.new_page() as page:
-                device = page.call("device", backend=self._name)
+            if self.name != "wasm":
+                with self._job.host as host:
+                    self._device = host.device(self.name)
         except WorkerError as error:
             for cell in self._working():
                 cell.fail("unavailable", error)
             return False
-        self.result.gpu = device["name"]
-        self.result.software_gpu = bool(device.get("fallback") or _SOFTWARE.search(device["name"]))
         return True
 
     def _survey(self) -> None:
-        job, result, subject = self._job, self.result, self._subject
-        watched = [replace(e, profiled=e.framework == ORT) for e in self._entrants.values()]
-        self._looks = survey(job.new_page, watched, job.folder / "printed.json", result.log)
-        ops = {n.name: n.op for n in subject.runner.model.graph.nodes} if subject else {}
+        trials = survey(self._job.host, self._specs, self._log)
         for cell in self._working():
-            look = self._looks[cell.key]
-            if look.error and "unsupported graph optimization level" in str(look.error):
-                result.cells.remove(cell)
-            elif look.error:
-                cell.fail(look.error.kind, look.error)
-            else:
-                cell.version, cell.threads = look.facts["version"], look.facts["threads"]
-                cell.nodes = look.nodes
-        cells = [cell for cell in self._working() if cell.framework == ORT]
+            cell.trial = trials[cell.key]
+            if "unsupported graph optimization level" in str(cell.trial.error):
+                self._cells.remove(cell)
+            elif cell.trial.error:
+                cell.fail(cell.trial.error.kind, cell.trial.error)
+        cells, model = [cell for cell in self._working() if cell.framework == ORT], self._model
+        if not (cells and model):
+            return
         for before, cell in pairwise(cells):
-            if self._looks[cell.key].runs_the_same_as(self._looks[before.key]):
-                cell.same_as = before.same_as or before.key
+            if cell.trial.runs_the_same_as(before.trial):
+                cell.same_as = before.timed_as
+        ops = {node.name: node.op for node in model.runner.model.graph.nodes}
         for cell in cells:
-            assert subject
-            look = self._looks[cell.key]
-            cell.differences = subject.compare(cell.key, look.outputs)
-            if look.spans and not cell.same_as:
-                job.spans[f"{self._name} {cell.level or ''}".strip()] = look.spans
-                result.times += time_records(cell.level, look, ops) * (self._name != "wasm")
-        if reason := next(filter(None, (self._looks[c.key].unprofiled for c in cells)), None):
-            self._notes.append(f"There is no profile, so no times of nodes: {reason}.")
-        if subject and cells and self._working()[-1].framework == TFJS:
-            self._check_fairness(subject, cells[0], self._looks[TFJS].facts)
+            cell.differences = model.compare(cell.key, cell.trial.outputs)
+            if cell.trial.spans and not cell.same_as:
+                self.spans[f"{self.name} {cell.level or ''}".strip()] = cell.trial.spans
+                if self.name != "wasm":
+                    self._times += node_times(cell.level, cell.trial, ops)
+        if reason := next((cell.trial.unprofiled for cell in cells if cell.trial.unprofiled), None):
+            self._warnings.append(f"There is no profile, so no times of nodes: {reason}.")
+        if (last := self._working()[-1]).framework == TFJS:
+            self._warnings += _unfair(model, cells[0].trial.build, last.trial.build)
 
-    def _check_fairness(self, subject: Subject, ours: Cell, other: Spec) -> None:
-        sizes = sorted(math.prod(fed.shape) for fed in subject.feed.inputs)
-        if sizes != sorted(map(math.prod, other["shapes"])):
-            self._notes.append(
-                f"TensorFlow.js was fed {other['shapes']}, which is not the size of ORT's inputs. "
-                "Match them with tfjs.shape and ortweb.shape."
-            )
-        if ours.threads != other["threads"]:
-            self._notes.append(
-                f"The frameworks used different numbers of threads: ORT {ours.threads}, "
-                f"TensorFlow.js {other['threads']}. Use --threads 1 to compare like with like."
-            )
-
-    def _derive(self) -> None:
-        cells = [*takewhile(lambda cell: cell.level and cell.status == "ok", self.result.cells)]
-        looks = {cell.key: self._looks[cell.key] for cell in cells}
-        if self._name != "wasm" or not looks or not all(look.recording for look in looks.values()):
+    def _derive_graphs(self) -> None:
+        cells = list(takewhile(lambda cell: cell.level and cell.status == "ok", self._cells))
+        if self.name != "wasm" or not cells or any(cell.trial.unprofiled for cell in cells):
             return
-        if len(looks["disable"].last_run) > _MAX_EVENTS_PER_RUN:
-            self._notes.append("One run has too many node executions to attribute its gains.")
+        events_per_run = len(cells[0].trial.last_run)
+        if events_per_run > _MAX_EVENTS_PER_RUN:
+            self._warnings.append("One run has too many node executions to attribute its gains.")
             return
-        assert self._subject
-        self._progress("wasm: deriving its graphs", 0.1)
-        levels = derive_levels(self._subject.runner, looks, self._notes)
-        self.result.agreement = verify(levels, looks)
-        self._notes += filter(None, map(disagreement, self.result.agreement))
-        self._profiling = Profiling(self._subject.runner, levels)
+        assert self._model
+        self._report("Deriving its graphs", 0.1)
+        trials = {cell.key: cell.trial for cell in cells}
+        levels = derive_levels(self._model.runner, trials, self._warnings)
+        self._agreement = verify(levels, trials)
+        self._warnings += filter(None, map(disagreement, self._agreement))
+        self._profiling = Profiling(self._model, levels, events_per_run)
         # A level may change only weights or attributes, which a profile does not show.
         own = {level.name for level in levels if level.graph}
         for before, cell in pairwise(cells):
             if cell.same_as:
-                cell.same_as = None if cell.key in own else before.same_as or before.key
+                cell.same_as = None if cell.key in own else before.timed_as
 
     def _time(self) -> None:
-        """After a failure, start again without the session that failed."""
-        while timed := [self._entrants[c.key] for c in self._working() if not c.same_as]:
-            entrants = [*timed, replace(timed[0], key=CONTROL)]
-            if self._profiling and self._subject:
-                events = len(self._looks["disable"].last_run)
-                models = self._subject.model, self._subject.probe
-                entrants += self._profiling.entrants(
-                    self._runtime, *models, events, self._job.ablate
-                )
+        """Benchmark the cells. After a failure, start again without the session that failed."""
+        job = self._job
+        weight_bytes = self._model.runner.model.weight_bytes if self._model else 0
+        while keys := [cell.key for cell in self._working() if not cell.same_as]:
+            specs = {key: self._specs[key] for key in keys}
+            configurations = [
+                Configuration(key, job.host, spec, weight_bytes=weight_bytes)
+                for key, spec in specs.items()
+            ]
+            if self._profiling and isinstance(baseline := specs[keys[0]], OrtSpec):
+                configurations += self._profiling.configurations(job.host, baseline, job.ablate)
             try:
-                self.result.race = self._sample(entrants)
+                with job.host:
+                    self._latencies = measure_latencies(
+                        configurations,
+                        job.budget,
+                        seed=job.seed,
+                        progress=within(self._report, 0.2, 1),
+                        counts=job.config.counts,
+                        reduce=self._profiling.reduce if self._profiling else unprofiled,
+                    )
                 return
-            except EntrantError as error:
-                self._drop(timed[0].key if error.key == CONTROL else error.key, error)
+            except ConfigurationError as error:
+                self._drop(keys[0] if error.key == CONTROL else error.key, error)
             except WorkerError as error:
                 for cell in self._working():
                     cell.fail(error.kind, error)
@@ -222,87 +245,66 @@ class Backend:
                 cell.fail(error.kind, f"it ran once, but failed while being timed: {error}")
         if self._profiling and key != TFJS:
             self._profiling = None
-            self._notes.append(f"Gains are not attributed, because '{key}' failed: {error}.")
+            self._warnings.append(f"Gains are not attributed, because '{key}' failed: {error}.")
 
-    def _sample(self, entrants: list[Entrant]) -> Latencies:
-        job, config = self._job, self._job.config
-        counts = Counts(config.warmup_iteration, config.run_iteration)
-        if config.min_queries and config.min_duration:
-            counts = Counts(config.warmup_iteration, config.min_queries, config.min_duration)
-        weights = self._subject.runner.model.weight_bytes if self._subject else 0
-        sessions = sum("probe" not in entrant.key for entrant in entrants)
-        together = fit_together(weights, sessions, None) and 2 * weights * sessions < _WASM_BYTES
-        replicates: list[Replicate] = []
-        race, order = Latencies(replicates, entrants[0].key), random.Random(job.seed)
-        start, spent_s = time.monotonic(), 0.0
-        while (pages := len(replicates)) < _MIN_PAGES or (
-            not counts.runs
-            and pages < _MAX_PAGES
-            and spent_s * (1 + 1 / pages) < job.budget
-            and not (pages >= _TIGHT_FROM and race.all_converged())
-        ):
-            done = min(pages / _MIN_PAGES, 1 if counts.runs else spent_s / max(job.budget, 1e-9), 1)
-            self._progress(f"{self._name}: timing, page {pages + 1}", 0.2 + 0.8 * done)
-            with job.new_page() as page:
-                seconds = job.budget / _PLANNED_PAGES
-                visited = run_page(page, entrants, counts, seconds, together, order)
-            plain = (entrant.key for entrant in entrants if not entrant.profiled)
-            replicates.append(Replicate({key: visited[key].samples_us for key in plain}, {}))
-            if self._profiling:
-                self._profiling.add_to(replicates[-1], visited)
-            spent_s = time.monotonic() - start
-        self._notes += [] if together else [TAKING_TURNS]
-        return race
-
-    def _explain(self) -> None:
-        job, subject, profiling, race = self._job, self._subject, self._profiling, self.result.race
-        if not (subject and profiling and race):
-            return
-        runner, first = subject.runner, self.result.cells[0]
+    def _capture(self, profiling: Profiling, latencies: Latencies) -> Capture:
+        model, runner = profiling.model, profiling.model.runner
+        warnings = [*self._warnings, *latencies.benchmark_warnings]
         for cell in self._working():
-            if wrong := next((d for d in cell.differences or () if not d.same), None):
-                self._notes.append(
-                    f"Outputs differ from native ORT's, first at level {cell.level}: "
-                    f"{wrong.output}, {wrong.detail}."
-                )
+            if cell.outputs and cell.outputs.detail:
+                where = f"first at level {cell.level}: {cell.outputs.detail}"
+                warnings.append(f"Outputs differ from native ORT's, {where}.")
                 break
-        failed = next((c for c in self.result.cells if c.level and c.status != "ok"), None)
-        baseline = self._looks["disable"].outputs
-        self.capture = Capture(
+        trials = {cell.key: cell.trial for cell in self._cells}
+        baseline, native = trials["disable"], runner.environment()
+        failed = next((cell for cell in self._cells if cell.level and cell.status != "ok"), None)
+        return Capture(
             model=runner.model.label,
             file_nodes=len(runner.model.graph.nodes),
-            environment=msgspec.structs.replace(
-                runner.environment(),
-                ort_version=f"Web {first.version or ''}".strip(),
+            environment=replace(
+                native,
+                ort_version=f"Web {baseline.build.version or ''}".strip(),
                 provider="wasm",
-                provider_options={
-                    "browser": job.browser,
-                    "graphs_from": runner.environment().ort_version,
-                },
-                threads=first.threads,
+                provider_options={"browser": self._job.browser, "graphs_from": native.ort_version},
+                threads=baseline.build.threads,
             ),
             levels=profiling.levels,
-            failure=self._failure(failed) if failed else None,
-            inputs=subject.feed.inputs,
-            assumed=subject.feed.assumed,
-            seed=job.seed,
-            deterministic=subject.native is not None,
+            failure=_failure(failed) if failed else None,
+            inputs=model.feed.inputs,
+            assumed=model.feed.assumed,
+            seed=self._job.seed,
+            deterministic=model.native is not None,
             outputs=[
                 found
                 for level in profiling.levels[1:]
                 if level.graph
-                for found in subject.compare(level.name, self._looks[level.name].outputs, baseline)
-                or ()
+                for found in model.compare(level.name, trials[level.name].outputs, baseline.outputs)
             ],
-            replicates=list(race.replicates),
-            ablated=job.ablate,
+            replicates=list(latencies.replicates),
+            ablated=self._job.ablate,
             executions=profiling.executions,
-            warnings=self._notes,
+            warnings=warnings,
             file_graph=runner.model.graph,
         )
-        job.spans.update({f"wasm {level}": spans for level, spans in profiling.spans.items()})
-        self.result.explanation = Explanation.of(self.capture)
 
-    def _failure(self, cell: Cell) -> Failure:
-        created = bool(self._looks[cell.key].facts)
-        return Failure(cell.key, "run" if created else "create", cell.status, cell.message or "")
+
+def _failure(cell: Cell) -> Failure:
+    stage = cell.trial.error.stage if cell.trial.error else "run"
+    return Failure(cell.key, stage, cell.status, cell.message or "")
+
+
+def _unfair(model: ModelUnderTest, ort: Build, tfjs: Build) -> list[str]:
+    """Warnings where the two frameworks were not given the same work or the same threads."""
+    warnings = []
+    sizes = sorted(math.prod(fed.shape) for fed in model.feed.inputs)
+    if sizes != sorted(map(math.prod, tfjs.shapes)):
+        warnings.append(
+            f"TensorFlow.js was fed {tfjs.shapes}, which is not the size of ORT's inputs. "
+            "Match them with tfjs.shape and ortweb.shape."
+        )
+    if ort.threads != tfjs.threads:
+        warnings.append(
+            f"The frameworks used different numbers of threads: ORT {ort.threads}, "
+            f"TensorFlow.js {tfjs.threads}. Use --threads 1 to compare like with like."
+        )
+    return warnings

@@ -9,7 +9,9 @@ import threading
 from collections.abc import Coroutine, Iterator
 from contextlib import contextmanager, suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import Any, Self, TypeVar
+
+import msgspec
 
 from otxgraph.browser.server import Server
 from otxgraph.common.errors import OtxgraphError, WorkerError
@@ -41,6 +43,8 @@ _FLAGS = (
 )
 _PAGE = b'<!doctype html><link rel="icon" href="data:,"><script src="page.js"></script>'
 _START_S, _CLOSE_S = 120, 20
+
+_Reply = TypeVar("_Reply")
 
 
 def find_chromium(named: str | None = None) -> str:
@@ -176,9 +180,10 @@ class Page:
         self._tab.on("console", lambda message: self.printed.append(message.text))
         await self._tab.goto(address, timeout=0)
 
-    def call(self, function: str, **arguments: Any) -> Any:
+    def call(self, function: str, returns: type[_Reply], **arguments: object) -> _Reply:
         """Raises WorkerError. After any kind but ``error``, the page is of no more use."""
-        work = self._tab.evaluate("([name, given]) => call(name, given)", [function, arguments])
+        given = msgspec.to_builtins(arguments)
+        work = self._tab.evaluate("([name, given]) => call(name, given)", [function, given])
         try:
             reply = self._browser.wait(work, self._timeout)
         except WorkerError as error:
@@ -186,4 +191,4 @@ class Page:
             raise
         if "error" in reply:
             raise WorkerError(brief(reply["error"], 300).rstrip("."), reply["kind"])
-        return reply.get("value")
+        return msgspec.convert(reply.get("value"), returns)

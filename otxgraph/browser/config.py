@@ -12,6 +12,7 @@ from otxgraph.common.bounds import FileName
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.reading import parse_settings, read_utf8
+from otxgraph.runtime.replicate import Counts
 
 DEFAULT_FILE = "run_config.json"
 ORT, TFJS = "ort-web", "tensorflow.js"
@@ -83,6 +84,12 @@ class RunConfig(_Section):
     debug: bool = False
     ortweb: OrtSection = field(default_factory=OrtSection)
     tfjs: TfjsSection = field(default_factory=TfjsSection)
+
+    @property
+    def counts(self) -> Counts:
+        if self.min_queries and self.min_duration:
+            return Counts(self.warmup_iteration, self.min_queries, self.min_duration)
+        return Counts(self.warmup_iteration, self.run_iteration)
 
 
 def read_config(path: StrPath, warnings: list[str]) -> RunConfig:

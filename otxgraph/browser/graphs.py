@@ -5,15 +5,15 @@ from collections.abc import Mapping, Sequence
 
 import msgspec
 
-from otxgraph.analysis.diff.lineage import Lineage
-from otxgraph.analysis.diff.rewrites import find_steps
-from otxgraph.browser.results import Agreement
-from otxgraph.browser.survey import Look, stem
+from otxgraph.analysis.diff.history import History
+from otxgraph.browser.rows import AgreementRow, UnmatchedNodeRow
+from otxgraph.browser.survey import Trial, stem
 from otxgraph.capture.records import ALWAYS_ON, Level, distinct
+from otxgraph.common.progress import silent
 from otxgraph.model.graph import Graph, Node
 from otxgraph.profiles.events import NodeEvent
 from otxgraph.profiles.placement import place_events
-from otxgraph.runtime.runner import ModelRunner, silent
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.workflows.diff.run import record_levels
 
 _NOT_IN_WASM = ("NchwcTransformer",)  # Its kernels are x86 and Arm assembly.
@@ -30,12 +30,12 @@ def place(events: Sequence[NodeEvent], graph: Graph) -> list[Node | None]:
 
 
 def derive_levels(
-    runner: ModelRunner, looks: Mapping[str, Look], warnings: list[str]
+    runner: ModelRunner, trials: Mapping[str, Trial], warnings: list[str]
 ) -> list[Level]:
     """Native ORT's levels, with those optimizers off that the browser's build is seen to lack.
 
     Args:
-        looks: The browser's levels, from ``disable`` to the last that works.
+        trials: The browser's levels, from ``disable`` to the last that works.
     """
     off: list[str] = []
     best: tuple[int, list[Level], list[str], list[str]] | None = None
@@ -47,8 +47,8 @@ def derive_levels(
                 f"Native ORT fails at level {failure.level}, so the gains stop before it: "
                 f"{failure.message}."
             )
-        levels = _for_browser(levels, looks)
-        gaps = [(level, *_gaps(graph, looks[level.name])) for level, graph in distinct(levels)]
+        levels = _for_browser(levels, trials)
+        gaps = [(level, *_gaps(graph, trials[level.name])) for level, graph in distinct(levels)]
         wrong = sum(len(extra) + len(missing) for _, extra, missing in gaps)
         if best and wrong >= best[0]:
             break
@@ -68,26 +68,26 @@ def derive_levels(
     return levels
 
 
-def _for_browser(levels: list[Level], looks: Mapping[str, Look]) -> list[Level]:
+def _for_browser(levels: list[Level], trials: Mapping[str, Trial]) -> list[Level]:
     """Keep the levels that the browser has, and time apart any at which only it changes nodes."""
     kept: list[Level] = []
     skipped = None
     for level in levels:
-        if level.name not in looks:
+        if level.name not in trials:
             skipped = level if level.graph else skipped
             continue
         if level.graph is None and skipped:
             level = msgspec.structs.replace(skipped, name=level.name)
-        elif level.graph is None and not looks[level.name].runs_the_same_as(looks[kept[-1].name]):
+        elif level.graph is None and not trials[level.name].runs_the_same_as(trials[kept[-1].name]):
             level = Level(level.name, distinct(kept)[-1][1])
         kept.append(level)
         skipped = None
     return kept
 
 
-def _gaps(graph: Graph, look: Look) -> tuple[list[NodeEvent], list[Node]]:
+def _gaps(graph: Graph, trial: Trial) -> tuple[list[NodeEvent], list[Node]]:
     """Nodes that only the browser has, and those that only the graph has."""
-    events = look.last_run
+    events = trial.last_run
     placed = place(events, graph)
     extra = {(e.name, e.slot): e for e, node in zip(events, placed, strict=True) if node is None}
     seen = {node.name for node in placed if node}
@@ -106,24 +106,23 @@ def _blame(gaps: list[tuple[Level, list[NodeEvent], list[Node]]]) -> list[str]:
     return []
 
 
-def verify(levels: list[Level], looks: Mapping[str, Look]) -> list[Agreement]:
+def verify(levels: list[Level], trials: Mapping[str, Trial]) -> list[AgreementRow]:
     """Hold each derived graph against the browser's profile."""
-    steps, first = find_steps(levels), distinct(levels)[0][1]
+    history = History(levels)
     found = []
-    for done, (level, graph) in enumerate(distinct(levels)):
-        events = looks[level.name].last_run
-        executed = Lineage("disable", first, None, steps[:done]).executed
+    for level, graph in distinct(levels):
+        events = trials[level.name].last_run
         mapped_us = sum(
             event.self_us
             for event, node in zip(events, place(events, graph), strict=True)
-            if node and executed[node.name]["origins"]
+            if node and history.lineage.origins(level.name, node.name)
         )
         total_us = sum(event.self_us for event in events)
-        extra, missing = _gaps(graph, looks[level.name])
+        extra, missing = _gaps(graph, trials[level.name])
         absent, unknown = {node.name for node in missing}, {event.name for event in extra}
-        doubtful = [
+        affected = [
             rewrite.kind
-            for step in steps
+            for step in history.steps
             for rewrite in step.rewrites
             for side, nodes, names in (
                 (step.target, rewrite.after, absent),
@@ -133,18 +132,18 @@ def verify(levels: list[Level], looks: Mapping[str, Look]) -> list[Agreement]:
             if side == level.name and any(node.name in names for node in nodes)
         ]
         found.append(
-            Agreement(
+            AgreementRow(
                 level.name,
                 mapped_us / total_us if total_us else float(not extra),
-                [{"name": event.name, "op": event.op} for event in extra],
-                [{"name": node.name, "op": node.op} for node in missing],
-                list(dict.fromkeys(doubtful)),
+                [UnmatchedNodeRow(event.name, event.op) for event in extra],
+                [UnmatchedNodeRow(node.name, node.op) for node in missing],
+                list(dict.fromkeys(affected)),
             )
         )
     return found
 
 
-def disagreement(agreement: Agreement) -> str | None:
+def disagreement(agreement: AgreementRow) -> str | None:
     """A warning for a level whose graph is not the browser's."""
     sides = [
         f"{label} {', '.join(f'{op} x{n}' for op, n in ops.most_common(4))}"
@@ -153,7 +152,7 @@ def disagreement(agreement: Agreement) -> str | None:
             ("only the browser ran", agreement.only_in_browser),
             ("only the graph has", agreement.only_native),
         )
-        if (ops := Counter(node["op"] for node in nodes))
+        if (ops := Counter(node.op for node in nodes))
     ]
     if not sides:
         return None

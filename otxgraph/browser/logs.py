@@ -34,11 +34,11 @@ class Span:
     op: str | None = None
 
 
-def read_profile(printed: str, scratch: Path) -> Recording | None:
-    """The profile that ``endProfiling()`` printed, among whatever else was."""
+def read_profile(printed: str, scratch: Path) -> Recording:
+    """The profile that ``endProfiling()`` printed, among whatever else was. It may be empty."""
     events = [line for line in printed.split("\n") if line.startswith('{"cat"')]
     if not events:
-        return None
+        return Recording([], [])
     scratch.write_text("\n".join(["[", *events, "]"]), "utf-8")
     return read_ort_profile(scratch)
 

@@ -1,4 +1,4 @@
-// What runs in the browser: sessions of either framework, by key. browser.py calls `call`.
+// What runs in the browser: sessions of either framework, by key. session.py calls `call`.
 "use strict";
 
 // Printing through the browser's console would cost more than the work being profiled.
@@ -38,7 +38,7 @@ async function download(url) {
 
 const pause = (ms) => new Promise((resume) => setTimeout(resume, ms));
 
-// The GPU behind a backend. Throws if the browser lacks that backend.
+// The GPU behind webgl or webgpu. Throws if the browser lacks that backend.
 async function device({ backend }) {
   if (backend === "webgl") {
     const canvas = document.createElement("canvas");
@@ -47,15 +47,11 @@ async function device({ backend }) {
     const debug = gl.getExtension("WEBGL_debug_renderer_info");
     return { name: gl.getParameter(debug ? debug.UNMASKED_RENDERER_WEBGL : gl.RENDERER) };
   }
-  if (backend === "webgpu") {
-    const adapter = await navigator.gpu?.requestAdapter();
-    if (!adapter) throw new Error("this browser has no WebGPU adapter");
-    const info = adapter.info ?? (await adapter.requestAdapterInfo());
-    const name = info.description || `${info.vendor} ${info.architecture}`;
-    return { name, fallback: info.isFallbackAdapter ?? adapter.isFallbackAdapter };
-  }
-  if (!globalThis.WebAssembly) throw new Error("this browser has no WebAssembly");
-  return null;
+  const adapter = await navigator.gpu?.requestAdapter();
+  if (!adapter) throw new Error("this browser has no WebGPU adapter");
+  const info = adapter.info ?? (await adapter.requestAdapterInfo());
+  const name = info.description || `${info.vendor} ${info.architecture}`;
+  return { name, fallback: info.isFallbackAdapter ?? adapter.isFallbackAdapter };
 }
 
 async function startOrt({ script, backend, wasm, webgl, logLevel }, profiled) {
@@ -97,14 +93,24 @@ function encode({ type, dims, data }) {
   return { type, dims, base64: btoa(text) };
 }
 
-async function openOrt({ runtime, model, options, inputs }, profiled) {
+function sessionOptions({ runtime, model, level, disabled, profiled }) {
+  const options = { executionProviders: [runtime.backend], enableProfiling: profiled };
+  const external = Object.entries(model.externalData).map(([path, data]) => ({ path, data }));
+  if (external.length) options.externalData = external;
+  if (level) options.graphOptimizationLevel = level === "disable" ? "disabled" : level;
+  if (disabled.length) {
+    options.extra = { optimization: { disable_specified_optimizers: disabled.join(";") } };
+  }
+  return options;
+}
+
+async function openOrt(spec) {
+  const { runtime, model: { url, inputs }, profiled } = spec;
   await once("ort", () => startOrt(runtime, profiled));
   const { backend } = runtime;
-  const file = await once(model, () => download(model));
+  const file = await once(url, () => download(url));
   const bytes = new Uint8Array(runtime.wasm.proxy ? file.slice() : file); // The proxy takes it.
-  const session = await ort.InferenceSession.create(bytes, {
-    ...options, executionProviders: [backend], enableProfiling: profiled,
-  });
+  const session = await ort.InferenceSession.create(bytes, sessionOptions(spec));
   const values = await Promise.all(
     inputs.map(async ({ type, url, strings }) => strings ?? new ARRAYS[type](await download(url))),
   );
@@ -112,7 +118,7 @@ async function openOrt({ runtime, model, options, inputs }, profiled) {
     inputs.map(({ name, type, dims }, i) => [name, new ort.Tensor(type, values[i].slice(), dims)]),
   );
   return {
-    facts: {
+    build: {
       version: ort.env.versions?.web ?? ort.env.versions?.common ?? null,
       threads: backend === "wasm" ? ort.env.wasm.numThreads : null,
     },
@@ -157,7 +163,7 @@ function tfjsInput({ name, shape, dtype }, hints) {
   return { name, sizes, dtype, data };
 }
 
-async function openTfjs({ runtime, model: url, layers, shapes }) {
+async function openTfjs({ runtime, url, layers, shapes }) {
   await once("tfjs", () => startTfjs(runtime));
   const model = await (layers ? tf.loadLayersModel(url) : tf.loadGraphModel(url));
   const inputs = model.inputs.map((input) => tfjsInput(input, shapes));
@@ -174,7 +180,7 @@ async function openTfjs({ runtime, model: url, layers, shapes }) {
     execute = (feed) => model.executeAsync(feed); // A graph with control flow.
   }
   return {
-    facts: {
+    build: {
       version: tf.version_core,
       threads: runtime.backend === "wasm" ? tf.wasm.getThreadsCount() : null,
       shapes: inputs.map(({ sizes }) => sizes),
@@ -194,9 +200,9 @@ async function openTfjs({ runtime, model: url, layers, shapes }) {
 
 const functions = {
   device,
-  async open({ key, framework, spec, profiled }) {
-    sessions.set(key, await (framework === "ort-web" ? openOrt : openTfjs)(spec, profiled));
-    return sessions.get(key).facts;
+  async open({ key, spec }) {
+    sessions.set(key, await (spec.framework === "ort-web" ? openOrt : openTfjs)(spec));
+    return sessions.get(key).build;
   },
   async outputs({ key }) {
     const session = sessions.get(key);

@@ -2,20 +2,22 @@
 
 import json
 import os
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
-from functools import partial
+from dataclasses import dataclass, replace
 from pathlib import Path
-from typing import Any
 
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.rows import EnvironmentRow, InputRow
 from otxgraph.browser import packages
-from otxgraph.browser.backend import Backend, Job
+from otxgraph.browser.backend import Backend, WebJob
 from otxgraph.browser.chrome_trace import chrome_trace
 from otxgraph.browser.chromium import Browser
 from otxgraph.browser.config import BACKENDS, DEFAULT_FILE, ORT, RunConfig, read_config
-from otxgraph.browser.model import Subject, load_subject
-from otxgraph.browser.results import Web
+from otxgraph.browser.model_under_test import ModelUnderTest, load_model
+from otxgraph.browser.rows import WebResult
 from otxgraph.browser.server import Server
+from otxgraph.browser.session import PageHost
 from otxgraph.capture import file as capture_file
 from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.files import (
@@ -26,137 +28,127 @@ from otxgraph.common.files import (
     temporary_folder,
     write_atomically,
 )
+from otxgraph.common.progress import Progress, within
+from otxgraph.common.rows import as_json
 from otxgraph.report.page.html import write_report
+from otxgraph.report.page.view import View
 from otxgraph.report.templating import REPORT_FILE
-from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S, check_budget, within
+from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.inputs.feed import InputOptions
-from otxgraph.runtime.runner import Progress, describe_machine, open_runner, silent
+from otxgraph.runtime.machine import describe_machine
+from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 
 RESULT_FILE, TRACE_FILE = "web.json", "trace.json"
 DEFAULT_TIMEOUT_S = 120.0
 
 
-def web(
-    model: StrPath | None = None,
-    *,
-    backends: str | Sequence[str] = (),
-    run_config: StrPath | None = None,
-    ort_web: StrPath = packages.ORT_WEB_VERSION,
-    chromium: str | Browser | None = None,
-    threads: int | None = None,
-    dims: Mapping[str, int] | None = None,
-    shapes: Mapping[str, Sequence[int]] | None = None,
-    inputs: StrPath | Mapping[str, Any] | None = None,
-    seed: int = 0,
-    python: str | None = None,
-    timeout: float = DEFAULT_TIMEOUT_S,
-    budget: float = DEFAULT_BUDGET_S,
-    ablate: bool = False,
-    output_dir: StrPath | None = None,
-    progress: Progress = silent,
-) -> Web:
-    """Time a model in the browser at each level, and check its outputs against native ORT.
+@dataclass(frozen=True)
+class WebOptions:
+    """The arguments of :func:`otxgraph.web`. ``native`` runs the model outside the browser."""
 
-    A backend, level or framework that fails is a row of the result, not an exception. Arguments
-    override the run configuration, and those not listed are as for :func:`otxgraph.explain`.
+    native: RunOptions
+    inputs: InputOptions
+    backends: str | Sequence[str]
+    run_config: StrPath | None
+    ort_web: StrPath
+    chromium: str | Browser | None
+    timeout: float
+    budget: float
+    ablate: bool
 
-    Args:
-        backends: Of ``wasm`` (the default), ``webgl`` and ``webgpu``.
-        run_config: A configuration of onnxruntime-web-benchmark. With no model either,
-            ``run_config.json`` is read.
-        ort_web: A version or tag of onnxruntime-web on npm, or the folder of a local build.
-        chromium: The browser's program. By default ``OTXGRAPH_CHROMIUM``, or one on PATH.
-        python: The interpreter whose ONNX Runtime gives the reference outputs and the graphs.
-        timeout: Seconds after which a silent page counts as hung.
-        budget: Seconds of timing per backend.
-        output_dir: Where to write ``web.json``, ``trace.json``, and for wasm ``report.html`` and
-            the capture.
+    def __post_init__(self) -> None:
+        RunOptions(timeout=self.timeout)  # Only to check it: the limit is for pages.
+        check_budget(self.budget)
 
-    Raises:
-        OtxgraphError: ``model`` or another argument is unusable, or the browser does not start.
-    """
-    native = RunOptions("cpu", threads=threads, python=python)
-    RunOptions(timeout=timeout)  # Only to check it: the limit is for pages.
-    check_budget(budget)
+
+def run_web(
+    source: StrPath | None, options: WebOptions, output_dir: StrPath | None, progress: Progress
+) -> tuple[WebResult, Analysis | None]:
+    """Measure every backend. The analysis is wasm's, if its gains could be attributed."""
     warnings: list[str] = []
-    config = _configure(model, run_config, backends, threads, warnings)
-    browser = chromium if isinstance(chromium, Browser) else Browser(chromium)
+    config = _configure(source, options, warnings)
+    given = options.chromium
+    browser = given if isinstance(given, Browser) else Browser(given)
     with ExitStack() as stack:
         server = stack.enter_context(Server())
-        subject: Subject | str = "ortweb.path is not set. Name an ONNX model there"
-        build = None
+        model: ModelUnderTest | str = "ortweb.path is not set. Name an ONNX model there"
+        build = runner = None
         if ORT in config.frameworks_to_test and config.ortweb.path:
             progress("Running the model natively", 0)
-            wanted = InputOptions(
-                dims or {}, {**config.ortweb.shape, **(shapes or {})}, inputs, seed
-            )
+            shapes = {**config.ortweb.shape, **options.inputs.shapes}
             try:
-                runner = stack.enter_context(open_runner(config.ortweb.path, native))
-                subject = load_subject(runner, server, wanted)
+                runner = stack.enter_context(open_runner(config.ortweb.path, options.native))
+                model = load_model(runner, server, replace(options.inputs, shapes=shapes))
                 warnings += runner.warnings
             except OtxgraphError as error:
-                if model is not None or isinstance(error, MachineError):
+                if source is not None or isinstance(error, MachineError):
                     raise
-                subject = " ".join(str(error).split())
-        if isinstance(subject, Subject):
-            progress(f"Getting onnxruntime-web {ort_web}", 0.03)
-            build = packages.ort_web(ort_web)
+                model, runner = " ".join(str(error).split()), None
+        if isinstance(model, ModelUnderTest):
+            progress(f"Getting onnxruntime-web {options.ort_web}", 0.03)
+            build = packages.ort_web(options.ort_web)
             warnings += _retired(config, build)
         directory = None if output_dir is None else make_directory(output_dir)
-        if browser is not chromium:
+        if browser is not given:
             stack.enter_context(browser)
-        job = Job(
+        folder = stack.enter_context(temporary_folder())
+        job = WebJob(
             config=config,
-            subject=subject,
+            model=model,
             build=build,
             server=server,
-            new_page=partial(browser.page, server, timeout),
+            host=PageHost(browser, server, options.timeout, folder, runner),
             browser=f"Chromium {browser.version}",
-            folder=stack.enter_context(temporary_folder()),
-            budget=budget,
-            seed=seed,
-            ablate=ablate,
-            warnings=warnings,
+            budget=options.budget,
+            seed=options.inputs.seed,
+            ablate=options.ablate,
         )
         names = list(dict.fromkeys(config.backends_to_test))
         share = 0.9 / len(names)
-        runs = [
+        backends = [
             Backend(job, name, within(progress, 0.05 + i * share, 0.05 + (i + 1) * share))
             for i, name in enumerate(names)
         ]
-        for run in runs:
-            run.run()
-    feed = subject.feed if isinstance(subject, Subject) else None
-    result = Web(
-        config.benchmark_name or config.ortweb.path or config.tfjs.path or "",
-        job.browser,
-        describe_machine(),
-        warnings,
-        feed.inputs if feed else [],
-        feed.assumed if feed else {},
-        [run.result for run in runs],
+        for backend in backends:
+            backend.run()
+    feed = model.feed if isinstance(model, ModelUnderTest) else None
+    result = WebResult(
+        model=config.benchmark_name or config.ortweb.path or config.tfjs.path or "",
+        browser=job.browser,
+        environment=EnvironmentRow.of(describe_machine()),
+        inputs=list(map(InputRow.of, feed.inputs)) if feed else [],
+        assumed=feed.assumed if feed else {},
+        cells=[cell for backend in backends for cell in backend.cell_rows()],
+        backends=[backend.row() for backend in backends],
+        warnings=warnings + [warning for backend in backends for warning in backend.warnings()],
     )
     if directory:
         progress("Writing the report", 0.97)
-        with staged(directory) as staging:
-            for run in runs:
-                if run.capture and run.result.explanation:
-                    capture_file.save_capture(run.capture, staging / capture_file.FILE_NAME)
-                    warnings += write_report(run.result.explanation, staging)
-            warnings += earlier_files(directory, staging, [capture_file.FILE_NAME, REPORT_FILE])
-            write_atomically(staging / TRACE_FILE, chrome_trace(job.spans))
-            write_atomically(staging / RESULT_FILE, json.dumps(result.to_dict()))
-    return result
+        _write_files(directory, result, backends)
+    return result, next((backend.analysis for backend in backends if backend.analysis), None)
 
 
-def _configure(
-    model: StrPath | None,
-    file: StrPath | None,
-    backends: str | Sequence[str],
-    threads: int | None,
-    warnings: list[str],
-) -> RunConfig:
+def _write_files(directory: Path, result: WebResult, backends: Sequence[Backend]) -> None:
+    """Write all of them or none. Warnings about them are added to ``result``."""
+    with staged(directory) as staging:
+        for backend, row in zip(backends, result.backends, strict=True):
+            if backend.analysis and row.explanation:
+                capture_file.save_capture(
+                    backend.analysis.capture, staging / capture_file.FILE_NAME
+                )
+                view = View(row.explanation, backend.analysis.history)
+                result.warnings.extend(write_report(view, staging))
+        optional = [capture_file.FILE_NAME, REPORT_FILE]
+        result.warnings.extend(earlier_files(directory, staging, optional))
+        spans = {title: each for backend in backends for title, each in backend.spans.items()}
+        write_atomically(staging / TRACE_FILE, chrome_trace(spans))
+        write_atomically(staging / RESULT_FILE, json.dumps(as_json(result)))
+
+
+def _configure(model: StrPath | None, options: WebOptions, warnings: list[str]) -> RunConfig:
+    """The run configuration, with the arguments in place of what it says."""
+    file, backends, threads = options.run_config, options.backends, options.native.threads
     if model is None and file is None:
         if not os.path.exists(DEFAULT_FILE):
             raise OtxgraphError(

@@ -1,97 +1,113 @@
-"""Describing a session to the page: its framework, its model and its inputs."""
+"""What the page is told about a session: its framework, its model and its inputs."""
 
-import base64
-import math
-from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping
 from pathlib import Path, PurePosixPath, PureWindowsPath
 from typing import Any
 
-import msgspec
 import numpy as np
+from msgspec import Struct
 
 from otxgraph.browser import packages
-from otxgraph.browser.config import ORT, TFJS, RunConfig, TfjsSection
+from otxgraph.browser.config import ORT, TFJS, OrtWasm, OrtWebgl, RunConfig, TfjsSection
 from otxgraph.browser.server import Server
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.reading import parse_settings, read_utf8
 
-Spec = dict[str, Any]
+NUMERIC_TYPES = frozenset(
+    "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+)
 
-_TYPES = "bool float16 float32 float64 int8 int16 int32 int64 uint8 uint16 uint32 uint64".split()
+
+class _Message(Struct, frozen=True, rename="camel"):
+    """page.js reads these fields by name."""
 
 
-@dataclass(frozen=True)
-class Entrant:
-    """A session in a page. ``max_runs`` is where a profiled one stops."""
+class OrtRuntime(_Message, frozen=True):
+    """The script of onnxruntime-web to load, and the settings of its ``ort.env``."""
 
-    key: str
-    framework: str
-    spec: Spec
+    script: str
+    backend: str
+    wasm: OrtWasm
+    webgl: OrtWebgl
+    log_level: str
+
+    @property
+    def in_worker(self) -> bool:
+        return bool(self.wasm.proxy) and self.backend != "webgl"
+
+
+class OrtInput(_Message, frozen=True):
+    """A tensor of strings holds them itself. Any other has its bytes at ``url``."""
+
+    name: str
+    type: str
+    dims: tuple[int, ...]
+    url: str | None = None
+    strings: list[str] | None = None
+
+
+class OrtModel(_Message, frozen=True):
+    """``external_data`` gives the address of each location that the model's weights name."""
+
+    url: str
+    inputs: list[OrtInput]
+    external_data: dict[str, str]
+
+
+class OrtSpec(_Message, frozen=True, tag_field="framework", tag=ORT):
+    """A session of onnxruntime-web. On WebGL, ``level`` is None."""
+
+    runtime: OrtRuntime
+    model: OrtModel
+    level: str | None
+    disabled: tuple[str, ...] = ()
     profiled: bool = False
-    max_runs: float = math.inf
 
 
-def ort_runtime(server: Server, folder: Path, backend: str, config: RunConfig) -> Spec:
-    files = packages.ort_files(folder, backend)
-    return {
-        "script": server.publish({file.name: file for file in files})[0],
-        "backend": backend,
-        "wasm": msgspec.to_builtins(config.ortweb.wasm),
-        "webgl": msgspec.to_builtins(config.ortweb.webgl),
-        "logLevel": config.log_level,
-    }
+class TfjsRuntime(_Message, frozen=True):
+    scripts: list[str]
+    backend: str
+    flags: dict[str, bool]
+    threads: int | None
+
+
+class TfjsSpec(_Message, frozen=True, tag_field="framework", tag=TFJS):
+    """A layers model or a graph model of TensorFlow.js."""
+
+    runtime: TfjsRuntime
+    url: str
+    layers: bool
+    shapes: dict[str, list[int]]
+
+
+PageSpec = OrtSpec | TfjsSpec
+
+
+def ort_runtime(server: Server, folder: Path, backend: str, config: RunConfig) -> OrtRuntime:
+    script, *_ = server.publish({file.name: file for file in packages.ort_files(folder, backend)})
+    return OrtRuntime(script, backend, config.ortweb.wasm, config.ortweb.webgl, config.log_level)
 
 
 def ort_model(
     server: Server, path: Path, external: Mapping[str, Path], feed: Mapping[str, Any]
-) -> Spec:
-    """A model, its external data by location, and its inputs."""
+) -> OrtModel:
+    """Serve a model, its external data by location, and its inputs."""
     inputs = []
     for name, value in feed.items():
-        entry: Spec = {"name": name, "dims": list(getattr(value, "shape", ()))}
         if isinstance(value, np.ndarray) and value.dtype.kind in "OU":
-            entry |= {"type": "string", "strings": value.reshape(-1).tolist()}
-        elif isinstance(value, np.ndarray) and value.dtype.name in _TYPES:
+            inputs.append(OrtInput(name, "string", value.shape, strings=value.ravel().tolist()))
+        elif isinstance(value, np.ndarray) and value.dtype.name in NUMERIC_TYPES:
             (url,) = server.publish({"input": value.tobytes()})
-            entry |= {"type": value.dtype.name, "url": url}
+            inputs.append(OrtInput(name, value.dtype.name, value.shape, url))
         else:
             raise OtxgraphError(f"onnxruntime-web cannot be fed the type of input '{name}'")
-        inputs.append(entry)
-    data = [{"path": at, "data": server.publish({"data": f})[0]} for at, f in external.items()]
-    return {
-        "model": server.publish({"model.onnx": path})[0],
-        "inputs": inputs,
-        "options": {"externalData": data} if data else {},
-    }
+    data = {location: server.publish({"data": file})[0] for location, file in external.items()}
+    return OrtModel(server.publish({"model.onnx": path})[0], inputs, data)
 
 
-def ort_entrant(
-    key: str, runtime: Spec, model: Spec, level: str, disabled: Sequence[str] = ()
-) -> Entrant:
-    options = dict(model["options"])
-    if runtime["backend"] != "webgl":
-        options["graphOptimizationLevel"] = "disabled" if level == "disable" else level
-    if disabled:
-        options["extra"] = {"optimization": {"disable_specified_optimizers": ";".join(disabled)}}
-    return Entrant(key, ORT, model | {"runtime": runtime, "options": options})
-
-
-def decode_outputs(outputs: Sequence[Spec]) -> dict[str, Any]:
-    """The page's tensors as arrays. Packed types, which numpy lacks, are left out."""
-    found = {}
-    for output in outputs:
-        if output["type"] == "string":
-            found[output["name"]] = np.array(output["strings"], object).reshape(output["dims"])
-        elif output["type"] in _TYPES:
-            flat = np.frombuffer(base64.b64decode(output["base64"]), output["type"])
-            found[output["name"]] = flat.reshape(output["dims"])
-    return found
-
-
-def tfjs_entrant(server: Server, section: TfjsSection, backend: str) -> Entrant:
-    """TensorFlow.js with a layers or graph model. It is downloaded only if the model is there."""
+def tfjs_spec(server: Server, section: TfjsSection, backend: str) -> TfjsSpec:
+    """Serve TensorFlow.js and its model. It is downloaded only if the model is there."""
     if backend not in ("wasm", "webgl"):
         raise OtxgraphError("TensorFlow.js is timed on wasm and webgl only")
     files, layers = _tfjs_files(section.path)
@@ -110,14 +126,9 @@ def tfjs_entrant(server: Server, section: TfjsSection, backend: str) -> Entrant:
             "WASM_HAS_MULTITHREAD_SUPPORT": section.wasm.num_threads != 1
             and section.wasm.threading,
         }
-    runtime = {
-        "scripts": scripts,
-        "backend": backend,
-        "flags": {flag: value for flag, value in flags.items() if value is not None},
-        "threads": section.wasm.num_threads,
-    }
-    spec = {"model": server.publish(files)[0], "layers": layers, "shapes": section.shape}
-    return Entrant(TFJS, TFJS, spec | {"runtime": runtime})
+    chosen = {flag: value for flag, value in flags.items() if value is not None}
+    runtime = TfjsRuntime(scripts, backend, chosen, section.wasm.num_threads)
+    return TfjsSpec(runtime, server.publish(files)[0], layers, section.shape)
 
 
 def _tfjs_files(name: str | None) -> tuple[dict[str, Path], bool]:

@@ -1,59 +1,50 @@
-"""A first look at a backend: which sessions work, what they give, and which nodes they run."""
+"""A first trial of a backend: which sessions work, what they give, and which nodes they run."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Callable, Sequence
-from contextlib import AbstractContextManager
-from dataclasses import dataclass, field, replace
-from pathlib import Path
-from typing import Any
+from collections.abc import Mapping
+from dataclasses import dataclass, field
 
-from otxgraph.analysis.results.records import Record
-from otxgraph.browser.chromium import Page
-from otxgraph.browser.logs import Span, profile_spans, read_log, read_profile
-from otxgraph.browser.specs import Entrant, decode_outputs
-from otxgraph.browser.timing import close_session, open_session
+from msgspec.structs import replace
+
+from otxgraph.browser.logs import Span, profile_spans, read_log
+from otxgraph.browser.rows import NodeTimeRow
+from otxgraph.browser.session import BrowserSession, Build, PageHost
+from otxgraph.browser.specs import OrtSpec, PageSpec
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.profiles.events import NodeEvent, Recording
+from otxgraph.runtime.session import Values
 
-NewPage = Callable[[], AbstractContextManager[Page]]
-
-_WARM_RUNS = _WATCHED_RUNS = 2
+_WARM_RUNS = _PROFILED_RUNS = 2
 
 
 @dataclass
-class Look:
+class Trial:
     """One session, run a few times.
 
     Attributes:
-        facts: What its framework says of itself.
+        last_run: The nodes of its last run, if ORT's own profiler recorded them.
         spans: Of the runs after its warm-up.
         unprofiled: Why it has no profile, although it runs.
     """
 
-    facts: dict[str, Any] = field(default_factory=dict)
-    outputs: dict[str, Any] = field(default_factory=dict)
-    recording: Recording | None = None
+    build: Build = field(default_factory=Build)
+    outputs: Values = field(default_factory=dict)
+    last_run: list[NodeEvent] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
     error: WorkerError | None = None
     unprofiled: str | None = None
-
-    @property
-    def last_run(self) -> list[NodeEvent]:
-        if self.recording is None:
-            return []
-        return [node for node in self.recording.nodes if node.run == len(self.recording.runs) - 1]
 
     @property
     def nodes(self) -> int | None:
         ran = {(event.name, event.slot) for event in self.last_run}
         return len(ran or {span.name for span in self.spans if span.category == "node"}) or None
 
-    def runs_the_same_as(self, other: "Look") -> bool:
+    def runs_the_same_as(self, other: "Trial") -> bool:
         ours, theirs = (
-            Counter((stem(event.name), event.op, event.provider) for event in look.last_run)
-            for look in (self, other)
+            Counter((stem(event.name), event.op, event.provider) for event in trial.last_run)
+            for trial in (self, other)
         )
         return bool(ours) and ours == theirs
 
@@ -63,58 +54,61 @@ def stem(name: str) -> str:
     return re.sub(r"(_token_\d+)+$", "", name)
 
 
-def survey(
-    new_page: NewPage, entrants: Sequence[Entrant], scratch: Path, log: list[str]
-) -> dict[str, Look]:
-    """Try each entrant. One that takes its page down leaves the rest a new page."""
-    looks: dict[str, Look] = {}
-    waiting = list(entrants)
-    while waiting:
+def survey(host: PageHost, specs: Mapping[str, PageSpec], log: list[str]) -> dict[str, Trial]:
+    """Try each session, and add the page's complaints to ``log``."""
+    trials = {}
+    with host:
+        for key, spec in specs.items():
+            try:
+                trials[key] = _try(host, spec)
+                log += [line for line in host.complaints() if line not in log]
+            except WorkerError as error:  # It took the page down, so the rest get a new one.
+                trials[key] = Trial(error=error)
+                host.restart()
+    return trials
+
+
+def _try(host: PageHost, spec: PageSpec) -> Trial:
+    """With the profiler and, if that fails, without: it may be only the profiler that fails."""
+    unprofiled = None
+    if isinstance(spec, OrtSpec):
         try:
-            with new_page() as page:
-                while waiting:
-                    looks[waiting[0].key] = _try(page, waiting[0], scratch)
-                    log += [line for line in page.call("complaints") if line not in log]
-                    del waiting[0]
-        except WorkerError as error:
-            looks[waiting.pop(0).key] = Look(error=error)
-    return looks
-
-
-def _try(page: Page, entrant: Entrant, scratch: Path) -> Look:
-    look = Look()
+            return _profile(host.open(replace(spec, profiled=True)))
+        except OtxgraphError as error:
+            if _is_fatal(error):
+                raise
+            unprofiled = str(error)
     try:
-        return _fill(look, page, entrant, scratch)
-    except MachineError:
-        raise
-    except OtxgraphError as error:
-        if isinstance(error, WorkerError) and error.kind != "error":
+        session = host.open(spec)
+        outputs = session.run()
+        session.close()
+    except WorkerError as error:
+        if _is_fatal(error):
             raise
-        if not entrant.profiled:
-            return Look(look.facts, error=WorkerError(str(error)))
-        # It may be only the profiler that fails.
-        return replace(_try(page, replace(entrant, profiled=False), scratch), unprofiled=str(error))
+        return Trial(error=error)
+    return Trial(session.build, outputs, unprofiled=unprofiled)
 
 
-def _fill(look: Look, page: Page, entrant: Entrant, scratch: Path) -> Look:
-    look.facts = open_session(page, entrant)
-    look.outputs = decode_outputs(page.call("outputs", key=entrant.key))
-    if not entrant.profiled:
-        close_session(page, entrant)
-        return look
-    page.call("time", key=entrant.key, runs=_WARM_RUNS - 1)
-    page.call("watch", key=entrant.key)
-    page.call("time", key=entrant.key, runs=_WATCHED_RUNS)
-    printed = close_session(page, entrant)
-    look.recording, look.spans = read_profile(printed, scratch), read_log(printed)
-    if look.recording:
-        look.spans += profile_spans(look.recording, _WARM_RUNS)
-        look.spans += _device_spans(look.recording)
-    runs = sum(span.name in ("model_run", "Session.run") for span in look.spans)
-    if runs < _WATCHED_RUNS:
-        problem = "the profiler's limit on events was reached" if look.spans else "none was printed"
-        return Look(look.facts, look.outputs, unprofiled=problem)
-    return look
+def _is_fatal(error: OtxgraphError) -> bool:
+    """Whether the page, or the machine, is of no more use."""
+    if isinstance(error, WorkerError):
+        return error.kind != "error"
+    return isinstance(error, MachineError)
+
+
+def _profile(session: BrowserSession) -> Trial:
+    outputs = session.run()
+    session.time(_WARM_RUNS - 1)
+    session.start_gpu_log()
+    session.time(_PROFILED_RUNS)
+    recording = session.end_profile().read()
+    spans = read_log(session.printed) + profile_spans(recording, _WARM_RUNS)
+    spans += _device_spans(recording)
+    if sum(span.name in ("model_run", "Session.run") for span in spans) < _PROFILED_RUNS:
+        problem = "the profiler's limit on events was reached" if spans else "none was printed"
+        return Trial(session.build, outputs, unprofiled=problem)
+    last_run = [node for node in recording.nodes if node.run == len(recording.runs) - 1]
+    return Trial(session.build, outputs, last_run, spans)
 
 
 def _device_spans(recording: Recording) -> list[Span]:
@@ -127,22 +121,31 @@ def _device_spans(recording: Recording) -> list[Span]:
     ]
 
 
-def time_records(level: str | None, look: Look, ops: dict[str, str]) -> list[Record]:
+def node_times(level: str | None, trial: Trial, ops: Mapping[str, str]) -> list[NodeTimeRow]:
     """Each node's time per run. ``ops`` gives the op types that the log leaves out."""
-    rows: dict[str | None, Record] = {}
-    on_gpu = any(span.category == "gpu" for span in look.spans)
-    providers = {event.name: event.provider for event in look.last_run}
-    for span in look.spans:
-        if span.category not in ("node", "gpu"):
-            continue
-        node = span.node if span.category == "gpu" else span.name
-        blank = {"level": level, "node": node, "op": span.op or ops.get(node or "")}
-        blank |= {"provider": providers.get(node or "")}
-        row = rows.setdefault(node, {**blank, "host_us": [], "gpu_us": [], "programs": []})
-        row["gpu_us" if span.category == "gpu" else "host_us"].append(span.duration_us)
-        if span.category == "gpu" and span.name not in row["programs"]:
-            row["programs"].append(span.name)
-    for row in rows.values():
-        row["host_us"] = math.fsum(row["host_us"]) / _WATCHED_RUNS if row["host_us"] else None
-        row["gpu_us"] = math.fsum(row["gpu_us"]) / _WATCHED_RUNS if on_gpu else None
-    return list(rows.values())
+    by_node: dict[str | None, list[Span]] = {}
+    for span in trial.spans:
+        if span.category in ("node", "gpu"):
+            by_node.setdefault(span.node if span.category == "gpu" else span.name, []).append(span)
+    has_timers = any(span.category == "gpu" for span in trial.spans)
+    providers = {event.name: event.provider for event in trial.last_run}
+    rows = []
+    for node, spans in by_node.items():
+        on_host = [span for span in spans if span.category == "node"]
+        on_gpu = [span for span in spans if span.category == "gpu"]
+        rows.append(
+            NodeTimeRow(
+                level,
+                node,
+                op=spans[0].op or ops.get(node or ""),
+                provider=providers.get(node or ""),
+                host_us=_per_run_us(on_host) if on_host else None,
+                gpu_us=_per_run_us(on_gpu) if has_timers else None,
+                programs=list(dict.fromkeys(span.name for span in on_gpu)),
+            )
+        )
+    return rows
+
+
+def _per_run_us(spans: list[Span]) -> float:
+    return math.fsum(span.duration_us for span in spans) / _PROFILED_RUNS

@@ -1,9 +1,11 @@
+from functools import partial
+
 import pytest
 
 import otxgraph
-from otxgraph.browser import backend as web_backend
 from otxgraph.browser import packages
 from otxgraph.browser.chromium import Browser
+from otxgraph.runtime import benchmark
 from tests.support import unavailable
 
 
@@ -32,5 +34,5 @@ def chromium():
 def web(chromium, build):
     """`otxgraph.web` in one shared browser, with the fewest pages that give an interval."""
     with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(web_backend, "_MIN_PAGES", 2)
-        yield lambda *model, **options: otxgraph.web(*model, chromium=chromium, budget=0, **options)
+        patch.setattr(benchmark, "_MIN_REPLICATES", 2)
+        yield partial(otxgraph.web, chromium=chromium, budget=0)

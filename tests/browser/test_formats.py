@@ -18,7 +18,7 @@ from otxgraph.browser.chrome_trace import chrome_trace
 from otxgraph.browser.config import TfjsSection, read_config
 from otxgraph.browser.logs import Span, read_log
 from otxgraph.browser.server import Server
-from otxgraph.browser.specs import _tfjs_files, tfjs_entrant
+from otxgraph.browser.specs import _tfjs_files, tfjs_spec
 from otxgraph.common.errors import OtxgraphError
 from tests.browser.models import config, dense_layers
 from tests.support import cli
@@ -108,7 +108,7 @@ def test_weights_outside_a_tfjs_models_folder_are_not_served(tmp_path):
     (tmp_path / "private.bin").write_bytes(b"")
     model.write_text(model.read_text().replace("weights.bin", "../private.bin"))
     with Server() as server, pytest.raises(OtxgraphError, match="not in its folder"):
-        tfjs_entrant(server, TfjsSection(str(model)), "wasm")
+        tfjs_spec(server, TfjsSection(str(model)), "wasm")
 
 
 def test_the_server_has_only_what_was_published(tmp_path):

@@ -2,19 +2,23 @@
 
 import io
 import json
+import pickle
 import shutil
 
 import pytest
 from rich.console import Console
 
 import otxgraph
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.browser import backend as web_backend
 from otxgraph.browser import graphs as web_graphs
 from otxgraph.browser.server import Server
-from otxgraph.browser.survey import Look
+from otxgraph.browser.survey import Trial
 from otxgraph.browser.terminal import show_web
+from otxgraph.capture.file import FILE_NAME, read_capture
 from otxgraph.capture.records import CPU
-from otxgraph.profiles.events import NodeEvent, Recording
+from otxgraph.profiles.events import NodeEvent
+from otxgraph.runtime import benchmark
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from tests.browser.models import ROWS, WIDTH, config, dense_graph, dense_layers, dense_onnx
@@ -34,7 +38,7 @@ def backend(result, name):
 
 def screen(result):
     console = Console(file=io.StringIO(), width=160)
-    show_web(console, result.to_dict())
+    show_web(console, result._result)
     return console.file.getvalue()
 
 
@@ -89,6 +93,17 @@ def test_wasm_feeds_the_same_capture_and_page(dense):
     assert "ONNX Runtime Web" in (directory / "report.html").read_text("utf-8")
     assert [level["mapped"] for level in backend(result, "wasm")["agreement"]] == [1, 1, 1]
     assert json.loads((directory / "web.json").read_text())["cells"] == result.to_dict()["cells"]
+
+
+def test_a_pages_runs_are_saved_in_rounds_for_the_drift_correction(dense):
+    replicates = read_capture(dense[1] / FILE_NAME).replicates
+    assert [replicate.rounds for replicate in replicates] == [7, 7]
+
+
+def test_the_result_can_be_pickled(dense):
+    copied = pickle.loads(pickle.dumps(dense[0]))
+    assert copied.to_dict() == dense[0].to_dict()
+    assert copied.explanation.total == dense[0].explanation.total
 
 
 def test_webgl_has_one_row_and_times_of_nodes(dense):
@@ -196,6 +211,24 @@ def test_a_local_build_that_hangs_fails_and_is_wrong_by_level(web, tmp_path):
     assert result.explanation is None
 
 
+ONE_LEVEL = """
+const ort = { env: { wasm: {}, webgl: {} }, Tensor: class {}, InferenceSession: {
+  async create(model, { graphOptimizationLevel: level }) {
+    if (level !== "disabled") throw new Error("unsupported graph optimization level");
+    return { endProfiling() {}, run: async () => ({}) };
+  },
+} };
+"""
+
+
+def test_timing_stops_after_three_converged_looks_in_a_row(web, tmp_path, monkeypatch):
+    monkeypatch.setattr(benchmark, "_FIRST_LOOK", 1)
+    monkeypatch.setattr(Latencies, "all_converged", lambda self: len(self.replicates) != 2)
+    (tmp_path / "ort.js").write_text(ONE_LEVEL)
+    model = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Tanh(x) }")
+    assert backend(web(model, ort_web=tmp_path, budget=600), "wasm")["pages"] == 5
+
+
 def test_a_graph_that_is_not_the_browsers_is_marked(web, tmp_path, monkeypatch):
     monkeypatch.setattr(web_graphs, "_NOT_IN_WASM", ("GemmActivationFusion",))
     options = {"save_as_external_data": True, "location": "weights.data"}
@@ -212,15 +245,15 @@ def test_a_graph_that_is_not_the_browsers_is_marked(web, tmp_path, monkeypatch):
 def test_an_optimizer_that_the_browser_lacks_is_left_out_of_its_graphs(tmp_path):
     def ran(*nodes):
         events = [NodeEvent(*node, CPU, i, 0, i, 1, 1, run=0) for i, node in enumerate(nodes)]
-        return Look(recording=Recording([(0, 9)], events))
+        return Trial(last_run=events)
 
     fused = ran(("product/MatMulAddFusion", "Gemm"), ("y", "Relu"))
-    looks = {"disable": ran(("product", "MatMul"), ("sum", "Add"), ("y", "Relu"))}
-    looks |= dict.fromkeys(["basic", "extended", "all"], fused)
+    trials = {"disable": ran(("product", "MatMul"), ("sum", "Add"), ("y", "Relu"))}
+    trials |= dict.fromkeys(["basic", "extended", "all"], fused)
     with open_runner(dense_onnx(tmp_path), RunOptions("cpu")) as runner:
-        levels = web_graphs.derive_levels(runner, looks, warnings := [])
-    assert [level.name for level in levels] == [*looks]
-    assert [(a.level, a.mapped, a.only_native) for a in web_graphs.verify(levels, looks)] == [
+        levels = web_graphs.derive_levels(runner, trials, warnings := [])
+    assert [level.name for level in levels] == [*trials]
+    assert [(a.level, a.mapped, a.only_native) for a in web_graphs.verify(levels, trials)] == [
         ("disable", 1, []),
         ("basic", 1, []),
     ]

@@ -43,7 +43,7 @@ def web(model: str | None, output_dir: Path | None, as_json: bool, **flags: Any)
     from otxgraph.browser.run import TRACE_FILE
     from otxgraph.browser.terminal import show_web
     from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.page import html
+    from otxgraph.report.templating import REPORT_FILE
 
     source = model or flags["run_config"] or "run_config"
     directory = output_dir or outputs.default_directory(source, "-web")
@@ -51,5 +51,5 @@ def web(model: str | None, output_dir: Path | None, as_json: bool, **flags: Any)
         result = otxgraph.web(
             model, output_dir=directory, progress=progress, **options.given(flags)
         )
-    written = [directory / html.FILE_NAME] if result.explanation else []
-    emit(result.to_dict(), as_json, show_web, [*written, directory / TRACE_FILE])
+    written = [directory / REPORT_FILE] if result.explanation else []
+    emit(result._result, as_json, show_web, [*written, directory / TRACE_FILE])

@@ -1,46 +1,49 @@
 """The ONNX model of a browser run: its inputs, native ORT's outputs, and the copy to serve."""
 
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
-from typing import Any
 
+import msgspec
 import onnx
 
+from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.browser.server import Server
-from otxgraph.browser.specs import Spec, ort_model
+from otxgraph.browser.specs import OrtModel, ort_model
 from otxgraph.capture.records import OutputDifference
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.model.prepare import prepare
+from otxgraph.model.prepare import prepare_inline
+from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.runner import ModelRunner
-from otxgraph.workflows.outputs import does_not_run, feed_for, run_outputs
+from otxgraph.runtime.session import Values
 
 
 @dataclass(frozen=True)
-class Subject:
+class ModelUnderTest:
     """``native`` holds the outputs at ``disable``, or is None if they vary from run to run."""
 
     runner: ModelRunner
     feed: Feed
-    native: dict[str, Any] | None
+    native: Values | None
     served: Path
-    model: Spec
-    probe: Spec
+    model: OrtModel
+    probe: OrtModel
 
     def compare(
-        self, level: str, outputs: dict[str, Any], baseline: dict[str, Any] | None = None
-    ) -> list[OutputDifference] | None:
-        """Against native ORT's outputs, unless given others."""
+        self, level: str, outputs: Values, baseline: Values | None = None
+    ) -> list[OutputDifference]:
+        """Against native ORT's outputs, unless given others. Empty if they vary."""
         if self.native is None:
-            return None
+            return []
         wanted = {name: v for name, v in (baseline or self.native).items() if name in outputs}
         return compare_outputs(level, wanted, outputs, self.runner.model.graph)
 
-    def for_webgl(self, server: Server, warnings: list[str]) -> Spec:
+    def for_webgl(self, server: Server, warnings: list[str]) -> OrtModel:
         """WebGL takes no symbolic dimension, so it gets a copy with the sizes that are fed."""
-        if self.model["options"]:
+        if self.model.external_data:
             raise OtxgraphError("WebGL cannot read external data. Save the model as one file")
         graph = self.runner.model.graph
         loose = {
@@ -58,35 +61,31 @@ class Subject:
             "Export the model that way to use it."
         )
         (url,) = server.publish({"model.onnx": proto.SerializeToString()})
-        return self.model | {"model": url}
+        return msgspec.structs.replace(self.model, url=url)
 
 
-def load_subject(runner: ModelRunner, server: Server, wanted: InputOptions) -> Subject:
+def load_model(runner: ModelRunner, server: Server, wanted: InputOptions) -> ModelUnderTest:
     """Raises OtxgraphError unless the model runs natively."""
     try:
         runner.optimize("disable")
     except WorkerError as error:
-        raise runner.cannot_load(error) from error
+        raise runner.baseline_error(error) from error
     feed = feed_for(runner, wanted)
-    try:
-        native, again = run_outputs(runner, "disable", feed, 2)
-    except WorkerError as error:
-        raise does_not_run(runner, feed, error) from error
-    steady = all(each.same for each in compare_outputs("", native, again, runner.model.graph))
-    if not steady:
+    native = run_baseline(runner.model.graph, partial(runner.reference_outputs, feed))
+    if not native.deterministic:
         runner.warnings.append("Outputs were not compared: they vary from run to run.")
     # The browser gets the weights where the file has them, and the same names for its nodes.
     (runner.folder / "web").mkdir()
-    served = prepare(runner.model.label, runner.folder / "web", move_weights=False)
+    served = prepare_inline(runner.model, runner.folder / "web")
     external = {
         span.file.relative_to(served.data_folder).as_posix(): span.file
         for span in served.places.values()
         if served.data_folder
     }
-    return Subject(
+    return ModelUnderTest(
         runner,
         feed,
-        native if steady else None,
+        native.outputs if native.deterministic else None,
         served.path,
         ort_model(server, served.path, external, feed.values),
         ort_model(server, runner.probe, {}, probe_feed()),
