@@ -3,7 +3,6 @@
 import time
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from typing import Any
 
 from rich.console import Console
 from rich.markup import escape
@@ -12,7 +11,7 @@ from rich.progress import BarColumn, MofNCompleteColumn, Progress, TimeRemaining
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import printable
-from otxgraph.report.words.dataset import dataset_notes, dataset_table, dataset_title, typed
+from otxgraph.report.words.dataset import dataset_notes, dataset_table, dataset_title
 
 _REDRAW_S = 0.2
 
@@ -44,11 +43,10 @@ def sample_bar(total: int | None) -> Iterator[Callable[[], None]]:
         yield advance
 
 
-def show_dataset(console: Console, dataset: DatasetScores | dict[str, Any] | None) -> None:
+def show_dataset(console: Console, dataset: DatasetScores | None) -> None:
     """Print the ``dataset`` of a command's result, if it has one."""
     if not dataset:
         return
-    dataset = typed(dataset)  # TRANSITIONAL
     console.print()
     say(console, dataset_title(dataset), "bold")
     (first, *headers), rows = dataset_table(dataset)

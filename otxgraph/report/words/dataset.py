@@ -1,19 +1,10 @@
 """A dataset's table of levels, in words."""
 
-from typing import Any
-
-import msgspec
-
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.common.units import count, duration
 
 
-def typed(dataset: DatasetScores | dict[str, Any]) -> DatasetScores:  # TRANSITIONAL
-    return msgspec.convert(dataset, DatasetScores) if isinstance(dataset, dict) else dataset
-
-
 def dataset_title(dataset: DatasetScores) -> str:
-    dataset = typed(dataset)  # TRANSITIONAL
     unreadable = len(dataset.unreadable)
     left_out = f" ({count(unreadable, 'unreadable file')} left out)" if unreadable else ""
     return f"{dataset.task} on {count(dataset.samples, 'sample')}{left_out}"
@@ -21,7 +12,6 @@ def dataset_title(dataset: DatasetScores) -> str:
 
 def dataset_table(dataset: DatasetScores) -> tuple[list[str], list[list[str]]]:
     """The headers and the cells, as plain text."""
-    dataset = typed(dataset)  # TRANSITIONAL
     name = dataset.agreement_name
     headers = [
         "Level",
@@ -51,7 +41,6 @@ def dataset_table(dataset: DatasetScores) -> tuple[list[str], list[list[str]]]:
 
 def dataset_notes(dataset: DatasetScores) -> list[str]:
     """The sentences that go under the table."""
-    dataset = typed(dataset)  # TRANSITIONAL
     levels = dataset.levels
     notes = [
         f"Level {row.level} {row.failure}." for row in levels if row.failure and not row.same_as

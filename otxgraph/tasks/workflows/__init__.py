@@ -1,1 +1,0 @@
-"""The jobs of an :class:`otxgraph.Model` and its dataset."""
