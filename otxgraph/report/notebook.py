@@ -1,16 +1,17 @@
 """Results as HTML for a notebook's cell."""
 
 import base64
-from typing import Any, NamedTuple
+from collections.abc import Callable
+from typing import TypeVar
 
-from otxgraph.analysis.clusters import ClusterRow, ClustersResult
+from otxgraph.analysis.clusters import Cluster, ClustersResult
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rows import DiffResult
 from otxgraph.common.units import count
 from otxgraph.model.graph import Graph
 from otxgraph.report.drawing import svg
 from otxgraph.report.drawing.scene import Member, neighbourhood
-from otxgraph.report.exports.drawings import of_site
+from otxgraph.report.exports.drawings import Drawing, of_site
 from otxgraph.report.page import html, sites
 from otxgraph.report.page.view import Graphs, View
 from otxgraph.report.templating import templates
@@ -20,37 +21,7 @@ from otxgraph.report.words.gains import made_by
 
 _DRAWN, _LISTED = 8, 40
 
-
-class _Line(NamedTuple):
-    label: str
-    detail: str
-    drawing: str | None
-
-    @property
-    def image(self) -> str | None:
-        return self.drawing and base64.b64encode(self.drawing.encode()).decode()
-
-
-def as_html(source: Any) -> str:  # TRANSITIONAL
-    if hasattr(source, "gains"):
-        return explanation_html(View(source._result, source._history))
-    if hasattr(source, "other"):
-        from otxgraph.analysis.rows import EnvironmentRow
-
-        history = History(source._levels, source._file_graph, two_files=bool(source.other))
-        keys = {key: getattr(source, key) for key in "model other file_nodes failure".split()}
-        result = DiffResult(
-            **keys,
-            warnings=source.warnings,
-            environment=EnvironmentRow.of(source.environment),
-            levels=history.level_rows(),
-            rewrites=history.rewrite_rows(),
-            lineage=history.lineage_row(),
-        )
-        return diff_html(result, history)
-    import msgspec
-
-    return clusters_html(msgspec.convert(source.to_dict(), ClustersResult), source._graph)
+_Site = TypeVar("_Site")
 
 
 def explanation_html(view: View) -> str:
@@ -59,44 +30,51 @@ def explanation_html(view: View) -> str:
 
 
 def diff_html(result: DiffResult, history: History) -> str:
-    """Each kind of rewrite, the most frequent first, with a drawing of its first site."""
+    """Each kind of rewrite, with a drawing of its first site."""
     graphs = Graphs(history)
-    kinds: dict[tuple[str, str, str], list[int]] = {}
+    kinds: dict[tuple[str, str], list[int]] = {}
     for index, row in enumerate(result.rewrites):
-        kinds.setdefault((row.kind, row.level, made_by(row.optimizers)), []).append(index)
-    lines: list[_Line] = []
-    for (kind, level, optimizers), found in sorted(kinds.items(), key=lambda pair: -len(pair[1])):
-        drawing = None
-        if len(lines) < _DRAWN:
-            drawing = svg.standalone(*of_site(kind, sites.rewrite_site(graphs, found[0])))
-        detail = "" if result.other else f"at {level}, by {optimizers}"
-        lines.append(_Line(times(kind, len(found)), detail, drawing))
+        detail = "" if result.other else f"at {row.level}, by {made_by(row.optimizers)}"
+        kinds.setdefault((row.kind, detail), []).append(index)
+
+    def draw(index: int) -> Drawing:
+        return of_site(result.rewrites[index].kind, sites.rewrite_site(graphs, index))
+
     nodes = words.node_counts({row.level: row.nodes for row in result.levels})
-    return _listing(result, f"{nodes}. {words.failure(result.failure) or ''}", lines)
+    return _listing(result, f"{nodes}. {words.failure(result.failure) or ''}", kinds, draw)
 
 
 def clusters_html(result: ClustersResult, graph: Graph) -> str:
-    """Each pattern of ops, the most frequent first, with a drawing of its first cluster."""
+    """Each pattern of ops, with a drawing of its first cluster."""
     network, nodes = graph.to_networkx(), graph.by_name
-    patterns: dict[tuple[str, str], list[ClusterRow]] = {}
+    patterns: dict[tuple[str, str], list[Cluster]] = {}
     for cluster in result.clusters:
         ops = sorted(nodes[name].op for name in cluster.nodes if name != cluster.anchor)
-        patterns.setdefault((cluster.op, tally(ops)), []).append(cluster)
-    lines: list[_Line] = []
-    for (op, others), found in sorted(patterns.items(), key=lambda pair: -len(pair[1])):
-        anchor, drawing = found[0].anchor, None
-        if len(lines) < _DRAWN:
-            names = found[0].nodes[: svg.MAX_NODES]
-            members = [Member(name, nodes[name].op, marked=name == anchor) for name in names]
-            drawing = svg.standalone(anchor, [("", neighbourhood(network, members))])
-        lines.append(_Line(times(op, len(found)), f"with {others}", drawing))
+        patterns.setdefault((cluster.op, f"with {tally(ops)}"), []).append(cluster)
+
+    def draw(cluster: Cluster) -> Drawing:
+        names = cluster.nodes[: svg.MAX_NODES]
+        members = [Member(name, nodes[name].op, marked=name == cluster.anchor) for name in names]
+        return cluster.anchor, [("", neighbourhood(network, members))]
+
     summary = f"{count(len(result.clusters), 'cluster')} in {count(len(nodes), 'node')}."
-    return _listing(result, summary, lines)
+    return _listing(result, summary, patterns, draw)
 
 
-def _listing(result: DiffResult | ClustersResult, summary: str, lines: list[_Line]) -> str:
-    more = len(lines[_LISTED:])
-    return _render(page=None, result=result, summary=summary, rows=lines[:_LISTED], more=more)
+def _listing(
+    result: DiffResult | ClustersResult,
+    summary: str,
+    groups: dict[tuple[str, str], list[_Site]],
+    draw: Callable[[_Site], Drawing],
+) -> str:
+    """``groups`` go by a label and a detail. The largest come first."""
+    ranked = sorted(groups.items(), key=lambda pair: -len(pair[1]))
+    rows = []
+    for place, ((label, detail), found) in enumerate(ranked[:_LISTED]):
+        drawing = svg.standalone(*draw(found[0])) if place < _DRAWN else None
+        image = drawing and base64.b64encode(drawing.encode()).decode()
+        rows.append((times(label, len(found)), detail, image))
+    return _render(page=None, result=result, summary=summary, rows=rows, more=len(ranked[_LISTED:]))
 
 
 def _render(**values: object) -> str:

@@ -17,13 +17,6 @@ def printable(name: object) -> str:
     )
 
 
-def columns(text: str) -> int:
-    """The width in a monospace font, where CJK characters count twice."""
-    if text.isascii():
-        return len(text)
-    return sum(1 + (unicodedata.east_asian_width(char) in "WF") for char in text)
-
-
 def shorten(name: str, width: int) -> str:
     """Keep the end, which is what tells the nodes of one module apart."""
     return name if len(name) <= width else "…" + name[1 - width :]

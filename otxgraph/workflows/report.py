@@ -6,7 +6,7 @@ from pathlib import Path
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.rows import ExplanationResult
 from otxgraph.capture.file import read_capture
-from otxgraph.common.files import staged, write_atomically
+from otxgraph.common.files import write_together
 from otxgraph.report.explanation import explanation_result
 from otxgraph.report.exports import export
 from otxgraph.report.page import html
@@ -23,9 +23,7 @@ def run_report(
     """The result and the files. Nothing is written unless all of them can be made."""
     analysis = Analysis(read_capture(capture))
     view = View(explanation_result(analysis), analysis.history)
-    with staged(directory) as staging:
-        files = export(view, formats, svg, dot)
-        for name, text in files.items():
-            write_atomically(staging / name, text)
-        view.result.warnings.extend(html.write_report(view, staging))
-    return view.result, [directory / name for name in (html.FILE_NAME, *files)]
+    files = export(view, formats, svg, dot)
+    page, warnings = html.render(view)
+    view.result.warnings.extend(warnings)
+    return view.result, write_together(directory, {html.FILE_NAME: page} | files)

@@ -221,7 +221,13 @@ def test_names_stay_text(odd_run):
 
 @pytest.mark.parametrize(
     ("names", "module"),
-    [(["/a/b/x", "/a/b/c/y"], "/a/b/"), (["/a/x", "/ab/x"], ""), (["x"], ""), ([], "")],
+    [
+        (["/a/b/x", "/a/b/c/y"], "/a/b/"),
+        (["/a/x", "/ab/x"], ""),
+        (["/a/xy", "/a/xz"], "/a/"),
+        (["x"], ""),
+        ([], ""),
+    ],
 )
 def test_common_module(names, module):
     assert common_module(names) == module

@@ -6,9 +6,10 @@ Graphviz sees sizes and synthetic ids only, so no name from a model can reach it
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 
+from rich.cells import cell_len
+
 from otxgraph.report.drawing import dot
 from otxgraph.report.drawing.scene import Box, Pattern, Scene
-from otxgraph.report.text import columns
 
 PADDING = 8
 # These follow the font sizes in drawing.css: a monospace character is 0.6 em wide.
@@ -53,10 +54,10 @@ def lay_out(scenes: Iterable[Scene]) -> dict[Pattern, Layout]:
 
 def _width(box: Box) -> float:
     if box.kind == "tensor":
-        return _DETAIL_CHARACTER * columns(box.title) + PADDING
-    top = _TITLE_CHARACTER * columns(box.title)
-    top += _DETAIL_CHARACTER * (columns(box.figure) + 2) if box.figure else 0
-    return max(top, _DETAIL_CHARACTER * columns(box.detail)) + 2 * PADDING
+        return _DETAIL_CHARACTER * cell_len(box.title) + PADDING
+    top = _TITLE_CHARACTER * cell_len(box.title)
+    top += _DETAIL_CHARACTER * (cell_len(box.figure) + 2) if box.figure else 0
+    return max(top, _DETAIL_CHARACTER * cell_len(box.detail)) + 2 * PADDING
 
 
 def _source(scenes: Sequence[Scene]) -> str:
@@ -73,7 +74,7 @@ def _source(scenes: Sequence[Scene]) -> str:
         height = _HEIGHTS[boxes[0].kind] / _POINTS_PER_INCH
         lines.append(f"{place} [width={width:.3f} height={height:.3f}]")
     for tail, head, labelled in first.pattern[1]:
-        room = max(columns(scene.arrows[tail, head]) for scene in scenes) + 2
+        room = max(cell_len(scene.arrows[tail, head]) for scene in scenes) + 2
         lines.append(f"{tail} -> {head}" + (f" [label={'x' * room}]" if labelled else ""))
     return "\n".join([*lines, "}\n"])
 

@@ -5,6 +5,7 @@ import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
+from os.path import commonprefix
 from typing import TYPE_CHECKING, Any, Literal
 
 from otxgraph.common.units import duration
@@ -101,13 +102,9 @@ def brief(name: str, prefix: str = "", width: int = NAME_WIDTH) -> str:
 
 def common_module(names: Iterable[str]) -> str:
     """The longest path, with its last slash, that every name starts with."""
-    paths = [name.split("/")[:-1] for name in names]
-    shared = []
-    for parts in zip(*paths, strict=False):
-        if len(set(parts)) > 1:
-            break
-        shared.append(parts[0] + "/")
-    return "".join(shared) if shared != ["/"] else ""
+    # Names are not file paths, which commonpath would normalize.
+    shared = commonprefix(list(names)).rpartition("/")[0]  # noqa: RUF071
+    return shared and f"{shared}/"
 
 
 def neighbourhood(

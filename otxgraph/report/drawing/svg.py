@@ -6,11 +6,12 @@ from collections.abc import Sequence
 from html import escape
 from typing import TYPE_CHECKING
 
-from otxgraph.analysis.results.records import Record
+from rich.cells import cell_len
+
 from otxgraph.report.drawing.layout import PADDING, Layout, Point, lay_out
 from otxgraph.report.drawing.scene import Box, Member, Scene, neighbourhood
 from otxgraph.report.templating import asset, light_colours
-from otxgraph.report.text import columns, printable
+from otxgraph.report.text import printable
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -19,13 +20,9 @@ MAX_NODES = 30
 _GAP, _HEADING_CHARACTER, _LINE = 24, 7.3, 20
 
 
-def draw(graph: "nx.MultiDiGraph[str]", members: Sequence[Member | Record]) -> str | None:
+def draw(graph: "nx.MultiDiGraph[str]", members: Sequence[Member]) -> str | None:
     """SVG of some nodes and the tensors around them, or None if Graphviz cannot draw it."""
-    keys = Member.__match_args__  # TRANSITIONAL
-    typed = [
-        Member(**{k: m[k] for k in keys if k in m}) if isinstance(m, dict) else m for m in members
-    ]
-    return standalone("", [("", neighbourhood(graph, typed[:MAX_NODES], width=34))])
+    return standalone("", [("", neighbourhood(graph, members[:MAX_NODES], width=34))])
 
 
 def inline(scene: Scene, layout: Layout) -> str:
@@ -47,7 +44,7 @@ def standalone(title: str, panes: Sequence[tuple[str, Scene]]) -> str | None:
     top = _LINE * (bool(title) + any(heading for heading, _ in panes)) + _GAP / 2
     left, bottom = _GAP / 2, top
     for heading, scene in panes:
-        width = _HEADING_CHARACTER * columns(printable(heading))
+        width = _HEADING_CHARACTER * cell_len(printable(heading))
         if heading:
             parts.append(_heading(printable(heading), left, top - _GAP / 3, "heading"))
         if layout := layouts.get(scene.pattern):
@@ -55,7 +52,7 @@ def standalone(title: str, panes: Sequence[tuple[str, Scene]]) -> str | None:
             parts.append(f'<g transform="{place}">{_content(scene, layout)}</g>')
             width, bottom = max(width, layout.width), max(bottom, top + layout.height)
         left += width + _GAP
-    right = max(left - _GAP / 2, _HEADING_CHARACTER * columns(title) + _GAP)
+    right = max(left - _GAP / 2, _HEADING_CHARACTER * cell_len(title) + _GAP)
     size = f"{right:.0f}", f"{bottom + _GAP / 2:.0f}"
     return (
         f'<svg xmlns="http://www.w3.org/2000/svg" class="drawing alone" width="{size[0]}" '

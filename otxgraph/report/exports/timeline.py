@@ -4,10 +4,10 @@ A capture holds each node's typical time, not the clock, so the nodes are laid e
 """
 
 import json
-from collections.abc import Iterable, Iterator, Mapping, Sequence
-from typing import NamedTuple
+from collections.abc import Iterable, Iterator, Mapping
 
 from msgspec import Struct
+from msgspec.structs import replace
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.rows import as_json
@@ -20,34 +20,25 @@ _TICKS_PER_US = 8
 _PID = 1
 
 
-class _Metadata(Struct, tag_field="ph", tag="M"):
+class _Event(Struct, tag_field="ph"):
     name: str
-    pid: int
-    tid: int
-    args: Mapping[str, str | int]
+    args: Mapping[str, object]
+    tid: int = _PID
+    pid: int = _PID
 
 
-class _Slice(Struct, tag_field="ph", tag="X"):
-    name: str
+class _Metadata(_Event, tag="M"):
+    """Names or orders a process or a track."""
+
+
+class _Slice(_Event, tag="X", kw_only=True):
     cat: str
-    pid: int
-    tid: int
-    ts: float
     dur: float
-    args: Mapping[str, Sequence[str]]
-
-
-class _Work(NamedTuple):
-    """A node or a kernel, before it has a place on a track."""
-
-    name: str
-    category: str
-    time_us: float
-    details: Mapping[str, Sequence[str]]
+    ts: float = 0.0
 
 
 def as_trace(view: View) -> dict[str, str]:
-    tracks: dict[str, list[_Work]] = {}
+    tracks: dict[str, list[_Slice]] = {}
     for level in view.levels:
         tracks[level] = list(_nodes(view, level))
         tracks[f"{level}: kernels"] = list(_kernels(view, level))
@@ -58,21 +49,20 @@ def as_trace(view: View) -> dict[str, str]:
             "profiled that way. Use --export csv for the gains."
         )
     title = printable(f"{view.result.model} (typical times, end to end)")
-    events: list[_Metadata | _Slice] = [_Metadata("process_name", _PID, _PID, {"name": title})]
+    events: list[_Event] = [_Metadata("process_name", {"name": title})]
     for place, (title, work) in enumerate(tracks.items(), 1):
-        tid = _PID + place
-        events.append(_Metadata("thread_name", _PID, tid, {"name": title}))
-        events.append(_Metadata("thread_sort_index", _PID, tid, {"sort_index": place}))
-        events += _end_to_end(tid, work)
+        events.append(_Metadata("thread_name", {"name": title}, _PID + place))
+        events.append(_Metadata("thread_sort_index", {"sort_index": place}, _PID + place))
+        events += _end_to_end(_PID + place, work)
     return {"trace.json": json.dumps({"traceEvents": as_json(events), "displayTimeUnit": "ns"})}
 
 
-def _end_to_end(tid: int, work: Iterable[_Work]) -> Iterator[_Slice]:
+def _end_to_end(tid: int, work: Iterable[_Slice]) -> Iterator[_Slice]:
     elapsed_us = start = 0.0
-    for name, category, time_us, details in work:
-        elapsed_us += time_us
+    for each in work:
+        elapsed_us += each.dur
         end = round(elapsed_us * _TICKS_PER_US) / _TICKS_PER_US
-        yield _Slice(printable(name), printable(category), _PID, tid, start, end - start, details)
+        yield replace(each, tid=tid, ts=start, dur=end - start)
         start = end
 
 
@@ -80,7 +70,7 @@ def _origins(view: View, level: str, name: str) -> list[str]:
     return list(map(printable, view.origin_names(level, name)))
 
 
-def _nodes(view: View, level: str) -> Iterator[_Work]:
+def _nodes(view: View, level: str) -> Iterator[_Slice]:
     for name, time_us in view.times(level).items():
         life, origins = view.life(level, name), _origins(view, level, name)
         title = " + ".join(origins[:_NAMED_ORIGINS]) or name
@@ -89,14 +79,13 @@ def _nodes(view: View, level: str) -> Iterator[_Work]:
         if life.made_by is not None:
             title = f"{life.op}: {title}"
         details = {"op": printable(life.op), "node": printable(name), "origins": origins}
-        yield _Work(title, life.op, time_us, details)
+        yield _Slice(printable(title), details, cat=printable(life.op), dur=time_us)
 
 
-def _kernels(view: View, level: str) -> Iterator[_Work]:
+def _kernels(view: View, level: str) -> Iterator[_Slice]:
     for kernel in view.result.kernels:
         if kernel.level == level:
-            node = kernel.node
-            details = (
-                {"node": printable(node), "origins": _origins(view, level, node)} if node else {}
-            )
-            yield _Work(kernel.name, kernel.kind, kernel.duration_us, details)
+            details: dict[str, object] = {}
+            if node := kernel.node:
+                details = {"node": printable(node), "origins": _origins(view, level, node)}
+            yield _Slice(printable(kernel.name), details, cat=kernel.kind, dur=kernel.duration_us)
