@@ -19,10 +19,10 @@ from otxgraph.model.editable import (
     together,
 )
 from otxgraph.model.protos import is_external, keep
+from otxgraph.model.weights import SMALL
 
 # Only the shapes of weights decide a fusion, so those of a trial all point at one file of zeros.
 ZEROS = "zeros.bin"
-SMALL = 256
 # The stand-ins for the nodes around an extracted subgraph have names that start with these.
 UPSTREAM, DOWNSTREAM = "otxgraph/upstream/", "otxgraph/downstream/"
 

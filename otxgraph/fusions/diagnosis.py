@@ -12,7 +12,6 @@ from otxgraph.capture.records import CPU
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress, silent
 from otxgraph.fusions import proof, survey, tidy
-from otxgraph.fusions.counterfactuals import SMALL
 from otxgraph.fusions.editor import Editor, acting_optimizers
 from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
 from otxgraph.fusions.proof import Verdict
@@ -20,7 +19,7 @@ from otxgraph.fusions.rules.nchwc import LAYOUT
 from otxgraph.fusions.site import Candidate, Site
 from otxgraph.fusions.survey import Finding, Outcome
 from otxgraph.model.scope import Scope, scopes
-from otxgraph.model.weights import embed_weights
+from otxgraph.model.weights import SMALL, embed_weights
 
 _LATE = "Time ran out before ORT could be asked; `otxgraph advise` takes longer."
 
@@ -32,7 +31,7 @@ class Diagnosis:
         self._editor = editor
         self._acting: list[str] = []
         self._outcomes: dict[tuple[str, ...], dict[str, Outcome]] = {}
-        self._proven: dict[object, tuple[Verdict, Site, Sequence[Candidate]]] = {}
+        self._proven: dict[object, tuple[Verdict, tuple[Site, Sequence[Candidate]]]] = {}
         self._has_layout = False
 
     def run(self, seconds: float, progress: Progress = silent) -> list[Finding]:
@@ -66,16 +65,14 @@ class Diagnosis:
         return survey.fold([*((site, verdicts[i]) for i, (_, site) in enumerate(missed)), *judged])
 
     def _view(self) -> ModelProto:
-        editor = self._editor
-        cleaned, saved = editor.optimize(editor.model, level="basic", disabled=tidy.BASIC_FUSIONS)
+        editor, off = self._editor, tidy.BASIC_FUSIONS
+        cleaned, saved = editor.optimize(editor.model, level="basic", disabled=off)
         embed_weights(cleaned, saved.data_folder, SMALL)
         view = tidy.tidy(editor.model, cleaned)
         exposing = tidy.exposing(view)
         tidy.infer_types(view)
         with suppress(WorkerError):
-            exposed = editor.optimize_hollow(exposing, level="basic", disabled=tidy.BASIC_FUSIONS)[
-                0
-            ]
+            exposed, _ = editor.optimize_hollow(exposing, level="basic", disabled=off)
             tidy.adopt_types(view, exposed)
         tidy.drop_idle_casts(view)
         return view
@@ -100,13 +97,9 @@ class Diagnosis:
         key = site.joint == site.output, survey.kind_of(site, candidates), fingerprint(subgraph)
         try:
             if key not in self._proven:
-                self._proven[key] = (
-                    proof.prove(self._editor, site, candidates, subgraph),
-                    site,
-                    candidates,
-                )
-            verdict, first, its_candidates = self._proven[key]
-            verdict = proof.carry_over(verdict, (first, its_candidates), (site, candidates))
+                verdict = proof.prove(self._editor, site, candidates, subgraph)
+                self._proven[key] = verdict, (site, candidates)
+            verdict = proof.carry_over(*self._proven[key], (site, candidates))
             return verdict if verdict.blockers else self._from_outside(scope, site)
         except TimeoutError:
             verdict = proof.unproven(site, candidates, self._editor.provider)

@@ -11,12 +11,12 @@ from onnx import ModelProto
 
 from otxgraph.capture.records import ALWAYS_ON, CPU
 from otxgraph.common.errors import WorkerError
-from otxgraph.fusions.counterfactuals import SMALL, ZEROS
+from otxgraph.fusions.counterfactuals import ZEROS
 from otxgraph.model import protos
 from otxgraph.model.convert import name_nodes
 from otxgraph.model.optimizers import RULES, OptimizerLog
 from otxgraph.model.spans import without_weights
-from otxgraph.model.weights import embed_weights
+from otxgraph.model.weights import SMALL, embed_weights
 from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.runner import ModelRunner, SavedGraph
 from otxgraph.runtime.specs import SessionSpec

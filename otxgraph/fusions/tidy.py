@@ -11,7 +11,7 @@ from copy import deepcopy
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
-from otxgraph.fusions.counterfactuals import SMALL, zeros
+from otxgraph.fusions.counterfactuals import zeros
 from otxgraph.model.editable import prune, sort_nodes
 from otxgraph.model.protos import (
     all_graphs,
@@ -23,6 +23,7 @@ from otxgraph.model.protos import (
     subgraphs,
 )
 from otxgraph.model.scope import graphs
+from otxgraph.model.weights import is_weight
 
 # Off while ORT cleans the graph: at level basic, these merge nodes or rename tensors.
 BASIC_FUSIONS = tuple(
@@ -31,7 +32,6 @@ BASIC_FUSIONS = tuple(
     NotWhereFusion MatMul_BatchNormalization_Fusion QDQPropagationTransformer
     DoubleQDQPairsRemover WeightBiasQuantization""".split()
 )
-_INDICES = 8192
 
 
 def tidy(model: ModelProto, cleaned: ModelProto) -> ModelProto:
@@ -107,9 +107,7 @@ def _store_constants(graph: GraphProto, cleaned: GraphProto) -> None:
                 stored.add(name)
     keep(graph.node, lambda node: not stored.issuperset(node.output))
     for tensor in graph.initializer:
-        indices = tensor.data_type in (TensorProto.INT64, TensorProto.INT32)
-        large = math.prod(tensor.dims) > (_INDICES if indices else SMALL)
-        if is_external(tensor) or (large and tensor.data_type != TensorProto.STRING):
+        if is_external(tensor) or (is_weight(tensor) and tensor.data_type != TensorProto.STRING):
             tensor.CopyFrom(zeros(tensor.name, tensor.data_type, tensor.dims))
 
 
@@ -159,10 +157,8 @@ def _passed_on(
         for slot in (1, 0) if node.op_type in ("Add", "Mul") else (1,):
             dtype, dims, data = content.get(node.input[slot], (0, (), b""))
             if dtype and math.prod(dims) == 1:
-                neutral = helper.tensor_dtype_to_np_dtype(dtype).type(
-                    node.op_type in ("Mul", "Div")
-                )
-                if data == neutral.tobytes():
+                neutral = 1 if node.op_type in ("Mul", "Div") else 0
+                if data == helper.tensor_dtype_to_np_dtype(dtype).type(neutral).tobytes():
                     return node.input[1 - slot]
     return None
 

@@ -87,11 +87,10 @@ class OptimizedReader:
 def fill_defaults(proto: onnx.ModelProto) -> None:
     """ORT writes out default attributes only once it has changed a graph. Make both alike."""
     versions = {opset.domain: opset.version for opset in proto.opset_import}
-    for graph in protos.all_graphs(proto):
-        for node in graph.node:
-            present = {attribute.name for attribute in node.attribute}
-            defaults = _defaults(node.op_type, node.domain, versions.get(node.domain, 1))
-            node.attribute.extend(a for a in defaults if a.name not in present)
+    for node in protos.nested(proto.graph.node):
+        present = {attribute.name for attribute in node.attribute}
+        defaults = _defaults(node.op_type, node.domain, versions.get(node.domain, 1))
+        node.attribute.extend(a for a in defaults if a.name not in present)
 
 
 @functools.cache

@@ -4,10 +4,10 @@ from pathlib import Path
 
 from otxgraph.common.files import StrPath
 from otxgraph.model import protos
-from otxgraph.model.convert import CONTENT_HASH, name_nodes, short_hash
+from otxgraph.model.convert import CONTENT_HASH
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import fill_defaults
-from otxgraph.model.prepare import inferred_graph, take_weights
+from otxgraph.model.prepare import hashed_graph
 from otxgraph.model.sources import Source, open_source
 from otxgraph.model.spans import Span, span_of
 
@@ -55,7 +55,5 @@ def _graph(
     for location in absent:
         instead = f"{files[location]} was read" if location in files else "only names are compared"
         warnings.append(f"{source.label}: its weights in {location} are missing, so {instead}.")
-    for tensor, data in take_weights(proto):
-        protos.set_external(tensor, {CONTENT_HASH: short_hash(data)})
     fill_defaults(proto)
-    return inferred_graph(proto, name_nodes(proto))
+    return hashed_graph(proto)

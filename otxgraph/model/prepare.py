@@ -17,12 +17,9 @@ from otxgraph.model.convert import CONTENT_HASH, name_nodes, place_digest, short
 from otxgraph.model.graph import Graph, Tensor
 from otxgraph.model.sources import Source, open_source
 from otxgraph.model.spans import OWN_FILE, Span, in_own_file, span_of
-from otxgraph.model.weights import append_weight, span_in
+from otxgraph.model.weights import append_weight, is_weight, span_in
 
 _WEIGHTS_FILE = "weights.bin"
-# ORT and shape inference read shapes, axes and indices, and cannot when they are external.
-_INLINE_ELEMENTS = 256
-_INLINE_INDICES = 8192
 _PLAIN_FIELDS: dict[int, str] = {
     TensorProto.FLOAT: "float_data",
     TensorProto.DOUBLE: "double_data",
@@ -65,10 +62,14 @@ class Prepared:
 
 def load_graph(model: StrPath) -> Graph:
     """The graph of a file as it is, without ORT and without writing anything."""
-    proto = open_source(model, weights=False, pipe_ok=True).proto
-    for tensor, data in take_weights(proto):
+    return hashed_graph(open_source(model, weights=False, pipe_ok=True).proto)
+
+
+def hashed_graph(proto: onnx.ModelProto) -> Graph:
+    """The graph with inferred shapes. The model's inline weights give way to their hashes."""
+    for tensor, data in _take_weights(proto):
         protos.set_external(tensor, {CONTENT_HASH: short_hash(data)})
-    return inferred_graph(proto, name_nodes(proto))
+    return _inferred_graph(proto, name_nodes(proto))
 
 
 def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared:
@@ -97,7 +98,7 @@ def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
         path.write_bytes(proto.SerializeToString())
     except OSError as error:
         raise unwritable(path, error) from error
-    graph = inferred_graph(proto, renamed)
+    graph = _inferred_graph(proto, renamed)
     needed = set(graph.inputs)
     fed = [value for value in proto.graph.input if value.name in needed]
     return Prepared(
@@ -120,28 +121,24 @@ def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
 def write_with_own_names(model: Prepared, path: Path) -> None:
     """Write, beside ORT's copy, another in which the nodes have the names that the file gave."""
     proto = onnx.ModelProto.FromString(model.path.read_bytes())
-    for graph in protos.all_graphs(proto):
-        for node in graph.node:
-            if (name := model.graph.by_name[node.name].original_name) is not None:
-                node.name = name
+    for node in protos.nested(proto.graph.node):
+        if (name := model.graph.by_name[node.name].original_name) is not None:
+            node.name = name
     path.write_bytes(proto.SerializeToString())
 
 
-def take_weights(proto: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, bytes]]:
+def _take_weights(proto: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, bytes]]:
     """Empty each large inline tensor, and yield it with its bytes."""
     for tensor in protos.stored_tensors(proto):
-        indices = tensor.data_type in (TensorProto.INT64, TensorProto.INT32)
-        limit = _INLINE_INDICES if indices else _INLINE_ELEMENTS
-        if protos.is_external(tensor) or math.prod(tensor.dims) <= limit:
+        if protos.is_external(tensor) or not is_weight(tensor):
             continue
+        values = getattr(tensor, _PLAIN_FIELDS.get(tensor.data_type, ""), [])
         if tensor.HasField("raw_data"):
             data = tensor.raw_data
             tensor.ClearField("raw_data")
-        elif len(getattr(tensor, _PLAIN_FIELDS.get(tensor.data_type, ""), ())) == math.prod(
-            tensor.dims
-        ):
+        elif len(values) == math.prod(tensor.dims):
             data = numpy_helper.to_array(tensor).tobytes()
-            del getattr(tensor, _PLAIN_FIELDS[tensor.data_type])[:]
+            del values[:]
         else:
             continue
         yield tensor, data
@@ -154,7 +151,7 @@ def _move_weights(source: Source, path: Path) -> None:
     with path.open("wb") as file:
         for tensor in unread:
             append_weight(file, tensor, span_of(tensor, files).chunks())
-        for tensor, data in take_weights(source.proto):
+        for tensor, data in _take_weights(source.proto):
             append_weight(file, tensor, [data])
 
 
@@ -180,7 +177,7 @@ def _places(proto: onnx.ModelProto, folder: Path) -> dict[str, Span]:
     return {place_digest(protos.external_entries(t)): span_in(folder, t) for t in tensors}
 
 
-def inferred_graph(proto: onnx.ModelProto, renamed: dict[str, str]) -> Graph:
+def _inferred_graph(proto: onnx.ModelProto, renamed: dict[str, str]) -> Graph:
     """The graph with the shapes that ONNX can infer. Take the weights out first."""
     # Shapes are a convenience here; whether the model is valid is for ORT to say.
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):

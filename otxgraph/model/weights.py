@@ -11,6 +11,14 @@ from otxgraph.model import protos
 from otxgraph.model.spans import Span, span_of
 
 _ALIGNMENT = 64
+# ORT and shape inference read shapes, axes and indices, and cannot when they are external.
+SMALL, _SMALL_INDICES = 256, 8192
+
+
+def is_weight(tensor: onnx.TensorProto) -> bool:
+    """Whether it has too many elements for ORT to need its values while it optimizes."""
+    indices = tensor.data_type in (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
+    return math.prod(tensor.dims) > (_SMALL_INDICES if indices else SMALL)
 
 
 def external_bytes(model: onnx.ModelProto) -> int:

@@ -9,6 +9,7 @@ from typing import NamedTuple
 import numpy as np
 from onnx import ModelProto, helper
 
+from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Mismatch, compare_all
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.model import protos
@@ -57,10 +58,14 @@ class OutputValidator:
 
     def __init__(self, runner: ModelRunner, default: SessionSpec, feed: Feed, seed: int) -> None:
         self._runner, self._default, self._graph = runner, default, runner.model.graph
-        self._timed = _Case(feed.values, self._run(default, feed.values))
+        # Each run has a new session, since a seeded op draws other numbers in its second run.
+        baseline = run_baseline(
+            self._graph, lambda runs: [self._run(default, feed.values) for _ in range(runs)]
+        )
+        self.deterministic = baseline.deterministic
+        self._timed = _Case(feed.values, baseline.outputs)
         self._cases = [self._timed]
         self._plain: dict[str, Values | None] = {}
-        self.deterministic = not self._differs(self._timed.outputs, self._run(default, feed.values))
         for step, where, resized in ((1, " on other values", False), (2, " at other sizes", True)):
             # Generated values may be invalid where given ones were not; then they prove nothing.
             try:
