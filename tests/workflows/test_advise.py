@@ -22,6 +22,7 @@ from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.runner import Runner, open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.advise import apply, misses, trials
+from tests.plain_ort import graph_at
 from tests.support import cli, parse, save
 
 CPU = {"provider": "cpu", "threads": 1}
@@ -37,13 +38,7 @@ def gelu(outputs="", c=0.5**0.5):
 
 
 def ops_of_plain_ort(path):
-    saved = path.with_name("plain.onnx")
-    script = f"""import onnxruntime
-options = onnxruntime.SessionOptions()
-options.optimized_model_filepath = {str(saved)!r}
-onnxruntime.InferenceSession({str(path)!r}, options, ["CPUExecutionProvider"])"""
-    subprocess.run([sys.executable, "-c", script], check=True, capture_output=True)
-    return [node.op_type for node in onnx.load(saved).graph.node]
+    return [node.op_type for node in graph_at(onnx.load(path), "ORT_ENABLE_ALL").node]
 
 
 def skip_unless_ort_merges_quantizations(path):
