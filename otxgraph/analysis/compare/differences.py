@@ -22,6 +22,7 @@ from otxgraph.analysis.compare.sides import Side, Unit
 from otxgraph.analysis.compare.times import Group, incomparable, other_groups, with_times
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import UNMEASURED, EnvironmentRow, InputRow
+from otxgraph.common.groups import grouped
 
 
 def compare_sides(
@@ -76,10 +77,7 @@ def _by_cause_and_size(row: GainRow) -> tuple[int, float]:
 
 def _fold(changes: Sequence[Change]) -> list[list[Change]]:
     """Group the changes by kind of fusion and by blocker."""
-    groups: dict[object, list[Change]] = {}
-    for change in changes:
-        groups.setdefault((change.site.kind, id(change.miss)), []).append(change)
-    return list(groups.values())
+    return list(grouped(changes, lambda change: (change.site.kind, id(change.miss))).values())
 
 
 def _fusion_group(cause: Cause, changes: Sequence[Change], free: set[Unit]) -> Group:

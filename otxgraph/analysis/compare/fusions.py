@@ -13,6 +13,7 @@ from dataclasses import dataclass, replace
 from otxgraph.analysis.compare.sides import BLOCKED, Side, Unit
 from otxgraph.analysis.diff.topology import match_files
 from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
+from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph
 
 _LEVEL_SUFFIX = re.compile(r"L\d$")
@@ -191,11 +192,8 @@ def _pair_alike(old: _Search, new: _Search) -> None:
     """Pair what is left by kind, since names may have changed or shifted onto other nodes."""
 
     def unconfirmed(search: _Search) -> dict[str, list[Unit]]:
-        found: dict[str, list[Unit]] = {}
-        for site in sorted(search.open, key=search.is_split):
-            if not (search.is_split(site) and search.miss_at(site)):
-                found.setdefault(site.kind, []).append(site)
-        return found
+        sites = (s for s in search.open if not (search.is_split(s) and search.miss_at(s)))
+        return grouped(sorted(sites, key=search.is_split), lambda site: site.kind)
 
     theirs = unconfirmed(new)
     for kind, sites in unconfirmed(old).items():

@@ -13,6 +13,7 @@ from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.baseline import Extract
 from otxgraph.capture.misses import Miss
 from otxgraph.capture.records import Capture, Environment, Failure, Input
+from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph
 from otxgraph.model.ops import NCHWC
 
@@ -97,10 +98,7 @@ class Side:
 
 
 def by_op(units: Iterable[Unit]) -> dict[str, list[Unit]]:
-    found: dict[str, list[Unit]] = {}
-    for unit in units:
-        found.setdefault(unit.op, []).append(unit)
-    return found
+    return grouped(units, lambda unit: unit.op)
 
 
 def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -> Side:

@@ -5,6 +5,7 @@ from collections.abc import Sequence
 
 from otxgraph.analysis.sweep import Setting, SignChange, SweepResult, hardware, setting_of
 from otxgraph.capture.sweep import CellGain, Outcome
+from otxgraph.common.groups import grouped
 from otxgraph.common.units import count
 
 
@@ -47,10 +48,8 @@ def totals(result: SweepResult) -> list[tuple[Outcome, CellGain]]:
 
 def failures(result: SweepResult) -> list[str]:
     """One line for each error, however many cells had it."""
-    errors: dict[str, list[Outcome]] = {}
-    for cell in result.cells:
-        if cell.error is not None:
-            errors.setdefault(" ".join(cell.error.split()), []).append(cell)
+    failed = [cell for cell in result.cells if cell.error is not None]
+    errors = grouped(failed, lambda cell: " ".join(str(cell.error).split()))
     return [
         f"Failed: {cell_name(first)}"
         + (f" on {first.machine.host}" if first.machine else "")

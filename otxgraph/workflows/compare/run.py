@@ -22,9 +22,9 @@ from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.outputs import precisions
 from otxgraph.capture.baseline import check_writable, is_baseline, read_baseline, write_baseline
 from otxgraph.capture.file import read_capture
-from otxgraph.capture.records import CPU, Capture, distinct
+from otxgraph.capture.records import CPU, distinct
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, make_directory, staged, write_atomically
+from otxgraph.common.files import StrPath, make_directory, write_together
 from otxgraph.common.progress import Progress, within
 from otxgraph.common.rows import as_json
 from otxgraph.report.exports.comparison import comparison_markdown
@@ -37,7 +37,7 @@ from otxgraph.runtime.inputs.wire import from_wire
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.workflows.advise.misses import record_misses
 from otxgraph.workflows.compare.timing import LiveSide, measure_sides
-from otxgraph.workflows.diff.run import record_levels
+from otxgraph.workflows.explain.run import start_capture
 from otxgraph.workflows.job import Job
 from otxgraph.workflows.outputs import record_outputs
 
@@ -88,9 +88,7 @@ def compare(
     result = compare_sides(a, b, gates, None if like else latencies)
     if directory:
         texts = comparison_page(result), comparison_markdown(result), json.dumps(as_json(result))
-        with staged(directory) as staging:
-            for name, text in zip(FILE_NAMES, texts, strict=True):
-                write_atomically(staging / name, text)
+        write_together(directory, dict(zip(FILE_NAMES, texts, strict=True)))
     return result
 
 
@@ -143,7 +141,8 @@ def _run(
             part("Reading the model", 0)
             runner = stack.enter_context(job.open())
             feed = _feed(runner, job.inputs, like, sides[0].feed if sides else None)
-            capture = _capture(runner, feed, job.inputs.seed, part)
+            capture = start_capture(runner, feed, job.inputs.seed, part)
+            record_outputs(runner, capture, feed)
             with runner.timing_failures():
                 (outputs,) = runner.outputs(distinct(capture.levels)[-1][0].name, feed)
             sides.append(LiveSide(runner, capture, feed, outputs))
@@ -178,23 +177,6 @@ def _feed(runner: ModelRunner, wanted: InputOptions, like: Side | None, first: F
         with suppress(OtxgraphError):
             return tried(replace(wanted, shapes={**shapes, **wanted.shapes}))
     return feed_for(runner, wanted)
-
-
-def _capture(runner: ModelRunner, feed: Feed, seed: int, progress: Progress) -> Capture:
-    levels, failure = record_levels(runner, progress)
-    capture = Capture(
-        runner.model.label,
-        len(runner.model.graph.nodes),
-        runner.environment(),
-        levels,
-        failure,
-        feed.inputs,
-        feed.assumed,
-        seed,
-        warnings=runner.warnings,
-    )
-    record_outputs(runner, capture, feed)
-    return capture
 
 
 def _side(live: LiveSide) -> Side:

@@ -5,7 +5,7 @@ from contextlib import ExitStack, contextmanager
 from dataclasses import dataclass, field, replace
 
 import numpy as np
-from onnx import TensorProto, helper
+from onnx.parser import parse_model
 
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Capture, Replicate, distinct
@@ -79,12 +79,8 @@ def measure_sides(sides: Sequence[LiveSide], budget: float, progress: Progress) 
 
 def _calibration(runner: ModelRunner) -> Configuration[SessionSpec]:
     """Baseline files hold this model's time, so to change it is to change their format."""
-    x, y = (helper.make_tensor_value_info(n, TensorProto.FLOAT, [_SIZE, _SIZE]) for n in "xy")
-    graph = helper.make_graph(
-        [helper.make_node("MatMul", ["x", "x"], ["y"])], _CALIBRATION, [x], [y]
-    )
-    model = helper.make_model(graph, opset_imports=[helper.make_opsetid("", 13)], ir_version=7)
-    path = runner.folder / "calibration.onnx"
-    path.write_bytes(model.SerializeToString())
+    tensor, path = f"float[{_SIZE},{_SIZE}]", runner.folder / "calibration.onnx"
+    text = f'<ir_version: 7, opset_import: ["": 13]> g ({tensor} x) => ({tensor} y)'
+    path.write_bytes(parse_model(text + " { y = MatMul(x, x) }").SerializeToString())
     feed = {"x": np.ones((_SIZE, _SIZE), np.float32)}
     return Configuration(_CALIBRATION, runner, SessionSpec(str(path), threads=1), feed)

@@ -1,20 +1,19 @@
 """``sweep``: ``explain`` over models, dimensions, threads and providers."""
 
-from collections.abc import Iterator, Sequence
 from concurrent.futures import Executor
 
 from otxgraph.analysis.sweep import SweepResult, find_charts
 from otxgraph.capture.sweep import read_cell, save_cell
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, make_directory, staged, write_atomically
+from otxgraph.common.files import StrPath, make_directory, write_together
 from otxgraph.common.progress import Progress
 from otxgraph.report.exports.sweep import sweep_tables
 from otxgraph.report.exports.tables import csv_text
 from otxgraph.report.page.sweep import sweep_page
 from otxgraph.report.words.sweep import sweep_warnings
-from otxgraph.workflows.sweep.cell import failed, measure_cell
-from otxgraph.workflows.sweep.plan import Cell, Plan, make_cells
-from otxgraph.workflows.sweep.spread import Finished, dask_executor, spread, width_of
+from otxgraph.workflows.sweep.cell import failed
+from otxgraph.workflows.sweep.plan import Plan, make_cells
+from otxgraph.workflows.sweep.spread import run_cells
 
 FILE_NAMES = "sweep.html", "sweep.csv"
 
@@ -41,7 +40,7 @@ def sweep(
         done = len(outcomes)
         progress(f"{done} of {len(cells)} cells done. {stage}", (done + part) / len(cells))
 
-    for outcome, capture in _run(todo, plan, executor, scheduler, report):
+    for outcome, capture in run_cells(todo, plan, executor, scheduler, report):
         if directory:
             save_cell(directory, outcome, capture)
         outcomes[outcome.cell] = outcome
@@ -51,28 +50,5 @@ def sweep(
     # A page of nothing but failures does not replace an earlier one.
     if directory and (result.measured or not (directory / FILE_NAMES[0]).exists()):
         texts = sweep_page(result), csv_text(sweep_tables(result).rows)
-        with staged(directory) as staging:
-            for name, text in zip(FILE_NAMES, texts, strict=True):
-                write_atomically(staging / name, text)
+        write_together(directory, dict(zip(FILE_NAMES, texts, strict=True)))
     return result
-
-
-def _run(
-    cells: Sequence[Cell],
-    plan: Plan,
-    executor: Executor | None,
-    scheduler: str | None,
-    report: Progress,
-) -> Iterator[Finished]:
-    def waiting(workers: int) -> None:
-        report("Measuring" if workers else "Waiting for the scheduler to get a worker", 0)
-
-    if scheduler and cells:
-        with dask_executor(scheduler) as (remote, width):
-            yield from spread(cells, plan, remote, width, waiting)
-    elif executor:
-        yield from spread(cells, plan, executor, lambda: width_of(executor), waiting)
-    else:
-        for cell in cells:
-            report("Waiting for the device", 0)
-            yield measure_cell(cell, plan, None, report)

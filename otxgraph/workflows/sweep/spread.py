@@ -9,6 +9,7 @@ from functools import partial
 
 from otxgraph.capture.sweep import Outcome
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.progress import Progress
 from otxgraph.workflows.sweep.cell import Parcel, failed, measure_cell
 from otxgraph.workflows.sweep.plan import Cell, Plan
 
@@ -19,13 +20,28 @@ _CONNECT_S, _POLL_S = 10, 2.0
 _UNKNOWN_WIDTH = 32
 
 
-def width_of(executor: Executor) -> int:
-    """The standard pools know their size, though not in public."""
-    return int(getattr(executor, "_max_workers", _UNKNOWN_WIDTH))
+def run_cells(
+    cells: Sequence[Cell],
+    plan: Plan,
+    executor: Executor | None,
+    scheduler: str | None,
+    report: Progress,
+) -> Iterator[Finished]:
+    """Measure the cells on a scheduler, on an executor, or else here. Yield each as it ends."""
+    if scheduler and cells:
+        with _dask_executor(scheduler) as (remote, width):
+            yield from _spread(cells, plan, remote, width, report)
+    elif executor:
+        size = getattr(executor, "_max_workers", _UNKNOWN_WIDTH)  # The standard pools have it.
+        yield from _spread(cells, plan, executor, lambda: size, report)
+    else:
+        for cell in cells:
+            report("Waiting for the device", 0)
+            yield measure_cell(cell, plan, None, report)
 
 
 @contextmanager
-def dask_executor(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
+def _dask_executor(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
     """A scheduler's executor, and a count of its workers' threads at any moment."""
     try:
         from distributed import Client
@@ -52,20 +68,17 @@ def dask_executor(address: str) -> Iterator[tuple[Executor, Callable[[], int]]]:
         yield client.get_executor(pure=False), threads  # type: ignore[no-untyped-call]
 
 
-def spread(
+def _spread(
     cells: Sequence[Cell],
     plan: Plan,
     executor: Executor,
     width: Callable[[], int],
-    waiting: Callable[[int], None],
+    report: Progress,
 ) -> Iterator[Finished]:
-    """Yield each cell once, as it ends.
+    """Keep as many cells running as ``width`` says that the executor can take.
 
     No more are sent than can run, so a zoo is never in memory at once, and a cell does not queue
     behind a slow machine while another is idle.
-
-    Args:
-        waiting: Called now and then with the number of cells that can run at once.
     """
     queue = deque(cells)
     running: dict[Future[Finished], Cell] = {}
@@ -83,7 +96,7 @@ def spread(
                     running[executor.submit(partial(measure_cell, cell, plan, parcel))] = cell
                 except Exception as error:
                     yield failed(cell, f"It could not be sent: {error!r}"), None
-            waiting(room)
+            report("Measuring" if room else "Waiting for the scheduler to get a worker", 0)
             for future in wait(running, _POLL_S, FIRST_COMPLETED).done:
                 cell = running.pop(future)
                 try:
