@@ -5,6 +5,7 @@ import re
 from collections.abc import Sequence
 
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.groups import grouped
 from otxgraph.profiles.events import DeviceEvent, Recording
 
 
@@ -46,10 +47,7 @@ def pair_launches(
     if not (recording.in_order and counted.in_order):
         raise OtxgraphError("a summary does not tell the order of launches")
     kernels = [event for event in recording.device if event.kind == "kernel"]
-    runs: dict[int, list[DeviceEvent]] = {}
-    for event in kernels:
-        if event.run is not None:
-            runs.setdefault(event.run, []).append(event)
+    runs = grouped((event for event in kernels if event.run is not None), lambda event: event.run)
 
     # A character per kernel name makes this a search for a substring.
     letters: dict[str, str] = {}

@@ -9,6 +9,7 @@ import msgspec
 
 from otxgraph.capture.records import Work
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.groups import grouped
 from otxgraph.profiles.correlate import run_at
 from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording, finish_order, nest
 from otxgraph.profiles.ort_json import read_events
@@ -167,7 +168,4 @@ def _assign_programs(recording: Recording, programs: dict[str, list[DeviceEvent]
 
 
 def _calls_by_name(recording: Recording) -> dict[str, list[int]]:
-    calls: dict[str, list[int]] = {}
-    for index, node in enumerate(recording.nodes):
-        calls.setdefault(node.name, []).append(index)
-    return calls
+    return grouped(range(len(recording.nodes)), lambda index: recording.nodes[index].name)

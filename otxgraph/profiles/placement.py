@@ -3,6 +3,7 @@
 from collections import Counter
 from collections.abc import Sequence
 
+from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph, Node
 from otxgraph.model.ops import MEMCPY
 from otxgraph.profiles.events import NodeEvent
@@ -20,9 +21,7 @@ def place_events(events: Sequence[NodeEvent], graph: Graph) -> list[Node | None]
     for node in graph.nodes:
         if node.op != "Constant":  # ORT makes initializers of them.
             bodies.setdefault(node.parent, {}).setdefault(node.branch, []).append(node)
-    children: dict[int | None, list[int]] = {}
-    for index, event in enumerate(events):
-        children.setdefault(event.parent, []).append(index)
+    children = grouped(range(len(events)), lambda index: events[index].parent)
 
     placed: list[Node | None] = [None] * len(events)
     known: dict[tuple[str | None, tuple[_Identity, ...]], dict[_Identity, Node]] = {}

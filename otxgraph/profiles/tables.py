@@ -9,6 +9,7 @@ from functools import cached_property
 from pathlib import Path
 
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.groups import grouped
 from otxgraph.common.reading import read_text
 
 IsHeader = Callable[[set[str]], bool]
@@ -70,10 +71,7 @@ class Table:
 
     @cached_property
     def _columns(self) -> dict[str, list[int]]:
-        found: dict[str, list[int]] = {}
-        for column, name in enumerate(self.names):
-            found.setdefault(name, []).append(column)
-        return found
+        return grouped(range(len(self.names)), self.names.__getitem__)
 
     def unit(self, column: int) -> str:
         return split_unit(self.header[column])[1]

@@ -9,6 +9,7 @@ from msgspec.structs import replace
 
 from otxgraph.analysis.trace import rows
 from otxgraph.capture.records import Counters
+from otxgraph.common.groups import grouped
 from otxgraph.common.rows import Row
 from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording
 from otxgraph.profiles.join import Counted, Source
@@ -44,10 +45,9 @@ def sum_events(source: Source, origins: Origins | None, notes: list[str]) -> Tot
     """The totals of a recording. ``origins`` gives the model's nodes behind each node event."""
     recording = source.recording
     first = _first_events(recording.nodes)
-    groups: dict[tuple[int | None, str, str], list[DeviceEvent]] = {}
-    for event in recording.device:
-        owner = None if event.owner is None else first[event.owner]
-        groups.setdefault((owner, event.name, event.kind), []).append(event)
+    groups = grouped(
+        recording.device, lambda e: (None if e.owner is None else first[e.owner], e.name, e.kind)
+    )
     kernels = [
         _sum_kernel(events, None if owner is None else recording.nodes[owner].name)
         for (owner, _, _), events in groups.items()
@@ -159,11 +159,8 @@ def _recording_row(totals: Totals) -> rows.RecordingRow:
     kernel_us = known_sum(row.duration_us for row in kernels)
     on_nodes = known_sum(node.device_us for node in totals.nodes)
     by_kind = {
-        kind: rows.KindTotal(
-            sum(row.launches for row in kernels if row.kind == kind),
-            known_sum(row.duration_us for row in kernels if row.kind == kind),
-        )
-        for kind in dict.fromkeys(row.kind for row in kernels)
+        kind: rows.KindTotal(sum(r.launches for r in own), known_sum(r.duration_us for r in own))
+        for kind, own in grouped(kernels, lambda row: row.kind).items()
     }
     return rows.RecordingRow(
         format=totals.format,

@@ -16,6 +16,7 @@ from otxgraph.analysis.trace.rows import (
     TraceResult,
 )
 from otxgraph.analysis.trace.totals import known_sum
+from otxgraph.common.groups import grouped
 from otxgraph.common.units import count, duration
 from otxgraph.profiles.formats import FORMATS
 from otxgraph.report.screen import TableRow, gain_row, say, sum_row, table
@@ -105,9 +106,7 @@ def _show_nodes(console: Console, nodes: list[NodeTotal]) -> None:
             _number(100 * part / whole if whole and part is not None else None, "%"),
         ]
 
-    by_op: dict[str, list[NodeTotal]] = {}
-    for node in nodes:
-        by_op.setdefault(node.op, []).append(node)
+    by_op = grouped(nodes, lambda node: node.op)
     headers = [">Host", ">Device", ">Launches", ">Share"]
     if 1 < len(by_op) < len(nodes):
         ops = sorted(by_op.values(), key=lambda group: -(time_us(group) or 0))
@@ -129,9 +128,7 @@ def _kernel_label(name: str, width: int) -> str:
 
 
 def _show_kernels(console: Console, kernels: list[KernelTotal]) -> None:
-    groups: dict[str, list[KernelTotal]] = {}
-    for kernel in kernels:
-        groups.setdefault(kernel.name, []).append(kernel)
+    groups = grouped(kernels, lambda kernel: kernel.name)
     totals = {name: known_sum(k.duration_us for k in group) for name, group in groups.items()}
 
     def mean(group: list[KernelTotal], field: str) -> float | None:

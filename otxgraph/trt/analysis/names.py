@@ -4,6 +4,7 @@ import functools
 import re
 from collections.abc import Callable
 
+from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph, Node
 from otxgraph.trt.engine import MYELIN_SUFFIX
 
@@ -88,11 +89,10 @@ class NodeIndex:
 
     def __init__(self, model: Graph) -> None:
         self._exact = dict(model.by_name)
-        spellings: dict[str, list[Node]] = {}
         for node in model.nodes:
             if node.original_name == "" and node.writes:
                 self._exact[f"node_of_{model.tensors[node.writes[0]].name}"] = node
-            spellings.setdefault(_respelled(node.name), []).append(node)
+        spellings = grouped(model.nodes, lambda node: _respelled(node.name))
         self._respelled = {key: nodes[0] for key, nodes in spellings.items() if len(nodes) == 1}
 
     def exact(self, name: str) -> Node | None:

@@ -5,13 +5,13 @@ from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.groups import grouped
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
 from otxgraph.trt.analysis import names
 from otxgraph.trt.analysis.engine_graph import engine_graph
 from otxgraph.trt.engine import Engine, Layer, Role
 
-QDQ = frozenset(["QuantizeLinear", "DequantizeLinear"])
 MAIN_OPS = ops.ANCHORS | ops.HEAVY
 
 
@@ -58,7 +58,7 @@ class Mapped:
         layer, kinds = origin.layer, set(self.ops(origin))
         if layer.is_idle:
             return "idle"
-        if layer.cause == "QDQ" or (kinds and kinds <= QDQ and origin.node.op not in MAIN_OPS):
+        if layer.cause == "QDQ" or (kinds and kinds <= ops.QDQ and origin.node.op not in MAIN_OPS):
             return "qdq"
         return "reformat" if origin.node.op == "Reformat" else "compute"
 
@@ -67,7 +67,7 @@ class Mapped:
 
         def rank(name: str) -> tuple[bool, ...]:
             op = self.sources[name].op
-            return op not in MAIN_OPS, op in QDQ, origin.members[name] == "between"
+            return op not in MAIN_OPS, op in ops.QDQ, origin.members[name] == "between"
 
         return min(origin.members, key=rank, default=None)
 
@@ -149,7 +149,7 @@ def _static(model: Graph) -> set[str]:
     for node in model.sorted_nodes:
         makers = (model.producer.get(t) for t in node.reads if not model.is_constant(t))
         from_static = all(maker and maker.name in found for maker in makers)
-        if node.op in ("Shape", "Size") or (from_static and node.op not in QDQ):
+        if node.op in ("Shape", "Size") or (from_static and node.op not in ops.QDQ):
             found.add(node.name)
     return found
 
@@ -209,9 +209,7 @@ def _find_hosts(mapped: Mapped) -> None:
     """Tie reformats, lone Q/DQ layers and layers without origins to a neighbour."""
     graph, origins = mapped.graph, mapped.origins
     by_name = {origin.layer.plain_name: i for i, origin in enumerate(origins)}
-    regions: dict[int | None, list[int]] = {}
-    for i, origin in enumerate(origins):
-        regions.setdefault(origin.layer.region, []).append(i)
+    regions = grouped(range(len(origins)), lambda i: origins[i].layer.region)
     for origin in origins:
         layer = origin.layer
         before = [graph.position[node.name] for node in graph.predecessors(origin.node)]

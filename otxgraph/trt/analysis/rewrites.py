@@ -2,7 +2,8 @@
 
 from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.common.groups import connected
-from otxgraph.trt.analysis.origins import QDQ, Mapped, Origin
+from otxgraph.model.ops import QDQ
+from otxgraph.trt.analysis.origins import Mapped, Origin
 
 LEVEL = "tensorrt"
 _OPTIMIZERS = ("TensorRT",)

@@ -8,6 +8,7 @@ from pathlib import Path
 from msgspec.structs import replace
 
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.groups import grouped
 from otxgraph.trt.engine import Engine, Layer
 from otxgraph.trt.readers.parts import Part, read_part
 
@@ -51,14 +52,11 @@ def find_files(path: Path) -> list[Path]:
 def read_engines(paths: Sequence[Path]) -> list[Engine]:
     """One engine; or, if the files hold several exports of one kind, one per name prefix."""
     parts = list(map(read_part, dict.fromkeys(paths)))
-    groups: dict[Path, list[Part]] = {}
-    for part in parts:
-        groups.setdefault(prefix_of(part.path), []).append(part)
     exports = [part for part in parts if not part.is_log]
     kinds = ("layers", "profile", "compute_us")
     if all(sum(bool(getattr(part, kind)) for part in exports) <= 1 for kind in kinds):
         return [_join(parts)]
-    return [_join(group) for group in groups.values()]
+    return [_join(group) for group in grouped(parts, lambda part: prefix_of(part.path)).values()]
 
 
 def read_engine(paths: Sequence[Path]) -> Engine:

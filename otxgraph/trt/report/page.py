@@ -3,8 +3,8 @@
 from dataclasses import dataclass
 from pathlib import Path
 
-from otxgraph.analysis.diff.rows import RewriteRow
 from otxgraph.common.files import write_atomically
+from otxgraph.common.groups import grouped
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.scene import Member
 from otxgraph.report.templating import REPORT_FILE, plain_page
@@ -55,10 +55,8 @@ def _side(label: str, engine: EngineRow, mapped: Mapped) -> _Side:
     if mapped.model:
         model, graph = mapped.model.to_networkx(), mapped.graph.to_networkx()
         time_us = {layer.name: layer.time_us for layer in engine.layers}
-        kinds: dict[str, list[RewriteRow]] = {}
-        for rewrite in engine.rewrites:
-            if rewrite.before and rewrite.after:
-                kinds.setdefault(rewrite.kind, []).append(rewrite)
+        rewrites = (rewrite for rewrite in engine.rewrites if rewrite.before and rewrite.after)
+        kinds = grouped(rewrites, lambda rewrite: rewrite.kind)
         for kind, sites in list(kinds.items())[:_DRAWN_KINDS]:
             before = [Member(node.name, node.op) for node in sites[0].before]
             after = [Member(node.name, node.op, time_us[node.name]) for node in sites[0].after]

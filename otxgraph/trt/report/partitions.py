@@ -2,9 +2,10 @@
 
 from otxgraph.analysis.rows import EstimateRow
 from otxgraph.analysis.trace.totals import known_sum
+from otxgraph.common.groups import grouped
 from otxgraph.common.units import count, duration, interval
 from otxgraph.report.text import shape, shorten, tally, times
-from otxgraph.trt.analysis.partitions import FallbackRow, PartitionsResult, TimedPartitionsResult
+from otxgraph.trt.analysis.partitions import PartitionsResult, TimedPartitionsResult
 
 
 def headline(result: PartitionsResult) -> str:
@@ -60,9 +61,7 @@ def tables(result: PartitionsResult) -> list[tuple[list[str], list[list[str]]]]:
         ]
         for part in result.partitions
     ]
-    kinds: dict[tuple[str, str], list[FallbackRow]] = {}
-    for node in result.fallback:
-        kinds.setdefault((node.op, node.provider), []).append(node)
+    kinds = grouped(result.fallback, lambda node: (node.op, node.provider))
     left = [
         [
             times(op, len(rows)),

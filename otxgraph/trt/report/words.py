@@ -1,5 +1,6 @@
 """Sentences and rows about engines, for the terminal, the page and the drawing alike."""
 
+from otxgraph.common.groups import grouped
 from otxgraph.common.units import count, duration
 from otxgraph.report.text import shape, times
 from otxgraph.trt import rows
@@ -139,9 +140,7 @@ def precisions(group: rows.GroupRow) -> str:
 
 def findings(engine: rows.EngineRow) -> list[tuple[str, list[rows.FindingRow]]]:
     """A heading and the rows for each kind of finding, the costliest kind first."""
-    kinds: dict[str, list[rows.FindingRow]] = {}
-    for row in engine.findings:
-        kinds.setdefault(row.code, []).append(row)
+    kinds = grouped(engine.findings, lambda row: row.code)
     time_us = {code: sum(row.time_us or 0 for row in kinds[code]) for code in kinds}
     found = []
     for code in sorted(kinds, key=lambda code: -time_us[code]):
