@@ -9,7 +9,7 @@ from msgspec.structs import asdict
 
 from otxgraph.analysis.rows import EnvironmentRow
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, require_regular_file, write_atomically
+from otxgraph.common.files import StrPath, write_atomically
 from otxgraph.common.progress import silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.prepare import load_graph
@@ -214,8 +214,6 @@ def _ort_side(
     progress = options.pop("progress", silent)
     given = {name: value for name, value in options.items() if value is not None}
     try:
-        if os.path.exists(model):
-            require_regular_file(model)  # A pipe has been read already.
         run = diff_levels(model, RunOptions(**given), progress)
     except OtxgraphError as error:  # A model with TensorRT's plugins is still worth mapping.
         warnings.append(f"ORT's side of the clusters is missing. {error}")

@@ -10,7 +10,7 @@ from otxgraph.analysis.trace.placed import AS_GIVEN, Placed, place, shapes_diffe
 from otxgraph.analysis.trace.rows import ProfileGains
 from otxgraph.capture.records import CPU, Level
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, require_regular_file
+from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress
 from otxgraph.model.saved import load_as_run
 from otxgraph.profiles.events import Recording
@@ -69,8 +69,6 @@ def _levels(
 ) -> list[Level]:
     """Where the profile's provider is missing, the CPU's graphs may still be the same."""
     try:
-        if os.path.exists(model):
-            require_regular_file(model)  # A pipe has been read already.
         with open_runner(model, RunOptions(provider, python=python)) as runner:
             return record_levels(runner, progress)[0]
     except OtxgraphError as error:
