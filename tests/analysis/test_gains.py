@@ -79,3 +79,9 @@ def test_what_is_settled_comes_off_its_own_part_first():
     both = Uncertainty.of(Source.DRIFT, 4, 4) + Uncertainty.of(Source.PROFILER_COST, 1, 5)
     left = both.less(3, Source.PROFILER_COST)
     assert left.parts == {Source.PROFILER_COST: (0, 2), Source.DRIFT: (2, 4)}
+
+
+def test_rounding_is_no_gain():
+    before, after = steady([0.1, 0.2, 0, 0]), steady([0.3, 0])
+    found = split(Sampling.UNPAIRED, before, after).measured[0].estimate
+    assert (found.gain_us, found.verdict) == (0, "within_noise")

@@ -10,9 +10,11 @@ import numpy as np
 from otxgraph.analysis.attribution.sampling import Samples, Sampling
 from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
 from otxgraph.analysis.statistics import Estimate, Floats
+from otxgraph.common.groups import grouped
 
 Change = TypeVar("Change")
 _MUCH_UNEXPLAINED = 0.3
+_ROUNDING_US = 1e-9  # Equal times, summed in different groups, can differ by less than this.
 
 
 class Site(NamedTuple, Generic[Change]):
@@ -60,7 +62,8 @@ class Gain(Generic[Change]):
     def gain_us(self) -> float:
         if self.sampling is Sampling.PAIRED:
             return float(self.samples[0].mean())
-        return self.before_us - self.after_us + self.elsewhere_us
+        gain_us = self.before_us - self.after_us + self.elsewhere_us
+        return gain_us if abs(gain_us) > _ROUNDING_US else 0.0
 
     @cached_property
     def estimate(self) -> Estimate:
@@ -185,9 +188,7 @@ def attribute(
         )
         return gain.widened(systematic(gain))
 
-    rows: dict[Hashable, list[Site[Change]]] = {}
-    for site in sites:
-        rows.setdefault(row_of(site.change), []).append(site)
+    rows = grouped(sites, lambda site: row_of(site.change))
     measured = [
         replace(measure(row), by_site=[measure([site]) for site in row]) for row in rows.values()
     ]
