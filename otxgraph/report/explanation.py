@@ -24,7 +24,7 @@ from otxgraph.report.words.session_options import disabling
 def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
     capture, history, account = analysis.capture, analysis.history, analysis.account
     headroom = Headroom(capture, history.graphs, analysis.node_times)
-    clusters, outside = cluster_rows(history, [*analysis.node_times.values()], analysis.site_gains)
+    clusters, outside = cluster_rows(history, analysis.node_times, analysis.site_gains)
     differences = [rows.DifferenceRow(*astuple(output)) for output in capture.outputs]
     return rows.ExplanationResult(
         model=capture.model,

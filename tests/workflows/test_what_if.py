@@ -1,6 +1,5 @@
 """`--disable`, and the switch for a harmful rewrite."""
 
-import onnx
 import onnxruntime as ort
 import pytest
 
@@ -12,6 +11,7 @@ from otxgraph.report.words import explain as words
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.explain.what_if import record_switches
+from tests.plain_ort import skip_without_nchwc
 from tests.support import shared
 
 
@@ -72,13 +72,9 @@ def test_the_switch_is_the_optimizer_that_brings_the_kernel_in(encoder_run):
     )
 
 
-def test_what_a_rewrite_inserts_counts_against_it(tmp_path):
+def test_what_a_rewrite_inserts_counts_against_it():
     model = shared("cases/slower_nchwc_thin_convs/model.onnx")
-    options = ort.SessionOptions()
-    options.optimized_model_filepath, options.log_severity_level = str(tmp_path / "all.onnx"), 3
-    ort.InferenceSession(model, options, ["CPUExecutionProvider"])
-    if not any("nchwc" in node.domain for node in onnx.load(tmp_path / "all.onnx").graph.node):
-        pytest.skip("ORT has no blocked layout on this CPU")
+    skip_without_nchwc()
     result = otxgraph.explain(model, provider="cpu", threads=1, budget=0).to_dict()
     (row,) = result["gains"]
     times = [m["time_us"] for r in result["rewrites"] for m in r["after"] if "Reorder" in m["op"]]

@@ -21,6 +21,7 @@ from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EstimateRow, figures
 from otxgraph.capture.records import Capture
+from otxgraph.common.groups import grouped
 
 
 class Heading(NamedTuple):
@@ -96,9 +97,7 @@ class Account:
 
     def by_optimizer(self) -> list[OptimizerGainRow]:
         """Optimizers that made a rewrite together share its row: neither gains it alone."""
-        groups: dict[frozenset[str], list[Gain[Rewrite]]] = {}
-        for gain in self.gains:
-            groups.setdefault(frozenset(heading(gain).optimizers), []).append(gain)
+        groups = grouped(self.gains, lambda gain: frozenset(heading(gain).optimizers))
         return [
             OptimizerGainRow(*figures(gain.estimate), heading(gain).optimizers, len(gain.sites))
             for gain in largest_first(map(combined, groups.values()))

@@ -13,6 +13,7 @@ from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.records import Capture
+from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph
 
 # Ops differ in what the profiler adds to them, and each time is cut to a whole microsecond.
@@ -55,9 +56,7 @@ class ProfiledStep:
 
     def attribute(self) -> Attribution[Rewrite]:
         """One row per kind of rewrite."""
-        kinds: dict[object, list[Rewrite]] = {}
-        for rewrite in self.step.rewrites:
-            kinds.setdefault(kind_of(rewrite), []).append(rewrite)
+        kinds = grouped(self.step.rewrites, kind_of)
         reaching = {k for k, row in kinds.items() if self._on_cpu and self._consumers.changed(row)}
 
         def in_consumers(sites: Sequence[Site[Rewrite]]) -> Floats:

@@ -7,7 +7,7 @@ from otxgraph.analysis.diff.rows import DiffResult, LevelRow, RewriteRow
 from otxgraph.analysis.rows import EstimateRow, InputRow, NodeRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Verdict
 from otxgraph.capture.misses import Miss
-from otxgraph.capture.records import Work
+from otxgraph.capture.records import OutputDifference, Work
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.common.rows import Row
 
@@ -141,8 +141,8 @@ class ClusterRow(TimesRow, frozen=True, kw_only=True):
     scope: str
     nodes: list[str]
     elementwise: int
-    unfused_us: float | None
-    unfused_rank: int | None
+    unfused_us: float | None = None
+    unfused_rank: int | None = None
 
 
 class OptimizerGainRow(EstimateRow, frozen=True):
@@ -261,14 +261,8 @@ class GpuRow(Row, frozen=True):
     other_processes: int | None
 
 
-class DifferenceRow(Row, frozen=True):
-    """An ``OutputDifference`` with every key, where a saved one leaves out an empty ``detail``."""
-
-    level: str
-    output: str
-    same: bool
-    max_abs: float | None
-    detail: str
+class DifferenceRow(OutputDifference, omit_defaults=False):
+    """With every key, where a saved one leaves out an empty ``detail``."""
 
 
 class OutputsRow(Row, frozen=True):

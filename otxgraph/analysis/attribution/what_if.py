@@ -1,17 +1,11 @@
 """Which optimizers are behind a row, and how many rewrites each optimizer takes part in."""
 
-import json
 from collections import Counter
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 
 from otxgraph.analysis.attribution.account import Heading
 from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.capture.records import ALWAYS_ON, Capture
-
-
-def disabling(optimizers: Sequence[str]) -> str:  # TRANSITIONAL: report.words.session_options
-    key, names = "optimization.disable_specified_optimizers", json.dumps(";".join(optimizers))
-    return f'options.add_session_config_entry("{key}", {names})'
 
 
 def row_key(row: Heading) -> str:

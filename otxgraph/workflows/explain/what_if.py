@@ -9,8 +9,8 @@ from contextlib import suppress
 from otxgraph.analysis.attribution.account import heading
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.what_if import row_key, sites_by_optimizer, switch_for
+from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.matching import match
-from otxgraph.analysis.diff.rewrites import find_steps
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture.records import ALWAYS_ON, Capture, WhatIf, distinct
 from otxgraph.common.errors import OtxgraphError, WorkerError
@@ -59,7 +59,7 @@ def try_without(runner: ModelRunner, capture: Capture, feed: Feed, names: list[s
         return WhatIf(names, failure=failure.message if failure else None)
     levels = levels[: len(capture.levels)]
     graph = distinct(levels)[-1][1]
-    tried = WhatIf(names, len(graph.nodes), dict(sites_by_optimizer(find_steps(levels))))
+    tried = WhatIf(names, len(graph.nodes), dict(sites_by_optimizer(History(levels).steps)))
     if match(distinct(capture.levels)[-1][1], graph).identical:
         return tried
     try:
