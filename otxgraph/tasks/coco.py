@@ -12,6 +12,7 @@ import msgspec
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.common.groups import grouped
 from otxgraph.tasks.boxes import Detections
 from otxgraph.tasks.images import ImageFolder, visible, vision_extra
 from otxgraph.tasks.label_files import FileIndex, read_json
@@ -94,9 +95,7 @@ class Annotations:
                     f"{file}: both {self.images[files[0]].file_name} and {image.file_name} mean "
                     f"{files[0]}. List it once, or name the folder that these paths start from."
                 )
-        by_id: dict[str, list[_Annotation]] = {}
-        for note in whole.annotations:
-            by_id.setdefault(str(note.image_id), []).append(note)
+        by_id = grouped(whole.annotations, lambda note: str(note.image_id))
         self._notes = {path: by_id.get(str(image.id), []) for path, image in self.images.items()}
         names = {note.category_id: "" for note in whole.annotations}
         names |= {category.id: category.name for category in whole.categories}

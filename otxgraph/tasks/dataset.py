@@ -1,28 +1,55 @@
-"""A Model as the dataset that the workflows take."""
+"""A Model's dataset as the workflows take it: one sample, and its scores at every level."""
 
 import dataclasses
-from collections.abc import Mapping, Sequence
-from typing import Any
+import math
+import numbers
+import warnings
+from collections.abc import Callable, Mapping, Sequence
+from contextlib import ExitStack
+from itertools import pairwise
+from statistics import median
+from typing import Any, NamedTuple
 
+import msgspec
 import numpy as np
 
-from otxgraph.analysis.outputs import Tolerance
+from otxgraph.analysis.outputs import Tolerance, compare, precisions
 from otxgraph.capture.records import Level
-from otxgraph.capture.scores import DatasetScores
-from otxgraph.common.errors import WorkerError
+from otxgraph.capture.scores import DatasetScores, LevelScore
+from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath
-from otxgraph.common.progress import Progress
+from otxgraph.common.progress import Progress, within
+from otxgraph.runtime.client import Worker
 from otxgraph.runtime.providers import TENSORRT, Purpose
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.tasks.dataset_run import cuda_graph_warnings
-from otxgraph.tasks.samples import Ports, Task, read_samples, require_dataset, sendable
-from otxgraph.tasks.scoring import score_levels
+from otxgraph.tasks.dataset_run import DatasetRun, cuda_graph_warnings, run_dataset
+from otxgraph.tasks.samples import (
+    Ports,
+    Task,
+    expected_samples,
+    read_samples,
+    require_dataset,
+    sendable,
+    unreadable_files,
+    unreadable_warnings,
+)
 
 _TF32_DIFFERS = (
     "The dataset ran with TF32 on, as the model was timed, and that alone can make samples differ. "
     "`otxgraph check` compares them with it off."
 )
+_SHOWN_SCORES = 3
+
+
+class _WrongSample(NamedTuple):
+    """A sample on which a level failed, or else gave raw outputs ``error`` from the baseline's."""
+
+    level: str
+    position: int
+    file: str | None
+    failed: bool = False
+    error: float = 0.0
 
 
 class TaskDataset:
@@ -59,13 +86,61 @@ class TaskDataset:
         purpose: Purpose,
         tolerance: Tolerance,
     ) -> DatasetScores:
-        scores = score_levels(self._task, runner, levels, progress, purpose, tolerance)
+        """Run a Model's dataset at every level.
+
+        Each level has a process of its own, so that its memory can be told apart and its crash is a
+        finding. Where they fit in memory together they take turns on each sample, so that drift
+        reaches all alike and each sample is prepared once.
+
+        Args:
+            levels: Where they are known, a level with the graph of the one before is not run again.
+            tolerance: Within which raw outputs do not count as differing.
+
+        Raises:
+            OtxgraphError: The dataset does not run at ``disable``.
+        """
+        task = self._task
+        repeats = {level.name for level in levels if level.graph is None}
+        runner.warn_if_gpu_is_shared()
+        specs = [runner.spec(name, purpose) for name in runner.levels if name not in repeats]
+        runs = [
+            DatasetRun(Worker(runner.options, runner.folder), spec, runner.describe, runner.gpu)
+            for spec in specs
+        ]
+        baseline = runs[0]
+        interleaved = runner.fits(len(runs) * runner.model.weight_bytes, len(runs))
+        groups = [runs] if interleaved else [[run] for run in runs]
+        wrong: list[_WrongSample] = []
+        for done, group in enumerate(groups):
+            part = within(progress, done / len(groups), (done + 1) / len(groups))
+            wrong += _run_group(task, runner, group, baseline, interleaved, tolerance, part)
+        progress("Scoring", 1)
+        with warnings.catch_warnings(record=True) as caught:
+            warnings.simplefilter("always", UserWarning)
+            rows = {run.level: _row(task, run, baseline, wrong) for run in runs}
+        notes = [*unreadable_warnings(task), *(str(each.message) for each in caught)]
+        runner.warnings.extend(dict.fromkeys(notes))
+        for previous, name in pairwise(runner.levels):
+            if name in repeats:
+                twin = rows[previous].same_as or previous
+                rows[name] = msgspec.structs.replace(rows[previous], level=name, same_as=twin)
         if purpose is not Purpose.COMPARING:
             runner.warnings += cuda_graph_warnings(runner.provider)
             with_tf32 = runner.environment(purpose).provider_options.get("use_tf32") == "1"
-            if with_tf32 and any(row.differing for row in scores.levels):
+            if with_tf32 and any(row.differing for row in rows.values()):
                 runner.warnings.append(_TF32_DIFFERS)
-        return scores
+        worst = max(wrong, key=lambda each: (each.failed, each.error, -each.position), default=None)
+        return DatasetScores(
+            task=type(task).__name__,
+            samples=len(baseline.outputs),
+            levels=[rows[name] for name in runner.levels],
+            unreadable=unreadable_files(task),
+            columns=_columns(task, rows[baseline.level].scores),
+            agreement_name=_headline(rows[baseline.level].comparison, "agreement_ratio"),
+            interleaved=interleaved,
+            worst_sample=worst.position if worst else None,
+            worst_name=worst.file if worst else None,
+        )
 
     def _ports(self, runner: ModelRunner) -> Ports:
         """As ORT has them, with the shapes that it infers."""
@@ -76,6 +151,125 @@ class TaskDataset:
                 return Ports(session.get_inputs(), session.get_outputs())
         except WorkerError as error:
             raise runner.baseline_error(error) from error
+
+
+def _run_group(
+    task: Task,
+    runner: ModelRunner,
+    group: list[DatasetRun],
+    baseline: DatasetRun,
+    interleaved: bool,
+    tolerance: Tolerance,
+    progress: Progress,
+) -> list[_WrongSample]:
+    """One pass over the dataset for some levels, each of which is held against the baseline."""
+    wrong = []
+    # A later pass compares with the baseline's raw results, which must then be kept whole.
+    condense = task._condenser() if interleaved else None
+    with ExitStack() as stack:
+        for run in group:
+            progress(f"Loading at {run.level}", 0)
+            stack.enter_context(run)
+            if baseline.session is None and baseline.error:
+                raise runner.baseline_error(baseline.error) from baseline.error
+        assert baseline.session
+        computed_in = precisions(runner.model.graph)
+        types = [computed_in.get(port.name) for port in baseline.session.get_outputs()]
+        total = expected_samples(task)
+        for sample, ran in run_dataset(task, baseline.session, group):
+            index = sample.position
+            if index >= len(baseline.outputs):
+                break
+            expected = baseline.outputs[index]
+            for run in ran:
+                if run.failure:
+                    wrong.append(_WrongSample(run.level, index, sample.file, failed=True))
+                    continue
+                if run is not baseline:
+                    error = _largest_error(expected, run.outputs[index], types, tolerance)
+                    if error is not None:
+                        wrong.append(_WrongSample(run.level, index, sample.file, error=error))
+                if condense:
+                    run.outputs[index] = condense(sample.data, run.outputs[index])
+            progress("Running the dataset", min((index + 1) / total, 1) if total else 0)
+    if any(not run.failure and len(run.outputs) != len(baseline.outputs) for run in group):
+        raise OtxgraphError(
+            f"{type(task).__name__}'s dataset gave other samples when it was read again. "
+            "Make it give the same ones, in the same order, every time."
+        )
+    return wrong
+
+
+def _largest_error(
+    expected: list[Any], result: list[Any], types: list[str | None], tolerance: Tolerance
+) -> float | None:
+    """Among the raw outputs that are outside the tolerance. None if there are none."""
+    found = (compare(a, b, tolerance, t) for a, b, t in zip(expected, result, types, strict=True))
+    errors = (math.inf if each.max_abs is None else each.max_abs for each in found if not each.same)
+    return max(errors, default=None)
+
+
+def _row(
+    task: Task, run: DatasetRun, baseline: DatasetRun, wrong: Sequence[_WrongSample]
+) -> LevelScore:
+    if run.failure:
+        return LevelScore(run.level, failure=run.failure)
+    differing = sum(sample.level == run.level for sample in wrong)
+    try:
+        scores = _numbers(task, task.score_output, run.outputs)
+        comparison = _numbers(task, task.compare_outputs, baseline.outputs, run.outputs)
+    except Exception as error:
+        if run is baseline:
+            raise
+        # The same code took the baseline's outputs, so these are what is wrong.
+        failure = f"gives outputs that cannot be scored ({type(error).__name__}: {error})"
+        return LevelScore(run.level, differing=differing, failure=failure)
+    return LevelScore(
+        run.level,
+        accuracy=scores.get(_headline(scores, "accuracy") or ""),
+        agreement=comparison.get(_headline(comparison, "agreement_ratio") or ""),
+        scores=scores,
+        comparison=comparison,
+        differing=differing,
+        latency_us=median(run.times_us),
+        host_bytes=run.host_bytes,
+        device_bytes=run.device_bytes,
+    )
+
+
+def _numbers(
+    task: Task, method: Callable[..., Mapping[str, Any]], *outputs: list[Any]
+) -> dict[str, int | float | None]:
+    """The entries of a method's result that are single numbers. It may be left undefined."""
+    try:
+        result = method(*map(list, outputs))
+    except NotImplementedError:
+        return {}
+    if not isinstance(result, Mapping):
+        raise OtxgraphError(
+            f"{type(task).__name__}.{method.__name__} returned a {type(result).__name__}. "
+            "Return a dict of numbers by name."
+        )
+    found: dict[str, int | float | None] = {}
+    for key, value in result.items():
+        if isinstance(value, np.generic | np.ndarray) and value.ndim == 0:
+            value = value.item()
+        if isinstance(value, numbers.Integral):
+            found[str(key)] = int(value)
+        elif value is None or isinstance(value, numbers.Real):
+            found[str(key)] = float(value) if value is not None and math.isfinite(value) else None
+    return found
+
+
+def _headline(found: Mapping[str, Any], usual: str) -> str | None:
+    return usual if usual in found else next(iter(found), None)
+
+
+def _columns(task: Task, scores: Mapping[str, int | float | None]) -> list[str]:
+    """The headline, then the other scores that are not counts."""
+    first = task._accuracy_name if task._accuracy_name in scores else _headline(scores, "accuracy")
+    rest = [k for k, v in scores.items() if isinstance(v, float) and k not in (first, "accuracy")]
+    return [first, *rest][:_SHOWN_SCORES] if first else []
 
 
 def dataset_of(model: StrPath) -> TaskDataset | None:

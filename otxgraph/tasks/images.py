@@ -4,7 +4,7 @@ import copy
 import os
 import warnings
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
 from typing import TYPE_CHECKING, overload
@@ -22,16 +22,6 @@ SUFFIXES = frozenset(
 )
 # Pillow goes by content, and would hand a misnamed PostScript file to Ghostscript.
 _FORMATS = ("JPEG", "PNG", "BMP", "GIF", "TIFF", "WEBP", "AVIF", "HEIF", "PPM")
-_ORIENTATION = 0x0112
-_TURNS = {
-    2: "FLIP_LEFT_RIGHT",
-    3: "ROTATE_180",
-    4: "FLIP_TOP_BOTTOM",
-    5: "TRANSPOSE",
-    6: "ROTATE_270",
-    7: "TRANSVERSE",
-    8: "ROTATE_90",
-}
 
 
 @contextmanager
@@ -151,7 +141,7 @@ def visible(name: str) -> bool:
 
 def read_image(file: Path) -> "Image.Image":
     """Decode a file of any mode to RGB, turned as its EXIF data says. Alpha is dropped."""
-    from PIL import Image
+    from PIL import Image, ImageOps
 
     Image.init()
     if not file.is_file():
@@ -162,18 +152,14 @@ def read_image(file: Path) -> "Image.Image":
     ):
         opened.load()
         image: Image.Image = opened
-        try:
-            turn = _TURNS.get(opened.getexif().get(_ORIENTATION, 1))
-        except Exception:  # Broken EXIF data does not spoil the pixels.
-            turn = None
+        with suppress(Exception):  # Broken EXIF data does not spoil the pixels.
+            ImageOps.exif_transpose(image, in_place=True)
     if image.mode.startswith("I"):
         # Sixteen bits, which convert() would clip to white.
         image = Image.fromarray((np.clip(np.asarray(image), 0, 65535) >> 8).astype(np.uint8))
     elif image.mode == "P":
         image = image.convert("RGBA")
-    if image.mode != "RGB":
-        image = image.convert("RGB")
-    return image.transpose(Image.Transpose[turn]) if turn else image
+    return image if image.mode == "RGB" else image.convert("RGB")
 
 
 def _reason(error: Exception) -> str:

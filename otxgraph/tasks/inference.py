@@ -13,10 +13,9 @@ import msgspec
 from otxgraph.capture.records import CPU, GpuSample
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import temporary_folder
-from otxgraph.model import hub
 from otxgraph.model.prepare import prepare
 from otxgraph.report.text import printable
-from otxgraph.report.views.dataset import sample_bar
+from otxgraph.report.views.dataset import with_progress_bar
 from otxgraph.runtime.gpu.ncu import count_kernels, find_ncu
 from otxgraph.runtime.local import LocalWorker
 from otxgraph.runtime.providers import CUDA, TENSORRT, Provider, Purpose, short_name
@@ -27,12 +26,12 @@ from otxgraph.tasks.dataset_run import DatasetRun, cuda_graph_warnings, run_data
 
 
 def infer(
-    task: samples.Task, options: RunOptions, external: bool, capture_stats: bool, ncu_mode: bool
+    task: samples.Task, options: RunOptions, plain: Path | None, capture_stats: bool, ncu_mode: bool
 ) -> tuple[list[Any], dict[str, Any]]:
     """Returns ORT's result for each sample, and the stats or Nsight Compute's counters.
 
     Args:
-        external: Whether the model has weights in other files.
+        plain: The model's file, if that holds all of it. It then needs no working copy.
     """
     samples.require_dataset(task)
     label = os.fspath(task)
@@ -46,9 +45,11 @@ def infer(
             )
             runner.options = dataclasses.replace(options, device_id=0)
         program = _require_ncu(runner.provider) if ncu_mode else None
-        path, data_folder = _files(label, external, folder)
-        spec = runner.spec_of(path, purpose=Purpose.NEW_INPUTS)
-        spec = dataclasses.replace(spec, data_folder=data_folder)
+        spec = runner.spec_of(plain or label, purpose=Purpose.NEW_INPUTS)
+        if plain is None:
+            copy = prepare(label, folder, move_weights=False)
+            data_folder = str(copy.data_folder) if copy.data_folder else None
+            spec = dataclasses.replace(spec, path=str(copy.path), data_folder=data_folder)
         with DatasetRun(worker, spec) as run:
             if run.session is None:
                 raise OtxgraphError(
@@ -56,26 +57,25 @@ def infer(
                     f"{str(run.error).rstrip('.')}. Run `otxgraph diff` on it for a remedy."
                 ) from run.error
             with _gpu_readings(runner, capture_stats) as readings:
-                first_feed = _run(task, worker.inference_session(run.session), run)
+                ran = run_dataset(task, worker.inference_session(run.session), [run])
+                for sample, _ in with_progress_bar(ran, samples.expected_samples(task)):
+                    if sample.position == 0:
+                        first_feed = sample.feed
         stats = _time_stats([us / 1000 for us in run.times_us]) | _gpu_stats(readings)
         if program:
+            feed = samples.sendable(first_feed)
             try:
-                counted = count_kernels(
-                    program, options, folder, spec, samples.sendable(first_feed)
-                )
+                counted = count_kernels(program, options, folder, spec, feed)
             except OtxgraphError as error:
                 raise OtxgraphError(f"ncu_mode: {str(error).rstrip('.')}.") from error
             stats = {"kernels": [{"name": k} | msgspec.structs.asdict(c) for k, c in counted]}
-    notes = (
-        *runner.warnings,
-        *cuda_graph_warnings(runner.provider),
-        samples.unreadable_warning(task),
-    )
+    notes = [*runner.warnings, *cuda_graph_warnings(runner.provider)]
+    notes += samples.unreadable_warnings(task)
     return run.outputs, stats | {
         "provider": runner.provider.name,
         "samples": len(run.outputs),
         "unreadable": samples.unreadable_files(task),
-        "warnings": [printable(note) for note in notes if note],
+        "warnings": list(map(printable, notes)),
     }
 
 
@@ -91,28 +91,6 @@ def _require_ncu(provider: Provider) -> str:
             "ncu_mode: ncu was not found. Install Nsight Compute and put it on PATH."
         )
     return program
-
-
-def _files(label: str, external: bool, folder: Path) -> tuple[str, str | None]:
-    """What ORT loads, and where its weights are. A plain file needs no working copy."""
-    if external or label.startswith("example:"):
-        prepared = prepare(label, folder, move_weights=False)
-        return str(prepared.path), str(prepared.data_folder) if prepared.data_folder else None
-    if label.startswith("hf://"):
-        address = hub.parse_address(label)
-        return str(hub.download(address, address.file)), None
-    return label, None
-
-
-def _run(task: samples.Task, session: Any, run: DatasetRun) -> dict[str, Any]:
-    """Run the dataset under a progress bar, and return the first sample's feed."""
-    first_feed = {}
-    with sample_bar(samples.expected_samples(task)) as advance:
-        for sample, _ in run_dataset(task, session, [run]):
-            if sample.position == 0:
-                first_feed = sample.feed
-            advance()
-    return first_feed
 
 
 @contextmanager

@@ -111,7 +111,7 @@ class Model:
             OtxgraphError: There is no dataset, or ORT cannot load or run the model.
         """
         options = dataclasses.replace(self._run_options, device_id=device_id)
-        outputs, stats = inference.infer(self, options, self.__external, capture_stats, ncu_mode)
+        outputs, stats = inference.infer(self, options, self.__plain, capture_stats, ncu_mode)
         for warning in stats["warnings"]:
             warnings.warn(warning, stacklevel=2)
         return outputs, stats
@@ -138,7 +138,7 @@ class Model:
 
     def _open(self, source: str) -> None:
         opened = open_source(source)
-        self.__external = bool(opened.external)
+        self.__plain = opened.file.absolute() if opened.file and not opened.external else None
         self._ports = declared_ports(opened.proto.graph)
         self.__given = source
         self.__place = None if source.startswith(("hf://", "example:")) else os.path.abspath(source)

@@ -4,7 +4,7 @@ import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
 from dataclasses import dataclass
-from typing import Any, NamedTuple, Protocol, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
 import onnx
@@ -50,11 +50,12 @@ class Sample:
 
     @property
     def file(self) -> str | None:
-        return _file_of(self.data)
+        file = getattr(self.data, "path", self.data)
+        return str(file) if isinstance(file, os.PathLike) else None
 
     @property
     def name(self) -> str:
-        return _name_of(self.position, self.data)
+        return self.file or f"sample {self.position}"
 
 
 class Ports(NamedTuple):
@@ -106,8 +107,7 @@ def require_dataset(task: Task) -> Iterable[Any]:
             f"{name}'s dataset is a {type(dataset).__name__}, not samples. Call "
             "setup_dataset(directory), or set it to a list or another iterable."
         )
-    samples: Iterable[Any] = dataset
-    return samples
+    return cast(Iterable[Any], dataset)
 
 
 def expected_samples(task: Task) -> int | None:
@@ -124,7 +124,9 @@ def read_samples(task: Task, session: Any, start: int = 0) -> Iterator[Sample]:
         try:
             feed = task.prepare_input_feed(data, session)
         except Exception as error:
-            error.add_note(f"Raised by {name}.prepare_input_feed on {_name_of(index, data)}.")
+            error.add_note(
+                f"Raised by {name}.prepare_input_feed on {Sample(index, data, {}).name}."
+            )
             raise
         if not isinstance(feed, Mapping):
             raise OtxgraphError(
@@ -133,17 +135,8 @@ def read_samples(task: Task, session: Any, start: int = 0) -> Iterator[Sample]:
             )
         yield Sample(index, data, dict(feed))
     if index is None:
-        why = unreadable_warning(task) or "Check what setup_dataset found."
+        (why,) = unreadable_warnings(task) or ["Check what setup_dataset found."]
         raise OtxgraphError(f"{name}'s dataset has no samples. {why}")
-
-
-def _file_of(data: Any) -> str | None:
-    file = getattr(data, "path", data)
-    return str(file) if isinstance(file, os.PathLike) else None
-
-
-def _name_of(index: int, data: Any) -> str:
-    return _file_of(data) or f"sample {index}"
 
 
 def unreadable_files(task: Task) -> dict[str, str]:
@@ -152,12 +145,11 @@ def unreadable_files(task: Task) -> dict[str, str]:
     return {str(k): str(v) for k, v in found.items()} if isinstance(found, Mapping) else {}
 
 
-def unreadable_warning(task: Task) -> str | None:
+def unreadable_warnings(task: Task) -> list[str]:
     files = [f"{name} ({why})" for name, why in unreadable_files(task).items()]
-    if not files:
-        return None
     verb = "was" if len(files) == 1 else "were"
-    return f"{count(len(files), 'unreadable file')} {verb} left out: {listed(files, _NAMED_FILES)}."
+    left_out = f"{count(len(files), 'unreadable file')} {verb} left out"
+    return [f"{left_out}: {listed(files, _NAMED_FILES)}."] if files else []
 
 
 def sendable(feed: Mapping[str, Any]) -> dict[str, Any]:

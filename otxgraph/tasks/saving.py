@@ -73,11 +73,8 @@ def _check_target(model: StrPath, target: Path, data_name: str) -> None:
 
 
 def _optimize(runner: ModelRunner, level: str, saved: Path, data: Path) -> None:
-    try:
-        # This finds out whether ORT needs the model's weights inline.
-        runner.optimize("disable")
-    except WorkerError as error:
-        raise runner.baseline_error(error) from error
+    # This finds out whether ORT needs the model's weights inline.
+    runner.working_levels(runner.optimize, levels=["disable"])
     try:
         runner.save(runner.spec(level), saved, data.name)
     except WorkerError as error:

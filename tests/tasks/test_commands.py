@@ -10,7 +10,7 @@ import otxgraph
 from otxgraph.cli.group import group
 from tests.support import ROOT, save
 from tests.tasks import zoo
-from tests.tasks.test_scoring import DIVIDES, Division
+from tests.tasks.test_dataset import DIVIDES, Division
 
 EXAMPLE = ROOT / "examples" / "custom_model.py"
 

@@ -10,7 +10,7 @@ from otxgraph.runtime import runner
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.providers import CUDA, Provider
 from tests.support import save
-from tests.tasks.test_scoring import DIVIDES, Division, scored
+from tests.tasks.test_dataset import DIVIDES, Division, scored
 
 GRAPH = {"enable_cuda_graph": "1"}
 

@@ -5,7 +5,7 @@ import weakref
 
 import numpy as np
 import pytest
-from PIL import Image, ImageOps
+from PIL import Image
 
 from otxgraph import OtxgraphError
 from otxgraph.tasks import ImageFolder
@@ -40,10 +40,12 @@ def test_images_are_turned_as_exif_says(tmp_path, suffix):
         image.save(tmp_path / f"{orientation}.{suffix}", exif=exif)
     pictures = list(ImageFolder(tmp_path))
     assert [picture.image.size for picture in pictures] == [(16, 8)] * 4 + [(8, 16)] * 4
-    for picture in pictures:
-        assert (
-            picture.image.tobytes() == ImageOps.exif_transpose(Image.open(picture.path)).tobytes()
-        )
+    stored = np.asarray(pictures[0].image)
+    turned = stored.swapaxes(0, 1)
+    upright = [stored, stored[:, ::-1], stored[::-1, ::-1], stored[::-1]]
+    upright += [turned, turned[:, ::-1], turned[::-1, ::-1], turned[::-1]]
+    for picture, expected in zip(pictures, upright, strict=True):
+        np.testing.assert_array_equal(picture.image, expected)
 
 
 def test_unreadable_files_are_named_and_counted_and_shift_no_label(resnet, tmp_path):

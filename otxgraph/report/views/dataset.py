@@ -1,8 +1,8 @@
 """A dataset in the terminal: its progress, and its table of levels."""
 
 import time
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager
+from collections.abc import Iterable, Iterator
+from typing import TypeVar
 
 from rich.console import Console
 from rich.markup import escape
@@ -15,10 +15,11 @@ from otxgraph.report.words.dataset import dataset_notes, dataset_table, dataset_
 
 _REDRAW_S = 0.2
 
+_T = TypeVar("_T")
 
-@contextmanager
-def sample_bar(total: int | None) -> Iterator[Callable[[], None]]:
-    """Yields a function to call after each sample. It draws only then, never during a run."""
+
+def with_progress_bar(samples: Iterable[_T], total: int | None) -> Iterator[_T]:
+    """The same samples. The bar is drawn only between them, never during a run."""
     console = Console(stderr=True)
     shown = console.is_terminal or console.is_jupyter
     columns = "Inference", BarColumn(), MofNCompleteColumn(), TimeRemainingColumn()
@@ -30,17 +31,12 @@ def sample_bar(total: int | None) -> Iterator[Callable[[], None]]:
         redirect_stdout=False,
         disable=not shown,
     ) as bar:
-        task = bar.add_task("", total=total)
-        done, drawn = 0, 0.0
-
-        def advance() -> None:
-            nonlocal done, drawn
-            done += 1
+        task, drawn = bar.add_task("", total=total), 0.0
+        for done, sample in enumerate(samples, 1):
             if time.monotonic() - drawn > _REDRAW_S:
                 bar.update(task, completed=done, refresh=True)
                 drawn = time.monotonic()
-
-        yield advance
+            yield sample
 
 
 def show_dataset(console: Console, dataset: DatasetScores | None) -> None:
