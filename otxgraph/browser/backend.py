@@ -18,7 +18,6 @@ from otxgraph.browser.logs import Span
 from otxgraph.browser.model_under_test import ModelUnderTest
 from otxgraph.browser.profiling import Profiling
 from otxgraph.browser.rows import AgreementRow, BackendRow, CellRow, NodeTimeRow
-from otxgraph.browser.server import Server
 from otxgraph.browser.session import Build, Device, PageHost
 from otxgraph.browser.specs import OrtSpec, PageSpec, ort_runtime, tfjs_spec
 from otxgraph.browser.survey import node_times, survey
@@ -41,15 +40,12 @@ class WebJob:
     Attributes:
         model: The ONNX model, or why it cannot be run.
         build: The folder of onnxruntime-web's scripts.
-        browser: Its name and version.
     """
 
     config: RunConfig
     model: ModelUnderTest | str
     build: Path | None
-    server: Server
     host: PageHost
-    browser: str
     budget: float
     seed: int
     ablate: bool
@@ -135,7 +131,7 @@ class Backend:
         if name not in BACKENDS:
             raise OtxgraphError(f"there is no such backend. Use {', '.join(BACKENDS)}")
         if framework == TFJS:
-            self._specs[TFJS] = tfjs_spec(job.server, job.config.tfjs, name)
+            self._specs[TFJS] = tfjs_spec(job.host.server, job.config.tfjs, name)
             self._cells.append(Cell(TFJS))
             return
         if framework != ORT:
@@ -144,8 +140,8 @@ class Backend:
             raise OtxgraphError(str(job.model))
         model = self._model.model
         if name == "webgl":
-            model = self._model.for_webgl(job.server, self._warnings)
-        runtime = ort_runtime(job.server, job.build, name, job.config)
+            model = self._model.for_webgl(job.host.server, self._warnings)
+        runtime = ort_runtime(job.host.server, job.build, name, job.config)
         # WebGL has an optimizer of its own, which no level controls.
         for level in [None] if name == "webgl" else LEVELS:
             self._cells.append(cell := Cell(ORT, level))
@@ -215,12 +211,11 @@ class Backend:
         job = self._job
         weight_bytes = self._model.runner.model.weight_bytes if self._model else 0
         while keys := [cell.key for cell in self._working() if not cell.same_as]:
-            specs = {key: self._specs[key] for key in keys}
             configurations = [
-                Configuration(key, job.host, spec, weight_bytes=weight_bytes)
-                for key, spec in specs.items()
+                Configuration(key, job.host, self._specs[key], weight_bytes=weight_bytes)
+                for key in keys
             ]
-            if self._profiling and isinstance(baseline := specs[keys[0]], OrtSpec):
+            if self._profiling and isinstance(baseline := self._specs[keys[0]], OrtSpec):
                 configurations += self._profiling.configurations(job.host, baseline, job.ablate)
             try:
                 with job.host:
@@ -256,7 +251,7 @@ class Backend:
                 warnings.append(f"Outputs differ from native ORT's, {where}.")
                 break
         trials = {cell.key: cell.trial for cell in self._cells}
-        baseline, native = trials["disable"], runner.environment()
+        baseline, native, browser = trials["disable"], runner.environment(), self._job.host.browser
         failed = next((cell for cell in self._cells if cell.level and cell.status != "ok"), None)
         return Capture(
             model=runner.model.label,
@@ -265,7 +260,7 @@ class Backend:
                 native,
                 ort_version=f"Web {baseline.build.version or ''}".strip(),
                 provider="wasm",
-                provider_options={"browser": self._job.browser, "graphs_from": native.ort_version},
+                provider_options={"browser": browser.name, "graphs_from": native.ort_version},
                 threads=baseline.build.threads,
             ),
             levels=profiling.levels,

@@ -2,7 +2,6 @@
 
 import json
 from collections.abc import Mapping, Sequence
-from typing import Any
 
 from otxgraph.browser.logs import Span
 
@@ -11,7 +10,7 @@ _HOST, _GPU = 1, 2
 
 def chrome_trace(sessions: Mapping[str, Sequence[Span]]) -> str:
     """One process per session, with a track for the host and one for the GPU, each from 0."""
-    events: list[dict[str, Any]] = []
+    events: list[Mapping[str, object]] = []
     for pid, (title, spans) in enumerate(sessions.items(), 1):
         events.append({"ph": "M", "pid": pid, "name": "process_name", "args": {"name": title}})
         host = [span for span in spans if span.category != "gpu"]

@@ -1,4 +1,4 @@
-"""Headless Chromium, and pages in it that may fail, crash or hang."""
+"""Finding and starting headless Chromium, with a limit on every wait for it."""
 
 import asyncio
 import os
@@ -6,14 +6,10 @@ import shlex
 import shutil
 import sys
 import threading
-from collections.abc import Coroutine, Iterator
-from contextlib import contextmanager, suppress
-from pathlib import Path
-from typing import Any, Self, TypeVar
+from collections.abc import Coroutine
+from contextlib import suppress
+from typing import Any, Self
 
-import msgspec
-
-from otxgraph.browser.server import Server
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import brief
 
@@ -41,10 +37,7 @@ _FLAGS = (
     "--enable-unsafe-swiftshader",
     "--enable-webgpu-developer-features",  # Otherwise GPU timestamps are rounded to 65 µs.
 )
-_PAGE = b'<!doctype html><link rel="icon" href="data:,"><script src="page.js"></script>'
-_START_S, _CLOSE_S = 120, 20
-
-_Reply = TypeVar("_Reply")
+START_S, CLOSE_S = 120, 20
 
 
 def find_chromium(named: str | None = None) -> str:
@@ -76,7 +69,7 @@ class Browser:
         self._playwright: Any = None
         self._chromium: Any = None
         self._window: Any = None
-        self.version = ""
+        self.name = ""
 
     def __enter__(self) -> Self:
         try:
@@ -85,7 +78,7 @@ class Browser:
             raise OtxgraphError("The browser needs playwright. Install 'otxgraph[web]'.") from None
         self._thread.start()
         try:
-            self._playwright = self.wait(async_playwright().start(), _START_S)
+            self._playwright = self.wait(async_playwright().start(), START_S)
             self._launch()
         except BaseException as error:
             self.__exit__()
@@ -97,10 +90,10 @@ class Browser:
         return self
 
     def __exit__(self, *_: object) -> None:
-        self._quit()
+        self.quit()
         if self._playwright:
             with suppress(WorkerError):
-                self.wait(self._playwright.stop(), _CLOSE_S)
+                self.wait(self._playwright.stop(), CLOSE_S)
         self._loop.call_soon_threadsafe(self._loop.stop)
         self._thread.join()
         self._loop.close()
@@ -130,65 +123,21 @@ class Browser:
         launching = self._playwright.chromium.launch(
             executable_path=self._program, args=flags, handle_sigint=False
         )
-        self._chromium = self.wait(launching, _START_S)
-        self.version = self._chromium.version
+        self._chromium = self.wait(launching, START_S)
+        self.name = f"Chromium {self._chromium.version}"
         # A new window loads the browser's own interface, beside the runs. A blank tab keeps one.
-        self._window = self.wait(self._chromium.new_context(), _START_S)
-        self.wait(self._window.new_page(), _START_S)
+        self._window = self.wait(self._chromium.new_context(), START_S)
+        self.wait(self._window.new_page(), START_S)
 
-    def _quit(self) -> None:
+    def quit(self) -> None:
+        """End Chromium. The next tab starts it again."""
         chromium, self._chromium = self._chromium, None
         if chromium:
             with suppress(WorkerError):
-                self.wait(chromium.close(), 2 * _CLOSE_S)
+                self.wait(chromium.close(), 2 * CLOSE_S)
 
-    @contextmanager
-    def page(self, server: Server, timeout: float) -> Iterator["Page"]:
-        """A fresh page: a renderer process of its own, with nothing cached."""
+    def new_tab(self) -> Any:
+        """One of playwright's pages: a renderer process of its own, with nothing cached."""
         if not (self._chromium and self._chromium.is_connected()):
             self._launch()
-        files: dict[str, Path | bytes] = {"index.html": _PAGE}
-        address, _ = server.publish(files | {"page.js": Path(__file__).with_name("page.js")})
-        tab = self.wait(self._window.new_page(), _START_S)
-        page = Page(self, tab, timeout)
-        try:
-            self.wait(page.load(address), _START_S)
-            yield page
-        finally:
-            try:
-                if not page.hung:
-                    self.wait(tab.close(), _CLOSE_S)
-            except WorkerError:
-                page.hung = True
-            if page.hung:  # It may be the GPU process, which all pages share.
-                self._quit()
-
-
-class Page:
-    """The functions of page.js.
-
-    Attributes:
-        printed: What its workers wrote to the console. The page keeps its own lines.
-    """
-
-    def __init__(self, browser: Browser, tab: Any, timeout: float) -> None:
-        self._browser, self._tab, self._timeout = browser, tab, timeout
-        self.printed: list[str] = []
-        self.hung = False
-
-    async def load(self, address: str) -> None:
-        self._tab.on("console", lambda message: self.printed.append(message.text))
-        await self._tab.goto(address, timeout=0)
-
-    def call(self, function: str, returns: type[_Reply], **arguments: object) -> _Reply:
-        """Raises WorkerError. After any kind but ``error``, the page is of no more use."""
-        given = msgspec.to_builtins(arguments)
-        work = self._tab.evaluate("([name, given]) => call(name, given)", [function, given])
-        try:
-            reply = self._browser.wait(work, self._timeout)
-        except WorkerError as error:
-            self.hung = error.kind == "hang"
-            raise
-        if "error" in reply:
-            raise WorkerError(brief(reply["error"], 300).rstrip("."), reply["kind"])
-        return msgspec.convert(reply.get("value"), returns)
+        return self.wait(self._window.new_page(), START_S)

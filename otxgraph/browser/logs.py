@@ -2,8 +2,8 @@
 
 import re
 from dataclasses import dataclass
-from pathlib import Path
 
+from otxgraph.common.files import temporary_folder
 from otxgraph.profiles.events import Recording
 from otxgraph.profiles.ort_profile import read_ort_profile
 
@@ -34,13 +34,14 @@ class Span:
     op: str | None = None
 
 
-def read_profile(printed: str, scratch: Path) -> Recording:
+def read_profile(printed: str) -> Recording:
     """The profile that ``endProfiling()`` printed, among whatever else was. It may be empty."""
     events = [line for line in printed.split("\n") if line.startswith('{"cat"')]
     if not events:
-        return Recording([], [])
-    scratch.write_text("\n".join(["[", *events, "]"]), "utf-8")
-    return read_ort_profile(scratch)
+        return Recording()
+    with temporary_folder() as folder:
+        (folder / "printed.json").write_text("\n".join(["[", *events, "]"]), "utf-8")
+        return read_ort_profile(folder / "printed.json")
 
 
 def profile_spans(recording: Recording, first_run: int = 0) -> list[Span]:

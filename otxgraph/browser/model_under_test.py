@@ -12,7 +12,7 @@ from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.browser.server import Server
 from otxgraph.browser.specs import OrtModel, ort_model
 from otxgraph.capture.records import OutputDifference
-from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.common.errors import OtxgraphError
 from otxgraph.model.prepare import prepare_inline
 from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
@@ -66,10 +66,7 @@ class ModelUnderTest:
 
 def load_model(runner: ModelRunner, server: Server, wanted: InputOptions) -> ModelUnderTest:
     """Raises OtxgraphError unless the model runs natively."""
-    try:
-        runner.optimize("disable")
-    except WorkerError as error:
-        raise runner.baseline_error(error) from error
+    runner.working_levels(runner.optimize, levels=["disable"])
     feed = feed_for(runner, wanted)
     native = run_baseline(runner.model.graph, partial(runner.reference_outputs, feed))
     if not native.deterministic:

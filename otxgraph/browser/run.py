@@ -18,16 +18,9 @@ from otxgraph.browser.model_under_test import ModelUnderTest, load_model
 from otxgraph.browser.rows import WebResult
 from otxgraph.browser.server import Server
 from otxgraph.browser.session import PageHost
-from otxgraph.capture import file as capture_file
+from otxgraph.capture.file import FILE_NAME, save_capture
 from otxgraph.common.errors import MachineError, OtxgraphError
-from otxgraph.common.files import (
-    StrPath,
-    earlier_files,
-    make_directory,
-    staged,
-    temporary_folder,
-    write_atomically,
-)
+from otxgraph.common.files import StrPath, earlier_files, make_directory, staged, write_atomically
 from otxgraph.common.progress import Progress, within
 from otxgraph.common.rows import as_json
 from otxgraph.report.page.html import write_report
@@ -92,17 +85,9 @@ def run_web(
         directory = None if output_dir is None else make_directory(output_dir)
         if browser is not given:
             stack.enter_context(browser)
-        folder = stack.enter_context(temporary_folder())
+        host = PageHost(browser, server, options.timeout, runner)
         job = WebJob(
-            config=config,
-            model=model,
-            build=build,
-            server=server,
-            host=PageHost(browser, server, options.timeout, folder, runner),
-            browser=f"Chromium {browser.version}",
-            budget=options.budget,
-            seed=options.inputs.seed,
-            ablate=options.ablate,
+            config, model, build, host, options.budget, options.inputs.seed, options.ablate
         )
         names = list(dict.fromkeys(config.backends_to_test))
         share = 0.9 / len(names)
@@ -115,7 +100,7 @@ def run_web(
     feed = model.feed if isinstance(model, ModelUnderTest) else None
     result = WebResult(
         model=config.benchmark_name or config.ortweb.path or config.tfjs.path or "",
-        browser=job.browser,
+        browser=browser.name,
         environment=EnvironmentRow.of(describe_machine()),
         inputs=list(map(InputRow.of, feed.inputs)) if feed else [],
         assumed=feed.assumed if feed else {},
@@ -134,13 +119,10 @@ def _write_files(directory: Path, result: WebResult, backends: Sequence[Backend]
     with staged(directory) as staging:
         for backend, row in zip(backends, result.backends, strict=True):
             if backend.analysis and row.explanation:
-                capture_file.save_capture(
-                    backend.analysis.capture, staging / capture_file.FILE_NAME
-                )
+                save_capture(backend.analysis.capture, staging / FILE_NAME)
                 view = View(row.explanation, backend.analysis.history)
                 result.warnings.extend(write_report(view, staging))
-        optional = [capture_file.FILE_NAME, REPORT_FILE]
-        result.warnings.extend(earlier_files(directory, staging, optional))
+        result.warnings.extend(earlier_files(directory, staging, [FILE_NAME, REPORT_FILE]))
         spans = {title: each for backend in backends for title, each in backend.spans.items()}
         write_atomically(staging / TRACE_FILE, chrome_trace(spans))
         write_atomically(staging / RESULT_FILE, json.dumps(as_json(result)))

@@ -1,20 +1,22 @@
 """Sessions in a page of the browser. Only these two classes call page.js."""
 
 import base64
+import itertools
 import math
 from collections.abc import Mapping
-from contextlib import ExitStack
 from pathlib import Path
 from typing import Any, Self, TypeVar
 
+import msgspec
 import numpy as np
 from msgspec import Struct
 
-from otxgraph.browser.chromium import Browser, Page
+from otxgraph.browser.chromium import CLOSE_S, START_S, Browser
 from otxgraph.browser.logs import read_profile
 from otxgraph.browser.server import Server
 from otxgraph.browser.specs import NUMERIC_TYPES, OrtSpec, PageSpec
 from otxgraph.common.errors import WorkerError
+from otxgraph.runtime.client import brief
 from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.session import Runs, Session, SessionProfile, Values
 
@@ -22,9 +24,11 @@ from otxgraph.runtime.session import Runs, Session, SessionProfile, Values
 _WARM_RUNS, _WARM_US, _MAX_WARM_RUNS = 3, 100_000, 500
 _CALL_US = 500_000  # Long series are split, so that only a stuck page passes the timeout.
 _WASM_BYTES = 3e9  # Of the 4 GB that wasm can address.
+_PAGE = b'<!doctype html><link rel="icon" href="data:,"><script src="page.js"></script>'
 _NOTHING = type(None)
 
 _Reply = TypeVar("_Reply")
+_keys = itertools.count()
 
 
 class Build(Struct):
@@ -57,12 +61,12 @@ class BrowserSession(Session):
         printed: Once it is closed, the lines of its profiler, among whatever else it printed.
     """
 
-    def __init__(self, page: Page, key: int, spec: PageSpec, scratch: Path) -> None:
-        self._page, self._key, self._spec, self._scratch = page, key, spec, scratch
+    def __init__(self, page: "PageHost", spec: PageSpec) -> None:
+        self._page, self._spec, self._key = page, spec, next(_keys)
         self._latest_us = math.inf
         self._closed = False
         self.printed = ""
-        self.build = page.call("open", Build, key=key, spec=spec)
+        self.build = page.call("open", Build, key=self._key, spec=spec)
 
     def run(self) -> Values:
         """Packed types, which numpy lacks, are left out."""
@@ -97,7 +101,7 @@ class BrowserSession(Session):
 
     def end_profile(self) -> SessionProfile:
         self.close()
-        return SessionProfile(lambda: read_profile(self.printed, self._scratch))
+        return SessionProfile(lambda: read_profile(self.printed))
 
     def close(self) -> None:
         if self._closed:
@@ -126,18 +130,18 @@ class PageHost:
 
     Args:
         timeout: Seconds after which a silent page counts as hung.
-        folder: For temporary files.
         native: The runner of the ONNX model, which knows this machine's memory.
+
+    Attributes:
+        printed: What the page's workers wrote to the console. The page keeps its own lines.
     """
 
     def __init__(
-        self, browser: Browser, server: Server, timeout: float, folder: Path, native: Runner | None
+        self, browser: Browser, server: Server, timeout: float, native: Runner | None = None
     ) -> None:
-        self._browser, self._server, self._timeout, self._native = browser, server, timeout, native
-        self._scratch = folder / "printed.json"
-        self._page: Page | None = None
-        self._closing = ExitStack()
-        self._opened = 0
+        self.browser, self.server, self._timeout, self._native = browser, server, timeout, native
+        self.printed: list[str] = []
+        self._tab: Any = None
 
     def __enter__(self) -> Self:
         return self
@@ -146,16 +150,23 @@ class PageHost:
         self.restart()
 
     def restart(self) -> None:
-        self._page = None
-        self._closing.close()
+        tab, self._tab = self._tab, None
+        try:
+            if tab:
+                self.browser.wait(tab.close(), CLOSE_S)
+        except WorkerError:
+            self.browser.quit()
 
     def wait_until_ready(self) -> None:
-        self._current_page()
+        if self._tab is None:
+            script = Path(__file__).with_name("page.js")
+            address, _ = self.server.publish({"index.html": _PAGE, script.name: script})
+            self._tab = self.browser.new_tab()
+            self.browser.wait(self._load(address), START_S)
 
     def open(self, spec: PageSpec, feed: Mapping[str, Any] | None = None) -> BrowserSession:
         """The page downloads the inputs that ``spec`` names, so it takes no ``feed``."""
-        self._opened += 1
-        return BrowserSession(self._current_page(), self._opened, spec, self._scratch)
+        return BrowserSession(self, spec)
 
     def fits(self, weight_bytes: int) -> bool:
         # A session may hold its weights twice: as they are, and packed.
@@ -164,14 +175,28 @@ class PageHost:
 
     def device(self, backend: str) -> Device:
         """The GPU of webgl or webgpu. Raises WorkerError if the browser lacks that backend."""
-        return self._current_page().call("device", Device, backend=backend)
+        return self.call("device", Device, backend=backend)
 
     def complaints(self) -> list[str]:
         """The warnings and errors that were printed in this page."""
-        return self._current_page().call("complaints", list[str])
+        return self.call("complaints", list[str])
 
-    def _current_page(self) -> Page:
-        if self._page is None:
-            opening = self._browser.page(self._server, self._timeout)
-            self._page = self._closing.enter_context(opening)
-        return self._page
+    def call(self, function: str, returns: type[_Reply], **arguments: object) -> _Reply:
+        """Call page.js. After a WorkerError of any kind but ``error``, :meth:`restart`."""
+        self.wait_until_ready()
+        given = msgspec.to_builtins(arguments)
+        work = self._tab.evaluate("([name, given]) => call(name, given)", [function, given])
+        try:
+            reply = self.browser.wait(work, self._timeout)
+        except WorkerError as error:
+            if error.kind == "hang":  # It may be the GPU process, which all pages share.
+                self._tab = None
+                self.browser.quit()
+            raise
+        if "error" in reply:
+            raise WorkerError(brief(reply["error"], 300).rstrip("."), reply["kind"])
+        return msgspec.convert(reply.get("value"), returns)
+
+    async def _load(self, address: str) -> None:
+        self._tab.on("console", lambda message: self.printed.append(message.text))
+        await self._tab.goto(address, timeout=0)

@@ -13,6 +13,7 @@ from otxgraph.browser.rows import NodeTimeRow
 from otxgraph.browser.session import BrowserSession, Build, PageHost
 from otxgraph.browser.specs import OrtSpec, PageSpec
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
+from otxgraph.common.groups import grouped
 from otxgraph.profiles.events import NodeEvent, Recording
 from otxgraph.runtime.session import Values
 
@@ -123,10 +124,8 @@ def _device_spans(recording: Recording) -> list[Span]:
 
 def node_times(level: str | None, trial: Trial, ops: Mapping[str, str]) -> list[NodeTimeRow]:
     """Each node's time per run. ``ops`` gives the op types that the log leaves out."""
-    by_node: dict[str | None, list[Span]] = {}
-    for span in trial.spans:
-        if span.category in ("node", "gpu"):
-            by_node.setdefault(span.node if span.category == "gpu" else span.name, []).append(span)
+    timed = (span for span in trial.spans if span.category in ("node", "gpu"))
+    by_node = grouped(timed, lambda span: span.node if span.category == "gpu" else span.name)
     has_timers = any(span.category == "gpu" for span in trial.spans)
     providers = {event.name: event.provider for event in trial.last_run}
     rows = []

@@ -13,6 +13,7 @@ from otxgraph.analysis.latencies import Latencies
 from otxgraph.browser import backend as web_backend
 from otxgraph.browser import graphs as web_graphs
 from otxgraph.browser.server import Server
+from otxgraph.browser.session import PageHost
 from otxgraph.browser.survey import Trial
 from otxgraph.browser.terminal import show_web
 from otxgraph.capture.file import FILE_NAME, read_capture
@@ -291,7 +292,8 @@ def test_the_facemesh_sample_runs_without_its_tfjs_model(web, tmp_path, untimed)
 
 
 def test_a_page_is_isolated_and_reaches_no_other_server(chromium):
-    with Server() as ours, Server() as other, chromium.page(ours, 60) as page:
+    with Server() as ours, Server() as other, PageHost(chromium, ours, 60) as page:
+        page.wait_until_ready()
         near, far = (server.publish({"a.json": b"[1]"})[0] for server in (ours, other))
         script = """urls => Promise.all([crossOriginIsolated, ...urls.map(
             url => fetch(url, {mode: "no-cors"}).then(() => true, () => false))])"""
