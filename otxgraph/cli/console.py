@@ -64,8 +64,7 @@ def emit(
             print(json.dumps(rows.as_json(result), allow_nan=False))
         else:
             show(out, result)
-        warnings = result.get("warnings") if isinstance(result, dict) else None  # TRANSITIONAL
-        for warning in warnings or getattr(result, "warnings", ()):
+        for warning in getattr(result, "warnings", ()):
             say(err, f"Warning: {warning}", "yellow")
         for path in written:
             say(err if as_json else out, f"Wrote {path}")

@@ -14,8 +14,6 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
 
-import chardet
-
 from otxgraph.common import limits
 from otxgraph.common.bounds import check_plain
 from otxgraph.common.errors import OtxgraphError
@@ -23,9 +21,7 @@ from otxgraph.common.files import require_regular_file, unreadable
 
 GZIP = b"\x1f\x8b"
 
-# Tools write UTF-8, and PowerShell's > makes UTF-16 of it. Spreadsheets also write a code page.
-_UNICODE = "utf-8", "utf-8-sig", "utf-16"
-_SPREADSHEET = *_UNICODE, "cp1252"
+_SPREADSHEET_ENCODINGS = "utf-8", "utf-8-sig", "utf-16", "cp1252"
 _HEAD_BYTES, _CHUNK_BYTES = 1 << 16, 1 << 20
 _BEST_RATIO = 1032  # Deflate packs no tighter.
 
@@ -48,8 +44,11 @@ def read_text(path: Path) -> str:
 
 def read_typed_text(path: Path) -> str:
     """A file that a person typed or saved from a spreadsheet, in which every letter matters."""
+    import chardet
+
     data = _read(path, limits.WHOLE_TRACE_BYTES)
-    return data.decode(_encoding(data, _SPREADSHEET), "replace")
+    found = chardet.detect(data, max_bytes=len(data) + 1, include_encodings=_SPREADSHEET_ENCODINGS)
+    return data.decode(found["encoding"] or "utf-8", "replace")
 
 
 @contextmanager
@@ -57,9 +56,9 @@ def open_trace(path: Path) -> Iterator[io.BufferedIOBase]:
     """A stream of a recording, to be read a piece at a time."""
     _check_size(path, limits.TRACE_BYTES)
     with _open_unpacked(path) as stream:
-        encoding = _encoding(stream.read(_HEAD_BYTES))
+        encoding = json.detect_encoding(stream.read(_HEAD_BYTES))
         stream.seek(len(codecs.BOM_UTF8) if encoding == "utf-8-sig" else 0)
-        wide = encoding == "utf-16"
+        wide = not encoding.startswith("utf-8")
         yield io.BytesIO(read_utf8(path, limits.WHOLE_TRACE_BYTES)) if wide else stream
 
 
@@ -91,15 +90,9 @@ def _distinct(pairs: list[tuple[str, Any]]) -> dict[str, Any]:
     return found
 
 
-def _encoding(data: bytes, candidates: tuple[str, ...] = _UNICODE) -> str:
-    found = chardet.detect(
-        data, max_bytes=len(data) + 1, include_encodings=candidates, no_match_encoding="utf-8"
-    )
-    return (found["encoding"] or "utf-8").lower()
-
-
 def _as_utf8(data: bytes) -> bytes:
-    encoding = _encoding(data[:_HEAD_BYTES])
+    """Tools write UTF-8, of which PowerShell's > makes UTF-16."""
+    encoding = json.detect_encoding(data)
     return data if encoding == "utf-8" else data.decode(encoding, "replace").encode()
 
 

@@ -10,12 +10,6 @@ from typing import Any
 from otxgraph.capture.records import Replicate
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress, silent
-from otxgraph.common.progress import within as within  # TRANSITIONAL
-from otxgraph.runtime.old_benchmark import TAKING_TURNS as TAKING_TURNS  # TRANSITIONAL
-from otxgraph.runtime.old_benchmark import fit_together as fit_together  # TRANSITIONAL
-from otxgraph.runtime.old_benchmark import gpu_of as gpu_of  # TRANSITIONAL
-from otxgraph.runtime.old_benchmark import sharing as sharing  # TRANSITIONAL
-from otxgraph.runtime.old_benchmark import timing_failures as timing_failures  # TRANSITIONAL
 from otxgraph.runtime.replicate import Configuration, Counts, Timed, run_replicate, unprofiled
 
 DEFAULT_BUDGET_S = 30.0

@@ -56,9 +56,6 @@ class Description:
     levels: list[str]
     gpus: int
 
-    def __getitem__(self, name: str) -> Any:  # TRANSITIONAL
-        return getattr(self, name)
-
 
 class Partition(NamedTuple):
     """The nodes that a provider took together, each as its name, op and domain."""
@@ -161,9 +158,6 @@ class Worker:
             yield
         finally:
             self.timeout = usual
-
-    def call(self, method: str, **arguments: Any) -> Any:  # TRANSITIONAL
-        return self.request(method, **arguments)
 
     def request(self, method: str, spec: SessionSpec | None = None, **arguments: Any) -> Any:
         """Call a method of the worker's ``Server``. Only this class and WorkerSession do.

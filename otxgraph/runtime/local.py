@@ -1,13 +1,11 @@
 """ORT in the caller's own process, for code that hands live sessions to the user."""
 
-import dataclasses
 import os
 from functools import cached_property
 from typing import Any
 
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Description, Worker, brief
-from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.worker_session import WorkerSession
 
 
@@ -49,12 +47,3 @@ class LocalWorker(Worker):
     def log(self) -> str:
         """ORT's log goes straight to this process's standard error."""
         return ""
-
-    def session(self, spec: SessionSpec) -> Any:  # TRANSITIONAL
-        """A live InferenceSession. Choose a provider first, which imports ORT in the right way."""
-        from otxgraph.runtime.worker import sessions
-
-        try:
-            return sessions.create(dataclasses.asdict(spec))
-        except Exception as error:
-            raise WorkerError(brief(str(error))) from error

@@ -15,8 +15,6 @@ import msgspec
 from otxgraph.capture.records import Environment, Failure
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, temporary_folder
-from otxgraph.common.progress import Progress as Progress  # TRANSITIONAL
-from otxgraph.common.progress import silent as silent  # TRANSITIONAL
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.model.optimizers import OptimizerLog
@@ -26,7 +24,6 @@ from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.nvml import Gpu, gpu_address, open_gpu
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.machine import describe_machine as describe_machine  # TRANSITIONAL
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provider
 from otxgraph.runtime.replicate import Configuration
@@ -309,9 +306,6 @@ class ModelRunner(Runner):
         return baseline_errors.cannot_load(
             model, message, version, self.provider.name, self.options
         )
-
-    def cannot_load(self, error: WorkerError) -> OtxgraphError:  # TRANSITIONAL
-        return self.baseline_error(error)
 
     @contextmanager
     def timing_failures(self) -> Iterator[None]:

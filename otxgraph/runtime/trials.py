@@ -10,8 +10,8 @@ from otxgraph.capture.records import ALWAYS_ON, CPU, Failure
 from otxgraph.common.errors import WorkerError
 from otxgraph.model.optimizers import RULES, OptimizerLog
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.providers import Provider, Purpose
-from otxgraph.runtime.session import Values as Values  # TRANSITIONAL
+from otxgraph.runtime.providers import Provider
+from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.worker_session import WorkerSession
 
@@ -32,10 +32,6 @@ def patience(baseline_s: float, expecting_hang: bool = False) -> int:
     """
     factor, least = (10, 2) if expecting_hang else (50, 20)
     return round(max(least, factor * baseline_s))
-
-
-def exact_options(provider: Provider) -> dict[str, str]:  # TRANSITIONAL
-    return provider.options_for(Purpose.COMPARING)
 
 
 class Trials:

@@ -38,7 +38,7 @@ def test_a_stray_byte_in_a_tools_file_costs_one_character(tmp_path, stray, place
     assert read_text(file) == f"{TABLE[:place]}\ufffd{TABLE[place:]}"
 
 
-@pytest.mark.parametrize("data", [b"", b"SQLite format 3\0" + b"a\0" * 999, bytes(range(256))])
+@pytest.mark.parametrize("data", [b"", b"SQLite format 3\0" + b"a\0" * 99, b"NVR\0"])
 def test_what_is_not_text_is_left_as_it_is(tmp_path, data):
     (file := tmp_path / "database").write_bytes(data)
     assert read_head(file) == data

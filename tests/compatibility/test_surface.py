@@ -7,7 +7,6 @@ import shutil
 import pytest
 
 import otxgraph
-from otxgraph.browser import backend as web_backend
 from otxgraph.workflows import bench
 from tests.compatibility import listing, samples, surface
 from tests.support import command, unavailable
@@ -79,7 +78,7 @@ def folder(files, tmp_path, monkeypatch):
     shutil.copytree(files, tmp_path, dirs_exist_ok=True)
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(bench, "_LOADS", 2)
-    monkeypatch.setattr(web_backend, "_MIN_PAGES", 2)
+    monkeypatch.setattr("otxgraph.runtime.benchmark._MIN_REPLICATES", 2)
 
 
 def test_names_and_signatures(hold):

@@ -13,8 +13,9 @@ import numpy as np
 
 from otxgraph.capture.records import Input
 from otxgraph.model.graph import Graph
-from otxgraph.runtime.inputs.feed import Array, Feed, InputOptions, pack
+from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.inputs.sizes import Decoder, label_shapes, sizes_in
+from otxgraph.runtime.inputs.wire import Array, pack
 
 OWN_CACHE = "the model's own, after random tokens"
 _TOKENS = 128  # A longer prompt is slow, and its logits are large.

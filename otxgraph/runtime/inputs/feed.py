@@ -20,10 +20,9 @@ from otxgraph.model.convert import describe_type
 from otxgraph.model.prepare import Prepared
 from otxgraph.runtime.inputs.generator import Generator
 from otxgraph.runtime.inputs.sizes import encoded_length, label_shapes, resolve_shapes
-from otxgraph.runtime.inputs.wire import Array as Array  # TRANSITIONAL
+from otxgraph.runtime.inputs.wire import Array, to_wire
 from otxgraph.runtime.inputs.wire import from_wire as from_wire
 from otxgraph.runtime.inputs.wire import pack as pack
-from otxgraph.runtime.inputs.wire import to_wire
 
 _MAX_RANK = 32  # Of numpy 1.
 _STRING_BYTES = 64

@@ -10,25 +10,11 @@ from typing import IO, Any
 
 import onnxruntime as ort
 
-from . import (
-    activity,
-    cuda,
-    memory,
-    reference,
-    runner,
-    sessions,
-    stream,
-    tools,
-    transitional,
-    values,
-    wire,
-)
+from . import activity, cuda, memory, reference, runner, sessions, tools, values, wire
 
 
-class Server(transitional.Old, stream.Streaming):
+class Server:
     def __init__(self) -> None:
-        self._feeds = {}
-        self._runners = {}
         self.runners: dict[int, runner.Runner] = {}
         self._recorder: activity.Recorder | None = None
 
