@@ -6,8 +6,6 @@ from rich.console import Console
 from rich.table import Table
 from rich.text import Text
 
-from otxgraph.analysis.results.records import Record
-from otxgraph.analysis.rows import EstimateRow
 from otxgraph.common.units import duration, interval
 from otxgraph.report.text import printable
 from otxgraph.report.words import gains
@@ -37,10 +35,8 @@ def table(headers: Sequence[str], rows: Iterable[tuple[Sequence[object], str]]) 
     return made
 
 
-def gain_cells(gain: gains.Measured | Record) -> list[str]:
+def gain_cells(gain: gains.Measured) -> list[str]:
     """A gain and its interval. The last two places are for the mark of one within noise."""
-    if isinstance(gain, dict):  # TRANSITIONAL
-        gain = EstimateRow(gain["gain_us"], gain["low_us"], gain["high_us"], gain["verdict"])
     mark = " ~" if gain.verdict == "within_noise" else "  "
     return [duration(gain.gain_us, "+") + mark, interval(gain.low_us, gain.high_us)]
 

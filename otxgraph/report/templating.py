@@ -9,6 +9,7 @@ import jinja2
 
 from otxgraph.common import units
 from otxgraph.report import text
+from otxgraph.report.words.gains import marked
 
 REPORT_FILE = "report.html"
 THEME = "report.css"  # Light and dark colours, type and tables.
@@ -25,7 +26,7 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    environment.globals.update(text=text, units=units)
+    environment.globals.update(text=text, units=units, marked=marked)
     return environment
 
 

@@ -8,6 +8,7 @@ from dataclasses import dataclass
 
 from rich.cells import cell_len
 
+from otxgraph.common.groups import grouped
 from otxgraph.report.drawing import dot
 from otxgraph.report.drawing.scene import Box, Pattern, Scene
 
@@ -41,10 +42,7 @@ class Layout:
 
 def lay_out(scenes: Iterable[Scene]) -> dict[Pattern, Layout]:
     """Layouts with room for the words of every scene. Empty if Graphviz cannot be run."""
-    repeats: dict[Pattern, list[Scene]] = {}
-    for scene in scenes:
-        if scene.boxes:
-            repeats.setdefault(scene.pattern, []).append(scene)
+    repeats = grouped((scene for scene in scenes if scene.boxes), lambda scene: scene.pattern)
     output = dot.run([_source(same) for same in repeats.values()], "plain") if repeats else ""
     placed = output.replace("\r", "").replace("\\\n", "").split("stop\n")[:-1]
     if len(placed) != len(repeats):

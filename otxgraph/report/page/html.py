@@ -27,10 +27,8 @@ _STYLES = THEME, "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
 
 
-def write_report(view: Any, directory: Path) -> list[str]:
+def write_report(view: View, directory: Path) -> list[str]:
     """Write the page, and return warnings about what it lacks."""
-    if not isinstance(view, View):  # TRANSITIONAL
-        view = View(view._result, view._history)
     page, warnings = render(view)
     write_atomically(directory / FILE_NAME, page)
     return warnings

@@ -7,6 +7,7 @@ from dataclasses import dataclass
 from typing import NamedTuple
 
 from otxgraph.analysis.attribution.rows import CeilingsRow, RooflineRow
+from otxgraph.common.groups import grouped
 
 _NAMED_OPS, _NEGLIGIBLE = 4, 0.001
 
@@ -68,10 +69,8 @@ def roofline(
     nodes: Iterable[RooflineRow], ceilings: CeilingsRow | None, last: str
 ) -> Roofline | None:
     """None where no node has both a time and a count of its work."""
-    repeats: dict[tuple[str, str, float, float], list[RooflineRow]] = {}
-    for row in nodes:
-        if row.time_us and row.flops and row.bytes:
-            repeats.setdefault((row.level, row.op, row.flops, row.bytes), []).append(row)
+    counted = (row for row in nodes if row.time_us and row.flops and row.bytes)
+    repeats = grouped(counted, lambda row: (row.level, row.op, row.flops, row.bytes))
     points = []
     for (level, op, flops, size), rows in repeats.items():
         time_us = sum(row.time_us for row in rows)

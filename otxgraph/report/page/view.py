@@ -7,6 +7,7 @@ from functools import cached_property
 from otxgraph.analysis.attribution.rows import ExplanationResult, KernelRow
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lives import Life
+from otxgraph.common.groups import grouped
 
 
 class Graphs:
@@ -50,9 +51,7 @@ class View(Graphs):
     def __init__(self, result: ExplanationResult, history: History) -> None:
         super().__init__(history)
         self.result = result
-        self._kernels: dict[tuple[str, str | None], list[KernelRow]] = {}
-        for kernel in result.kernels:
-            self._kernels.setdefault((kernel.level, kernel.node), []).append(kernel)
+        self._kernels = grouped(result.kernels, lambda kernel: (kernel.level, kernel.node))
 
     def times(self, level: str) -> Mapping[str, float]:
         return self.result.node_times.get(level, {})
