@@ -126,10 +126,10 @@ def test_a_model_that_is_left_alone_gains_exactly_nothing(tmp_path):
 
 
 def test_the_levels_are_diffed_once(tmp_path, monkeypatch):
-    diffed = Mock(wraps=rewrites.Cut)  # One is made for each diff of two graphs that differ.
-    monkeypatch.setattr(rewrites, "Cut", diffed)
+    diffed = Mock(wraps=rewrites.find_rewrites)
+    monkeypatch.setattr(rewrites, "find_rewrites", diffed)
     explain(tmp_path, "g (float[2] x) => (float[2] y) { i = Identity(x) y = Neg(i) }").to_dict()
-    assert diffed.call_count == 1
+    assert [call.args[1].name for call in diffed.call_args_list] == ["basic", "disable"]
 
 
 def test_types_from_the_profile_do_not_change_the_rewrites(tmp_path):
