@@ -39,9 +39,6 @@ class Cluster(Row, frozen=True):
     following_paths: list[list[str]]
 
 
-ClusterRow = Cluster  # TRANSITIONAL
-
-
 class ClustersResult(Result, frozen=True, kw_only=True):
     """``level`` is None for the file's own graph. ``groups`` are those of :func:`group_order`."""
 

@@ -2,10 +2,12 @@
 
 from dataclasses import dataclass, field
 from functools import cached_property
+from itertools import pairwise
 
 from otxgraph.analysis.diff.lineage import Lineage
 from otxgraph.analysis.diff.lives import Lives
-from otxgraph.analysis.diff.rewrites import Step, find_loading, find_rewrites, find_steps
+from otxgraph.analysis.diff.matching import match
+from otxgraph.analysis.diff.rewrites import Step, find_step
 from otxgraph.analysis.diff.rows import LevelRow, LineageRow, RewriteRow
 from otxgraph.analysis.diff.topology import match_files
 from otxgraph.capture.records import Level, distinct
@@ -44,24 +46,25 @@ class History:
     @cached_property
     def steps(self) -> list[Step]:
         """From each of ``graphs`` to the next."""
-        if not self.two_files:
-            return find_steps(self.levels)
-        (source, before), (target, after) = distinct(self.levels)
-        matching = match_files(before, after)
-        return [Step(source.name, target.name, matching, find_rewrites(matching, target))]
+        matcher = match_files if self.two_files else match
+        return [
+            find_step(source.name, target, matcher(before, after))
+            for (source, before), (target, after) in pairwise(distinct(self.levels))
+        ]
 
     @cached_property
     def loading(self) -> Step | None:
-        """From the file to the first level."""
-        loaded = self.graph(self.levels[0].name)
-        return find_loading(self.file_graph, loaded) if self.file_graph else None
+        """What ORT does to a file even with optimization off."""
+        if self.file_graph is None:
+            return None
+        first = self.levels[0].name
+        matching = match(self.file_graph, self.graph(first), loading=True)
+        return find_step("file", Level(first), matching)
 
     @cached_property
     def lineage(self) -> Lineage:
-        if self.file_graph:
-            return Lineage("file", self.file_graph, self.loading, self.steps)
-        first = self.levels[0].name
-        return Lineage(first, self.graph(first), None, self.steps)
+        file = {"file": self.file_graph} if self.file_graph else {}
+        return Lineage(file | self.graphs, self.loading, self.steps)
 
     @cached_property
     def lives(self) -> Lives:

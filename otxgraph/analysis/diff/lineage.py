@@ -25,31 +25,25 @@ _COPIED = Fate("kept", "a copy of its work was made")
 class Lineage:
     """The steps of a diff, joined into one graph.
 
-    Args:
-        start: What to call ``first``.
-        loading: The step from the file to ``disable``, if ``first`` is the file's graph.
-
     Attributes:
-        graphs: By level, from ``start`` on.
+        graphs: By level, from ``start`` on. That is ``file`` where ``loading`` is given.
         graph: An edge from each node to those of the next level that do its work, with its
             :data:`Link` as ``link``.
     """
 
     @collector_paused()
-    def __init__(self, start: str, first: Graph, loading: Step | None, steps: list[Step]) -> None:
+    def __init__(self, graphs: dict[str, Graph], loading: Step | None, steps: list[Step]) -> None:
         import networkx as nx
 
-        every = [loading, *steps] if loading else steps
-        self.start = start
-        self.graphs = {start: first} | {step.target: step.matching.after for step in every}
-        self._levels = list(self.graphs)
+        self.graphs, self._levels = graphs, list(graphs)
+        self.start = self._levels[0]
         self.graph: nx.DiGraph[Vertex] = nx.DiGraph()
-        for level, graph in self.graphs.items():
+        for level, graph in graphs.items():
             self.graph.add_nodes_from((level, node.name) for node in graph.nodes)
         self._changes: dict[Vertex, ChangeRow] = {}
         self._insertions: dict[Vertex, InsertionRow] = {}
         index = 0
-        for step in every:
+        for step in [loading, *steps] if loading else steps:
             self._link(step)
             for rewrite in step.rewrites:
                 self._describe(step, rewrite, None if step is loading else index)

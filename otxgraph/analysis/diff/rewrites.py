@@ -4,14 +4,13 @@ import math
 from collections import Counter
 from collections.abc import Iterable
 from dataclasses import dataclass, field
-from itertools import pairwise
 from typing import Literal
 
 from otxgraph.analysis.diff.fates import WIDENED, Links, link
-from otxgraph.analysis.diff.matching import Matching, match
+from otxgraph.analysis.diff.matching import Matching
 from otxgraph.analysis.diff.regions import Cut, Region
-from otxgraph.capture.records import Level, distinct
-from otxgraph.model.graph import Graph, Node, collector_paused
+from otxgraph.capture.records import Level
+from otxgraph.model.graph import Node, collector_paused
 from otxgraph.model.ops import GLUE, MEMCPY, QDQ
 
 Evidence = Literal["tensor names", "node names", "neighbours", "topology", "likeness", ""]
@@ -65,8 +64,8 @@ class Step:
     target: str
     matching: Matching
     rewrites: list[Rewrite]
-    changed_by: dict[str, list[str]] = field(default_factory=dict)
-    added_by: dict[str, list[str]] = field(default_factory=dict)
+    changed_by: dict[str, list[str]]
+    added_by: dict[str, list[str]]
 
 
 def main_scope(scopes: Iterable[str]) -> str:
@@ -75,21 +74,9 @@ def main_scope(scopes: Iterable[str]) -> str:
     return min(counts, key=lambda scope: (-counts[scope], scope), default="")
 
 
-def find_steps(levels: list[Level]) -> list[Step]:
-    """Diff each level that has a graph of its own against the one before."""
-    steps = []
-    for (source, before), (target, after) in pairwise(distinct(levels)):
-        matching = match(before, after)
-        rewrites = find_rewrites(matching, target)
-        credits = target.changed_by, target.added_by
-        steps.append(Step(source.name, target.name, matching, rewrites, *credits))
-    return steps
-
-
-def find_loading(file: Graph, loaded: Graph) -> Step:
-    """What ORT does to a file even with optimization off."""
-    matching = match(file, loaded, loading=True)
-    return Step("file", "disable", matching, find_rewrites(matching, Level("disable")))
+def find_step(source: str, target: Level, matching: Matching) -> Step:
+    rewrites = find_rewrites(matching, target)
+    return Step(source, target.name, matching, rewrites, target.changed_by, target.added_by)
 
 
 @collector_paused()

@@ -1,7 +1,7 @@
 """What ``diff`` finds, as the rows of its JSON."""
 
 from collections.abc import Sequence
-from typing import Any, Self
+from typing import Self
 
 from msgspec import UNSET, UnsetType
 
@@ -50,9 +50,6 @@ class ChangeRow(Row, frozen=True):
     evidence: Evidence
     certain: bool
 
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return getattr(self, key)
-
 
 class InsertionRow(Row, frozen=True):
     """Why a node is there that does no earlier node's work."""
@@ -71,9 +68,6 @@ class ScopedNodeRow(NodeRow, frozen=True):
     @property
     def name_in_file(self) -> str:
         return self.name if self.original_name is UNSET else self.original_name
-
-    def __getitem__(self, key: str) -> Any:  # TRANSITIONAL
-        return getattr(self, key)
 
 
 class FateRow(ScopedNodeRow, frozen=True):
