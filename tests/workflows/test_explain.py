@@ -1,13 +1,13 @@
 import json
 import os
-from unittest.mock import Mock
+from unittest.mock import patch
 
 import numpy as np
 import onnxruntime as ort
 import pytest
 
 import otxgraph
-from otxgraph.analysis.diff import rewrites
+from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.capture.file import read_capture
 from otxgraph.report.words import explain as words
 from tests.support import parse, save, unavailable
@@ -125,11 +125,10 @@ def test_a_model_that_is_left_alone_gains_exactly_nothing(tmp_path):
     assert result.gains.empty and "gain_us" in result.gains
 
 
-def test_the_levels_are_diffed_once(tmp_path, monkeypatch):
-    diffed = Mock(wraps=rewrites.find_rewrites)
-    monkeypatch.setattr(rewrites, "find_rewrites", diffed)
-    explain(tmp_path, "g (float[2] x) => (float[2] y) { i = Identity(x) y = Neg(i) }").to_dict()
-    assert [call.args[1].name for call in diffed.call_args_list] == ["basic", "disable"]
+def test_the_levels_are_diffed_once(tmp_path):
+    with patch.object(Step, "__init__", autospec=True, side_effect=Step.__init__) as made:
+        explain(tmp_path, "g (float[2] x) => (float[2] y) { i = Identity(x) y = Neg(i) }").to_dict()
+    assert [call.args[0].target for call in made.call_args_list] == ["basic", "disable"]
 
 
 def test_types_from_the_profile_do_not_change_the_rewrites(tmp_path):
