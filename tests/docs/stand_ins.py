@@ -74,7 +74,7 @@ def _padded(path):
 
 
 def _package(path):
-    """A copy to change, for the recipes of docs/architecture.md."""
+    """A copy to change, for the recipes of docs/extending.md."""
     shutil.copytree(ROOT / "otxgraph", path)
 
 

@@ -33,7 +33,6 @@ def reader(tmp_path, monkeypatch, capfd):
         if inspect.isfunction(function) and "budget" in inspect.signature(function).parameters:
             monkeypatch.setattr(otxgraph, name, _without_budget(function), raising=False)
     monkeypatch.setattr("otxgraph.runtime.benchmark._MIN_REPLICATES", 2)
-    monkeypatch.setattr("otxgraph.browser.backend._MIN_PAGES", 2)
     monkeypatch.setattr("otxgraph.workflows.conformance.list_cases", lambda k: list_cases(k)[::80])
     return Reader(capfd)
 
