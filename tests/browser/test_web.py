@@ -25,6 +25,8 @@ from otxgraph.runtime.specs import RunOptions
 from tests.browser.models import ROWS, WIDTH, config, dense_graph, dense_layers, dense_onnx
 from tests.support import parse, save, shared
 
+pytestmark = pytest.mark.network
+
 BOTH = ["tensorflow.js", "ort-web"]
 
 

@@ -147,6 +147,7 @@ def test_a_terminal_gets_a_progress_bar(tmp_path, monkeypatch, capsys):
     assert not out and "1/3" in err
 
 
+@pytest.mark.network
 def test_a_model_from_the_hub(downloaded):
     class Sentences(otxgraph.Model):
         dataset = ([101, 7592, 102],)
