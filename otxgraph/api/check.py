@@ -5,9 +5,8 @@ from dataclasses import dataclass, field, fields
 from typing import TYPE_CHECKING, Any
 
 import msgspec
-from msgspec import Struct
 
-from otxgraph.analysis.check.rows import CheckResult, Verdict, Workaround
+from otxgraph.analysis.check.rows import CheckResult, Reproducer, Verdict, Workaround
 from otxgraph.analysis.outputs import ComparisonRow, Tolerance
 from otxgraph.api.arguments import job_for
 from otxgraph.capture.records import Environment, Failure, Input
@@ -21,25 +20,6 @@ from otxgraph.workflows.check.run import run_check
 
 if TYPE_CHECKING:
     import pandas as pd
-
-
-class Reproducer(Struct):
-    """The smallest part of the model found to show the fault.
-
-    Attributes:
-        nodes: The ``name``, ``op`` and ``domain`` of each.
-        minimal: Whether taking out any one node loses the fault. False if time ran out first.
-        symptom: What goes wrong with it.
-        confirmed: Whether the written script showed the fault. None if nothing was written.
-    """
-
-    level: str
-    nodes: list[dict[str, str]]
-    culprits: list[str]
-    minimal: bool
-    symptom: str
-    confirmed: bool | None
-    files: list[str]
 
 
 @dataclass
@@ -70,7 +50,7 @@ class Check:
     workaround: Workaround | None = field(repr=False)
     first_tensor: str | None
     failure: Failure | None
-    reproducer: Reproducer | None = field(repr=False)
+    reproducer: Reproducer[dict[str, str]] | None = field(repr=False)
     unstable: list[str]
     random_nodes: list[dict[str, str]] = field(repr=False)
     warnings: list[str]

@@ -1,6 +1,5 @@
 """The texts of a reproducer: its script, its bug report, and the lines that avoid the fault."""
 
-import re
 from collections.abc import Mapping
 from importlib import resources
 
@@ -8,10 +7,12 @@ import jinja2
 import onnx
 from msgspec.structs import asdict
 
-from otxgraph.analysis.check.rows import CheckResult, ReproducerRow
+from otxgraph.analysis.check.rows import CheckResult, Reproducer
+from otxgraph.analysis.rows import NodeRow
 from otxgraph.capture.records import CPU
 from otxgraph.common.rows import Row
 from otxgraph.common.units import count
+from otxgraph.model.hub import parse_address
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import check as check_words
 
@@ -40,10 +41,11 @@ def workaround_lines(model: str, spec: Settings) -> str:
     """Python that builds the session, for the model as named."""
     lines = ["import onnxruntime as ort"]
     source = ascii("model.onnx" if model.startswith("example:") else model)
-    if remote := re.fullmatch(r"hf://([^/@]+/[^/@]+)(?:@([^/]+))?/(.*)", model):
+    if model.startswith("hf://"):
+        remote = parse_address(model)
         lines.append("from huggingface_hub import hf_hub_download")
-        revision = f", revision={remote[2]!a}" if remote[2] else ""
-        source = f"hf_hub_download({remote[1]!a}, {remote[3]!a}{revision})"
+        revision = f", revision={remote.revision!a}" if remote.revision else ""
+        source = f"hf_hub_download({remote.repository!a}, {remote.file!a}{revision})"
     if spec.provider.startswith(("CUDA", "Tensorrt")):
         lines.append("ort.preload_dlls()")
     lines += [
@@ -89,7 +91,11 @@ def shows_fault(output: str, level: str) -> bool:
 
 
 def bug_report(
-    result: CheckResult, found: ReproducerRow, model: onnx.ModelProto, python: str, output: str
+    result: CheckResult,
+    found: Reproducer[NodeRow],
+    model: onnx.ModelProto,
+    python: str,
+    output: str,
 ) -> str:
     """Markdown under the headings of ORT's issue form."""
     env = result.environment

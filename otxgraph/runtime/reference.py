@@ -8,20 +8,20 @@ from typing import Any, Self
 import onnx
 from onnx import version_converter
 
-from otxgraph.common.errors import OtxgraphError, WorkerError
+from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.files import write_atomically
 from otxgraph.model.protos import opset_of
-from otxgraph.runtime.client import Worker
+from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.specs import RunOptions
 
-TIMEOUT_S = 30.0
+_TIMEOUT_S = 30.0
 _LATER_OPSET = 21  # The evaluator lacks some early versions, DequantizeLinear's among them.
 
 
 class ReferenceSession:
     def __init__(self, folder: Path) -> None:
         self._path = folder / "reference.onnx"
-        self._worker = Worker(RunOptions(timeout=TIMEOUT_S), folder)
+        self._worker = Worker(RunOptions(timeout=_TIMEOUT_S), folder)
         self._importing = threading.Thread(target=self._import, daemon=True)
 
     def __enter__(self) -> Self:
@@ -41,8 +41,21 @@ class ReferenceSession:
             self._worker.import_reference()
 
     def run(self, model: onnx.ModelProto) -> dict[str, Any]:
-        """The outputs of a model that has no inputs and no external weights."""
+        """The outputs of a model that has no inputs and no external weights.
+
+        Raises:
+            WorkerError: Its message is a clause that says why there are none.
+        """
         self._importing.join()
+        try:
+            return self._evaluate(model)
+        except WorkerError as error:
+            slow = f"it took over {_TIMEOUT_S:g} s"
+            raise WorkerError(slow if error.kind == "hang" else brief(str(error), 160)) from error
+        except KilledError as error:
+            raise WorkerError("it was killed, perhaps for lack of memory") from error
+
+    def _evaluate(self, model: onnx.ModelProto) -> dict[str, Any]:
         try:
             write_atomically(self._path, model.SerializeToString())
             return self._worker.evaluate_reference(self._path)
@@ -50,7 +63,7 @@ class ReferenceSession:
             if error.kind != "error" or not 0 < opset_of(model) < _LATER_OPSET:
                 raise
             try:
-                return self.run(version_converter.convert_version(model, _LATER_OPSET))
+                return self._evaluate(version_converter.convert_version(model, _LATER_OPSET))
             except (
                 RuntimeError,
                 version_converter.ConvertError,

@@ -15,26 +15,15 @@ import numpy as np
 import onnx
 from onnx.backend.test.case.test_case import TestCase
 
-from otxgraph.analysis.conformance import (
-    CaseResult,
-    ConformanceResult,
-    Trial,
-    count_outcomes,
-    first_mismatch,
-    sort_case,
-)
+from otxgraph.analysis import conformance
+from otxgraph.analysis.conformance import CaseResult, ConformanceResult, Trial
 from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Mismatch
 from otxgraph.analysis.rows import EnvironmentRow
+from otxgraph.capture.records import Failure
+from otxgraph.common import files
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.common.files import (
-    StrPath,
-    make_directory,
-    staged,
-    temporary_folder,
-    write_atomically,
-)
 from otxgraph.common.progress import Progress
 from otxgraph.common.rows import as_json
 from otxgraph.model.convert import name_nodes, to_graph
@@ -85,18 +74,18 @@ class Selection:
 def run_conformance(
     selection: Selection,
     options: RunOptions,
-    junit: StrPath | None,
-    output_dir: StrPath | None,
+    junit: files.StrPath | None,
+    output_dir: files.StrPath | None,
     progress: Progress,
 ) -> ConformanceResult:
     """One worker runs all cases. It starts again after a crash or a hang."""
-    directory = None if output_dir is None else make_directory(output_dir)
+    directory = None if output_dir is None else files.make_directory(output_dir)
     if junit is not None:
         if os.path.isdir(junit):
             raise OtxgraphError(f"--junit {junit}: is a directory. Name a file.")
-        make_directory(Path(junit).parent)
+        files.make_directory(Path(junit).parent)
     with (
-        temporary_folder() as folder,
+        files.temporary_folder() as folder,
         Worker(options, folder) as worker,
         Runner(options, folder, worker) as runner,
     ):
@@ -112,16 +101,15 @@ def run_conformance(
         onnx_version=onnx.__version__,
         environment=environment,
         levels=runner.levels,
-        counts=count_outcomes(cases),
+        counts=conformance.count_outcomes(cases),
         cases=cases,
         warnings=runner.warnings,
     )
     if directory:
-        with staged(directory) as staging:
-            write_atomically(staging / JSON_FILE, json.dumps(as_json(result)))
-            write_atomically(staging / JUNIT_FILE, junit_xml(result))
+        text = json.dumps(as_json(result))
+        files.write_together(directory, {JSON_FILE: text, JUNIT_FILE: junit_xml(result)})
     if junit:
-        write_atomically(junit, junit_xml(result))
+        files.write_atomically(junit, junit_xml(result))
     return result
 
 
@@ -133,7 +121,7 @@ class _Suite:
 
     def run(self, test: TestCase) -> CaseResult:
         start, case = time.monotonic(), open_case(test)
-        write_atomically(self._spec.path, case.model.SerializeToString())
+        files.write_atomically(self._spec.path, case.model.SerializeToString())
         tried = {"disable": self._try(test, case, "disable", None)}
         baseline_s = time.monotonic() - start
 
@@ -147,13 +135,13 @@ class _Suite:
         for level in self._runner.levels[1:]:
             tried[level] = self._try(test, case, level, limit_s())
         differs = any(mismatch for _, mismatch in tried.values())
-        result = sort_case(test.name, test.kind, tried, self._random_ops(case) if differs else [])
+        random_ops = self._random_ops(case) if differs else []
+        result = conformance.sort_case(test.name, test.kind, tried, random_ops)
         culprits = None
         if result.outcome == "broken":
             level = [name for name, trial in result.levels.items() if trial.status != "pass"][-1]
-            culprits = Search(
-                self._trials.optimizers(level), RULES, partial(repairs, level)
-            ).culprits()
+            search = Search(self._trials.optimizers(level), RULES, partial(repairs, level))
+            culprits = search.culprits()
             if self._directory:
                 _save(case, self._directory / "broken" / test.name)
         seconds = round(time.monotonic() - start, 4)
@@ -170,16 +158,10 @@ class _Suite:
         spec = replace(self._spec, level=level, disabled=disabled)
         for inputs, expected in case.data:
             attempt = self._trials.attempt(spec, inputs, 2, limit_s)
-            if failure := attempt.failure:
-                if failure.kind != "error":
-                    return Trial(
-                        "crash" if failure.kind == "crash" else "hang", failure.message
-                    ), None
-                if reason := refusal(failure.message):
-                    return Trial("unsupported", reason), None
-                return Trial("error", failure.message), None
+            if attempt.failure:
+                return _failed(attempt.failure), None
             for outputs in attempt.runs:
-                if found := first_mismatch(expected, outputs, test.rtol, test.atol):
+                if found := conformance.first_mismatch(expected, outputs, test.rtol, test.atol):
                     return found
         return Trial("pass"), None
 
@@ -195,10 +177,16 @@ class _Suite:
         return []
 
 
+def _failed(failure: Failure) -> Trial:
+    if failure.kind != "error":
+        return Trial("crash" if failure.kind == "crash" else "hang", failure.message)
+    reason = refusal(failure.message)
+    return Trial("unsupported", reason) if reason else Trial("error", failure.message)
+
+
 def _save(case: Case, folder: Path) -> None:
     """Write what `otxgraph check` needs to find the place."""
     inputs, _ = case.data[0]
     tensors = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    with staged(folder) as staging:
-        write_atomically(staging / "model.onnx", case.model.SerializeToString())
-        write_atomically(staging / "inputs.npz", npz_bytes(tensors))
+    model = case.model.SerializeToString()
+    files.write_together(folder, {"model.onnx": model, "inputs.npz": npz_bytes(tensors)})

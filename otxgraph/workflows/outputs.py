@@ -1,6 +1,5 @@
 """Whether every level gives the baseline's outputs."""
 
-from dataclasses import replace
 from functools import partial
 from typing import Any
 
@@ -9,13 +8,9 @@ from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture.records import Capture, distinct
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime import baseline_errors
-from otxgraph.runtime.client import Worker
 from otxgraph.runtime.feeding import feed_for as feed_for  # TRANSITIONAL
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.providers import CUDA
 from otxgraph.runtime.runner import ModelRunner
-from otxgraph.runtime.specs import SessionSpec
-from otxgraph.runtime.worker_session import WorkerSession
 
 
 def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
@@ -44,13 +39,3 @@ def does_not_run(runner: ModelRunner, feed: Feed, error: WorkerError) -> Otxgrap
 def run_outputs(runner: ModelRunner, level: str, feed: Feed, runs: int) -> list[dict[str, Any]]:
     """TRANSITIONAL"""
     return runner.outputs(level, feed, runs)
-
-
-def run_session(
-    worker: Worker, spec: SessionSpec, values: dict[str, Any], runs: int = 1
-) -> list[dict[str, Any]]:
-    """TRANSITIONAL"""
-    if spec.provider == CUDA:
-        spec = replace(spec, provider_options=spec.provider_options | {"use_tf32": "0"})
-    with WorkerSession(worker, spec) as session:
-        return [session.run(values) for _ in range(runs)]

@@ -1,26 +1,39 @@
 """Where in the graph an optimized level starts to go wrong."""
 
-from collections.abc import Callable, Collection, Iterable, Iterator
+from collections.abc import Callable, Collection, Container, Iterable, Iterator
 from contextlib import suppress
+from functools import cached_property
 from typing import Any
 
+import networkx as nx
+import numpy as np
 import onnx
 from msgspec.structs import replace
 
-from otxgraph.analysis.check.comparer import Values
 from otxgraph.analysis.check.pairing import Pair
-from otxgraph.analysis.check.parts import NotObservableError, PartRunner
-from otxgraph.analysis.check.reference import Evaluate, reference_model, right_side
-from otxgraph.analysis.check.rows import Origin, Place, Reference
+from otxgraph.analysis.check.parts import NotObservableError, PartRunner, Values
+from otxgraph.analysis.check.rows import Origin, Place, Reference, Side
 from otxgraph.analysis.diff.rows import RewriteRow
-from otxgraph.analysis.outputs import ComparisonRow
+from otxgraph.analysis.outputs import DEFAULT, ComparisonRow, compare
 from otxgraph.analysis.rows import NodeRow
+from otxgraph.common.errors import WorkerError
 from otxgraph.model.scope import Scope, can_feed, type_of
+from otxgraph.model.weights import external_bytes
+
+# ONNX's reference evaluator, for a model without inputs. It may raise WorkerError.
+Evaluate = Callable[[onnx.ModelProto], Values]
 
 _WINDOW_BYTES = 2**25  # Of tensors read at a time, or a quarter of the weights if that is more.
 _FIRST_WINDOW = 16
 _MOST_REFERENCES = 3
 _NOTABLE = 1e-3  # An error this large beside a tensor's largest value can grow back into a fault.
+_MOST_REFERENCE_BYTES = 2**30
+_SIDES: dict[tuple[bool, bool], Side] = {
+    (True, False): "baseline",
+    (False, True): "optimized",
+    (True, True): "both",
+    (False, False): "neither",
+}
 
 
 def node_rows(nodes: Iterable[onnx.NodeProto]) -> list[NodeRow]:
@@ -150,14 +163,16 @@ class _Scan:
         A rewrite may give an old name to a tensor that holds something else, which is no fault if
         the tensors after it are right again.
         """
-        found = [name for name in names if name in self.total]
-        seen = set(found)
-        for name in found:
-            for source in self._sources([name], [self._pair.before, self._pair.after]):
-                if source not in seen and source in self.total and follow(source):
-                    seen.add(source)
-                    found.append(source)
-        return (name for name in self._pair.shared if name in seen)
+        starts = [name for name in names if name in self.total]
+        chains = nx.subgraph_view(self._to_sources, filter_edge=lambda _, source: follow(source))
+        reached = {name for layer in nx.bfs_layers(chains, starts) for name in layer}
+        return (name for name in self._pair.shared if name in reached)
+
+    @cached_property
+    def _to_sources(self) -> "nx.DiGraph[str]":
+        """The measured tensors, each with an edge to its sources in either graph."""
+        scopes = self._pair.before, self._pair.after
+        return nx.DiGraph({n: self.total.keys() & self._sources([n], scopes) for n in self.total})
 
     def place(self, name: str) -> Place:
         pair, total, own = self._pair, self.total[name], self.own.get(name)
@@ -190,7 +205,30 @@ class _Scan:
             want = self._runner.read(before, [name, *self._sources([name], [before, after])])
             got = self._alone([name], want)[name]
             known = self._runner.inputs | want
-            truth = reference(reference_model(before, name, self._pair.shared, known))[name]
-        except NotObservableError as error:
+            truth = reference(_reference_model(before, name, self._pair.shared, known))[name]
+        except (NotObservableError, WorkerError) as error:
             return Reference("unknown", reason=str(error))
-        return right_side(truth, want[name], got, self._runner.comparer.precision(name))
+        return _right_side(truth, want[name], got, self._runner.comparer.precision(name))
+
+
+def _reference_model(
+    scope: Scope, name: str, stop: Container[str], known: Values
+) -> onnx.ModelProto:
+    """The nodes that compute one tensor from those in ``stop``, with ``known`` values built in."""
+    nodes = scope.ancestors([name], stop)
+    fixed = {key: known[key] for key in scope.needs(nodes) if key in known}
+    if not all(isinstance(value, np.ndarray) for value in (*fixed.values(), known[name])):
+        raise NotObservableError("the place reads or writes a sequence or a map")
+    # The values are counted before they are built in, which fails past 2 GB.
+    if (room := _MOST_REFERENCE_BYTES - sum(value.nbytes for value in fixed.values())) >= 0:
+        model = scope.extract(nodes, {name: type_of(known[name], known[name].shape)}, fixed=fixed)
+        if external_bytes(model) <= room:
+            return model
+    raise NotObservableError("its weights are too large")
+
+
+def _right_side(truth: Any, baseline: Any, optimized: Any, computed_in: str | None) -> Reference:
+    # The evaluator rounds in its own way, so a stricter tolerance than the default would fail
+    # both sides, and a looser one is no reason to call either right.
+    old, new = (compare(truth, side, DEFAULT, computed_in) for side in (baseline, optimized))
+    return Reference(_SIDES[old.same, new.same], old.max_abs, new.max_abs)

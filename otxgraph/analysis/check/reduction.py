@@ -7,16 +7,15 @@ constant, and otherwise as an input.
 import time
 from collections.abc import Collection, Sequence
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import replace
 from itertools import product
 
 import numpy as np
 import onnx
 from onnx import inliner
 
-from otxgraph.analysis.check.comparer import Values
 from otxgraph.analysis.check.pairing import open_branches
-from otxgraph.analysis.check.parts import NotObservableError, PartRunner
+from otxgraph.analysis.check.parts import NotObservableError, Part, PartRunner, Values
 from otxgraph.analysis.check.rows import LevelResult
 from otxgraph.analysis.culprits import Search
 from otxgraph.common import limits
@@ -26,17 +25,6 @@ from otxgraph.model.scope import Scope, can_feed, type_of
 
 _BUDGET_S, _BUDGET_RUNS = 60.0, 100
 _FEW = 48  # Of so many nodes every value is read at once.
-
-
-@dataclass(frozen=True)
-class Part:
-    """A model that shows the fault, with its inputs and its outputs at ``disable``."""
-
-    model: onnx.ModelProto
-    nodes: list[int]
-    inputs: Values
-    baseline: Values
-    result: LevelResult
 
 
 def fits_one_file(weight_bytes: int) -> bool:
@@ -61,8 +49,13 @@ def reduce_model(
         reducer = _Reducer(runner, Scope(form), fault, blamed)
         if part := reducer.start(seed):
             part, minimal = reducer.shrink(part)
-            return part, reducer.culprits_of(part), minimal
+            return part, _needed_culprits(runner, part, blamed), minimal
     return None
+
+
+def _needed_culprits(runner: PartRunner, part: Part, culprits: Sequence[str]) -> list[str]:
+    search = Search([], {}, lambda disabled: not runner.test_part(part, disabled).faulty)
+    return search.prune(culprits)
 
 
 def _forms(runner: PartRunner, model: onnx.ModelProto) -> list[onnx.ModelProto]:
@@ -101,11 +94,8 @@ class _Reducer:
         nodes = {index for index in self._live if scope.nodes[index].name in seed}
         for steps in (0, 1, 2, 4, 8) if nodes else ():
             for _ in range(steps):
-                nodes |= {
-                    scope.producer_position[t] for t in scope.needs(nodes) if t in scope.producer
-                }
-                written = (name for index in nodes for name in scope.nodes[index].output)
-                nodes = nodes.union(*(self._consumers.get(name, ()) for name in written))
+                nodes |= {scope.producer_position[name] for name in self._needs(nodes)}
+                nodes = nodes.union(*(self._consumers.get(t, ()) for t in self._writes(nodes)))
             if part := self._try(sorted(nodes)):
                 return part
         return self._try(self._live)
@@ -122,19 +112,12 @@ class _Reducer:
                 start = max(0, end - size)
                 if len(part.nodes) <= _FEW:
                     with suppress(NotObservableError):
-                        self._read(
-                            [t for i in part.nodes for t in self._scope.nodes[i].output if t]
-                        )
+                        self._read(self._writes(part.nodes))
                 part = self._try(part.nodes[:start] + part.nodes[end:]) or part
                 end = start
             if size == 1 and len(part.nodes) == count:
                 break
         return part, True
-
-    def culprits_of(self, part: Part) -> list[str]:
-        return Search([], {}, lambda disabled: not self._run(part, disabled).faulty).prune(
-            self._culprits
-        )
 
     def _try(self, nodes: list[int]) -> Part | None:
         """These nodes alone, if they go wrong in the same way and for the same reason."""
@@ -144,16 +127,19 @@ class _Reducer:
         except NotObservableError:
             return None
         part = Part(model, nodes, inputs, baseline, self._fault)
-        found = self._run(part, ())
+        found = self._runner.test_part(part, ())
         if _symptom(found) != _symptom(self._fault):
             return None
-        if self._culprits and self._run(part, self._culprits).faulty:
+        if self._culprits and self._runner.test_part(part, self._culprits).faulty:
             return None
-        return Part(model, nodes, inputs, baseline, found)
+        return replace(part, fault=found)
 
-    def _run(self, part: Part, disabled: Sequence[str]) -> LevelResult:
-        level = self._fault.level
-        return self._runner.test_part(part.model, part.inputs, part.baseline, level, disabled)
+    def _needs(self, nodes: Collection[int]) -> list[str]:
+        """What these nodes read from other nodes."""
+        return [name for name in self._scope.needs(nodes) if name in self._scope.producer]
+
+    def _writes(self, nodes: Collection[int]) -> list[str]:
+        return [name for index in nodes for name in self._scope.nodes[index].output if name]
 
     def _read(self, names: Sequence[str]) -> Values:
         missing = [name for name in names if name not in self._values]
@@ -164,7 +150,7 @@ class _Reducer:
 
     def _cut(self, nodes: list[int]) -> tuple[onnx.ModelProto, Values]:
         scope, inside = self._scope, set(nodes)
-        written = [name for index in nodes for name in scope.nodes[index].output if name]
+        needs, written = self._needs(nodes), self._writes(nodes)
         # An inner tensor that became an output would block its fusion, so only the last ones do.
         ends = [
             name
@@ -172,7 +158,6 @@ class _Reducer:
             if name in scope.outputs
             or (name in self._consumers and not self._consumers[name] & inside)
         ]
-        needs = [name for name in scope.needs(nodes) if name in scope.producer]
         values = self._read([*needs, *(name for name in ends if name not in scope.outputs)])
         if not ends or not all(map(can_feed, values.values())):
             raise NotObservableError
@@ -190,10 +175,9 @@ class _Reducer:
         model = scope.extract(nodes, outputs, {name: types[name] for name in needs}, fixed)
         kept = {*written, *(tensor.name for tensor in model.graph.initializer)} - {*outputs}
         model.graph.value_info.extend(v for v in scope.model.graph.value_info if v.name in kept)
-        known = self._runner.inputs | {
-            name: value for name, value in values.items() if name not in fixed
-        }
-        return model, {v.name: known[v.name] for v in model.graph.input if v.name in known}
+        known = self._runner.inputs | values
+        fed = (value.name for value in model.graph.input if value.name not in fixed)
+        return model, {name: known[name] for name in fed if name in known}
 
     def _type(self, name: str, value: np.ndarray | list[np.ndarray], fed: bool) -> onnx.TypeProto:
         """Symbolic sizes stay symbolic, since some fusions apply only to static shapes."""

@@ -1,6 +1,6 @@
 """What ``check`` finds."""
 
-from typing import Literal
+from typing import Generic, Literal, TypeVar
 
 from msgspec import field
 
@@ -14,6 +14,7 @@ from otxgraph.common.rows import Result, Row
 Verdict = Literal["same", "differs", "fails", "nondeterministic"]
 Origin = Literal["new", "inherited", "rounding", "unknown"]
 Side = Literal["baseline", "optimized", "both", "neither", "unknown"]
+_Node = TypeVar("_Node")
 
 
 class LevelResult(Row, frozen=True):
@@ -83,11 +84,18 @@ class Place(Row, frozen=True):
         return self.own.max_abs if self.own else None
 
 
-class ReproducerRow(Row, frozen=True):
-    """The fields are those of ``otxgraph.api.check.Reproducer``."""
+class Reproducer(Row, Generic[_Node], frozen=True):
+    """The smallest part of the model found to show the fault.
+
+    Attributes:
+        nodes: In :class:`otxgraph.Check`, each is a dict.
+        minimal: Whether taking out any one node loses the fault. False if time ran out first.
+        symptom: What goes wrong with it.
+        confirmed: Whether the written script showed the fault. None if nothing was written.
+    """
 
     level: str
-    nodes: list[NodeRow]
+    nodes: list[_Node]
     culprits: list[str]
     minimal: bool
     symptom: str
@@ -114,7 +122,7 @@ class CheckResult(Result, frozen=True, kw_only=True):
     workaround: Workaround | None = None
     places: list[Place] = field(default_factory=list)
     first_tensor: str | None = None
-    reproducer: ReproducerRow | None = None
+    reproducer: Reproducer[NodeRow] | None = None
 
     @property
     def first_new_error(self) -> Place | None:

@@ -8,8 +8,7 @@ from pathlib import Path
 import msgspec
 import onnx
 
-from otxgraph.analysis.check.comparer import Comparer
-from otxgraph.analysis.check.parts import NotObservableError, PartRunner
+from otxgraph.analysis.check.parts import Comparer, NotObservableError, Part, PartRunner
 from otxgraph.analysis.check.rows import LevelResult
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Tolerance
@@ -113,23 +112,17 @@ class ModelUnderTest(PartRunner):
             raise NotObservableError(self._worded(attempt.failure).message)
         return attempt.runs[0]
 
-    def test_part(
-        self,
-        part: onnx.ModelProto,
-        values: Values,
-        baseline: Values,
-        level: str,
-        disabled: Iterable[str],
-    ) -> LevelResult:
-        spec, limit_s = self.spec(level, disabled), self.limit_s(self.expects_hang)
-        return self._judge(level, baseline, self._run_part(part, values, spec, self.runs, limit_s))
+    def test_part(self, part: Part, disabled: Iterable[str]) -> LevelResult:
+        spec, limit_s = self.spec(part.fault.level, disabled), self.limit_s(self.expects_hang)
+        attempt = self._run_part(part.model, part.inputs, spec, self.runs, limit_s)
+        return self._judge(spec.level, part.baseline, attempt)
 
     def embed_weights(self, part: onnx.ModelProto) -> None:
         embed_weights(part, self._data_folder(part))
 
     def _data_folder(self, part: onnx.ModelProto) -> Path:
         locations = (external_entries(tensor)["location"] for tensor in external_tensors(part))
-        if self._saved_weights and not self._saved_weights.isdisjoint(locations):
+        if not self._saved_weights.isdisjoint(locations):
             return self.runner.folder
         return self.runner.model.data_folder or self.runner.model.path.parent
 

@@ -8,9 +8,11 @@ from pathlib import Path
 import onnx
 from msgspec.structs import replace
 
+from otxgraph.analysis.check.parts import Part
 from otxgraph.analysis.check.places import node_rows
-from otxgraph.analysis.check.reduction import Part, fits_one_file, reduce_model
-from otxgraph.analysis.check.rows import CheckResult, ReproducerRow
+from otxgraph.analysis.check.reduction import fits_one_file, reduce_model
+from otxgraph.analysis.check.rows import CheckResult, Reproducer
+from otxgraph.analysis.rows import NodeRow
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, make_directory, write_atomically
 from otxgraph.model.numpy_types import use_numpy_types
@@ -39,7 +41,7 @@ def prepare_directory(path: StrPath, *sources: object) -> Path:
 
 def make_reproducer(
     model: ModelUnderTest, result: CheckResult, directory: Path | None, staging: Path | None
-) -> ReproducerRow | None:
+) -> Reproducer[NodeRow] | None:
     """Cut the model down and write the reproducer, if asked, to ``staging`` for ``directory``."""
     runner = model.runner
     fault = next(level for level in result.levels if level.faulty)
@@ -54,13 +56,13 @@ def make_reproducer(
         return None
     part, culprits, minimal = reduced
     nodes = node_rows(part.model.graph.node)
-    found = ReproducerRow(fault.level, nodes, culprits, minimal, symptom(part.result))
+    found = Reproducer(fault.level, nodes, culprits, minimal, symptom(part.fault))
     if directory is None or staging is None:
         return found
     if not fits_one_file(external_bytes(part.model) + part.model.ByteSize()):
         runner.warnings.append("The reproducer was not written: its weights are over 2 GB.")
         return found
-    output = _write_and_run(model, part, found, staging)
+    output = _write_and_run(model, part, culprits, staging)
     confirmed = texts.shows_fault(output, fault.level)
     if not confirmed:
         runner.warnings.append(
@@ -72,7 +74,7 @@ def make_reproducer(
     return replace(found, confirmed=confirmed, files=files)
 
 
-def _write_and_run(model: ModelUnderTest, part: Part, found: ReproducerRow, directory: Path) -> str:
+def _write_and_run(model: ModelUnderTest, part: Part, culprits: list[str], directory: Path) -> str:
     proto, inputs = part.model, dict(part.inputs)
     model.embed_weights(proto)
     renamed = use_numpy_types(proto, inputs)
@@ -82,10 +84,10 @@ def _write_and_run(model: ModelUnderTest, part: Part, found: ReproducerRow, dire
         inputs |= {f"{name}[{index}]": item for index, item in enumerate(inputs.pop(name))}
     tolerances = {
         renamed.get(name, name): (c.rtol or 0, c.atol or 0)
-        for name, c in part.result.outputs.items()
+        for name, c in part.fault.outputs.items()
     }
     hang_s = model.limit_s(model.expects_hang)
-    settings = model.settings(found.level, found.culprits)
+    settings = model.settings(part.fault.level, culprits)
     write_atomically(directory / texts.MODEL, proto.SerializeToString())
     write_atomically(directory / texts.INPUTS, npz_bytes(inputs))
     script = write_atomically(

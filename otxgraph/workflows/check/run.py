@@ -7,9 +7,8 @@ from pathlib import Path
 import onnx
 from msgspec.structs import replace
 
-from otxgraph.analysis.check.comparer import against_itself, newly_wrong
 from otxgraph.analysis.check.pairing import make_pair
-from otxgraph.analysis.check.parts import NotObservableError
+from otxgraph.analysis.check.parts import NotObservableError, against_itself, newly_wrong
 from otxgraph.analysis.check.places import find_places
 from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place, Workaround
 from otxgraph.analysis.culprits import Search
@@ -17,7 +16,7 @@ from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.outputs import Tolerance
 from otxgraph.analysis.rows import EnvironmentRow, InputRow, NodeRow
 from otxgraph.capture.scores import DatasetScores
-from otxgraph.common.errors import KilledError, MachineError, OtxgraphError, WorkerError
+from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.files import StrPath, earlier_files, staged, write_atomically
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
@@ -25,9 +24,8 @@ from otxgraph.model.optimizers import RULES
 from otxgraph.model.randomness import random_nodes
 from otxgraph.report import reproducer
 from otxgraph.report.words.check import blind_spots
-from otxgraph.runtime.client import brief
 from otxgraph.runtime.providers import Purpose
-from otxgraph.runtime.reference import TIMEOUT_S, ReferenceSession
+from otxgraph.runtime.reference import ReferenceSession
 from otxgraph.runtime.session import Values
 from otxgraph.workflows.check.model_under_test import ModelUnderTest
 from otxgraph.workflows.check.reproduce import make_reproducer, prepare_directory
@@ -165,14 +163,7 @@ def _with_places(
 
     def evaluate(part: onnx.ModelProto) -> Values:
         model.embed_weights(part)
-        try:
-            return reference.run(part)
-        except WorkerError as error:
-            slow = f"it took over {TIMEOUT_S:g} s"
-            reason = slow if error.kind == "hang" else brief(str(error), 160)
-        except KilledError:
-            reason = "it was killed, perhaps for lack of memory"
-        raise NotObservableError(reason)
+        return reference.run(part)
 
     try:
         with runner.worker.time_limit(model.limit_s()):
