@@ -172,7 +172,10 @@ class _Scan:
     def _to_sources(self) -> "nx.DiGraph[str]":
         """The measured tensors, each with an edge to its sources in either graph."""
         scopes = self._pair.before, self._pair.after
-        return nx.DiGraph({n: self.total.keys() & self._sources([n], scopes) for n in self.total})
+        graph: nx.DiGraph[str] = nx.DiGraph()
+        graph.add_nodes_from(self.total)
+        graph.add_edges_from((n, s) for n in self.total for s in self._sources([n], scopes))
+        return graph.subgraph(self.total)
 
     def place(self, name: str) -> Place:
         pair, total, own = self._pair, self.total[name], self.own.get(name)
