@@ -116,6 +116,8 @@ def test_json_keys_and_columns(name, hold, folder, monkeypatch):
         monkeypatch.setattr(kind, "__init__", noting)
     for run in RUNS[name]:
         words = [word.format(openvino=openvino) for word in f"{name} {run} --json".split()]
+        if name == "report":  # The command makes no public result.
+            otxgraph.open_capture(words[1])
         done = command(*words)
         if name == "web" and done.exit_code == 2:
             unavailable(done.stderr)
