@@ -30,7 +30,6 @@ from otxgraph.workflows.timing.latencies import measure_latencies
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|softpipe|software|basic render", re.I)
 _MAX_EVENTS_PER_RUN = 20_000
-_MIN_PAGES = 4  # TRANSITIONAL
 
 
 @dataclass(frozen=True)

@@ -87,7 +87,7 @@ class BrowserSession(Session):
             samples += self._run("time", list[float], runs=some)
             self._latest_us = min(samples[-3:])
         self.runs += runs
-        return Runs(samples)
+        return Runs(samples, serial=self.build.threads == 1)
 
     def warm_up(self, max_runs: float = math.inf) -> float:
         self.time(_WARM_RUNS)

@@ -9,7 +9,9 @@ import pytest
 from rich.console import Console
 
 import otxgraph
+from otxgraph.analysis import latencies
 from otxgraph.analysis.latencies import Latencies
+from otxgraph.analysis.statistics import Estimate
 from otxgraph.browser import backend as web_backend
 from otxgraph.browser import graphs as web_graphs
 from otxgraph.browser.server import Server
@@ -230,6 +232,14 @@ def test_timing_stops_after_three_converged_looks_in_a_row(web, tmp_path, monkey
     (tmp_path / "ort.js").write_text(ONE_LEVEL)
     model = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Tanh(x) }")
     assert backend(web(model, ort_web=tmp_path, budget=600), "wasm")["pages"] == 5
+
+
+def test_noisy_timing_on_one_thread_does_not_advise_one_thread(web, tmp_path, monkeypatch):
+    monkeypatch.setattr(latencies, "_NOISY", -1)
+    monkeypatch.setattr(Latencies, "control", Estimate(0.0, -1.0, 1.0))
+    (tmp_path / "ort.js").write_text(ONE_LEVEL)
+    model = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Tanh(x) }")
+    assert "Stop other work or raise" in web(model, ort_web=tmp_path, threads=1).warnings[-1]
 
 
 def test_a_graph_that_is_not_the_browsers_is_marked(web, tmp_path, monkeypatch):
