@@ -2,7 +2,8 @@
 
 from collections.abc import Iterable
 from functools import cached_property
-from typing import TYPE_CHECKING, Literal
+from itertools import count
+from typing import Literal
 
 from msgspec import UNSET, UnsetType
 
@@ -10,9 +11,6 @@ from otxgraph.analysis.diff.dropped import Fate
 from otxgraph.analysis.diff.rewrites import Rewrite, Step, main_scope
 from otxgraph.analysis.diff.rows import ChangeRow, ExecutedRow, FateRow, InsertionRow
 from otxgraph.model.graph import Graph, Node, collector_paused
-
-if TYPE_CHECKING:
-    pass
 
 Vertex = tuple[str, str]  # A level, and the name of a node there.
 # A node is "shared" with one that took in its work though it is no part of that rewrite. A
@@ -42,12 +40,11 @@ class Lineage:
             self.graph.add_nodes_from((level, node.name) for node in graph.nodes)
         self._changes: dict[Vertex, ChangeRow] = {}
         self._insertions: dict[Vertex, InsertionRow] = {}
-        index = 0
+        indexes = count()
         for step in [loading, *steps] if loading else steps:
             self._link(step)
             for rewrite in step.rewrites:
-                self._describe(step, rewrite, None if step is loading else index)
-                index += step is not loading
+                self._describe(step, rewrite, None if step is loading else next(indexes))
 
     def _link(self, step: Step) -> None:
         graph, source, target = self.graph, step.source, step.target
@@ -59,7 +56,7 @@ class Lineage:
             duplicates |= {name: fate.duplicate for name, fate in fates.items() if fate.duplicate}
             for new, origins in rewrite.links.origins.items():
                 for old in origins:
-                    link = "rewritten" if old in fates else "shared"
+                    link: Link = "rewritten" if old in fates else "shared"
                     graph.add_edge((source, old), (target, new), link=link)
         for name, duplicate in duplicates.items():
             seen = {name}
