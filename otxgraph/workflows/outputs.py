@@ -1,14 +1,10 @@
 """Whether every level gives the baseline's outputs."""
 
 from functools import partial
-from typing import Any
 
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture.records import Capture, distinct
-from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.runtime import baseline_errors
-from otxgraph.runtime.feeding import feed_for as feed_for  # TRANSITIONAL
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.runner import ModelRunner
 
@@ -29,13 +25,3 @@ def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
     if failure:
         capture.failure = failure
         del capture.levels[[level.name for level in capture.levels].index(failure.level) :]
-
-
-def does_not_run(runner: ModelRunner, feed: Feed, error: WorkerError) -> OtxgraphError:
-    """TRANSITIONAL"""
-    return baseline_errors.does_not_run(runner.model.label, runner.describe(error), feed)
-
-
-def run_outputs(runner: ModelRunner, level: str, feed: Feed, runs: int) -> list[dict[str, Any]]:
-    """TRANSITIONAL"""
-    return runner.outputs(level, feed, runs)

@@ -12,12 +12,12 @@ from onnx import TensorProto, helper
 
 import otxgraph
 from otxgraph.model.prepare import prepare
+from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.caches import fixed_by_seed
 from otxgraph.runtime.inputs.feed import InputOptions, make_feed
 from otxgraph.runtime.inputs.sizes import other_shapes, resolve_shapes
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.outputs import does_not_run, feed_for, run_outputs
 from tests.support import parse, save
 
 
@@ -29,7 +29,7 @@ def generate(tmp_path, model, **options):
 def run(tmp_path, model, **options):
     with open_runner(save(tmp_path, model), RunOptions("cpu")) as runner:
         feed = feed_for(runner, InputOptions(**options))
-        return feed, run_outputs(runner, "disable", feed, 1)[0]
+        return feed, runner.outputs("disable", feed)[0]
 
 
 def decoder(batch, new, past, total):
@@ -208,8 +208,8 @@ def test_a_given_size_is_never_changed_and_the_error_can_be_pasted(tmp_path):
     with open_runner(save(tmp_path, model), RunOptions("cpu")) as runner:
         feed = feed_for(runner, InputOptions({"n": 4}))
         with pytest.raises(otxgraph.OtxgraphError) as failure:
-            run_outputs(runner, "disable", feed, 1)
-        message = str(does_not_run(runner, feed, failure.value))
+            runner.outputs("disable", feed)
+        message = str(runner.baseline_error(failure.value, feed))
     assert feed.inputs[0].shape == (1, 4)
     assert shlex.split(message.rpartition("(")[2].partition(")")[0]) == ["--dim", "x[0]=1"]
 
