@@ -182,7 +182,7 @@ def test_nchwc_reorders_are_inserted_with_a_reason(diff):
     assert found.node("ReorderInput")["executed"][0]["inserted"] == {
         "level": "layout",
         "optimizers": ["NchwcTransformer"],
-        "reason": "its readers work in the NCHWc layout",
+        "reason": "its consumers work in the NCHWc layout",
     }
 
 

@@ -39,7 +39,7 @@ class Fate:
 
 
 _FOLDED = Fate("folded", "to a constant")
-_BYPASSED = Fate("removed", "its readers now read its input")
+_BYPASSED = Fate("removed", "its consumers now read its input")
 UNUSED = Fate("removed", "nothing reads it any more")
 _NOT_TAKEN = Fate("removed", "its branch is never taken")
 

@@ -17,12 +17,12 @@ _REASONS = {
     "Cast": "a neighbour works in another type",
     "MemcpyFromHost": "its input is made on the CPU and read on the device",
     "MemcpyToHost": "its input is made on the device and read on the CPU",
-    "ReorderInput": "its readers work in the NCHWc layout",
-    "ReorderOutput": "its input is in the NCHWc layout, which its readers do not take",
+    "ReorderInput": "its consumers work in the NCHWc layout",
+    "ReorderOutput": "its input is in the NCHWc layout, which its consumers do not take",
     "Transpose": "a neighbour works in another layout",
     "QuantizeLinear": "quantization was extended to this value",
     "DequantizeLinear": "quantization was extended to this value",
-    "DynamicQuantizeLinear": "its readers take quantized input",
+    "DynamicQuantizeLinear": "its consumers take quantized input",
 }
 
 
