@@ -35,6 +35,7 @@ __all__ = [
     "trace",
     "web",
 ]
+_PACKAGES = "backend", "tasks", "trt"
 
 
 def __getattr__(name):
@@ -68,21 +69,15 @@ def __getattr__(name):
         case "Model":
             import otxgraph.tasks.model as home
         case "backend":
-            import otxgraph.backend as package
-
-            return package
+            import otxgraph.backend as home
         case "tasks":
-            import otxgraph.tasks as package
-
-            return package
+            import otxgraph.tasks as home
         case "trt":
-            import otxgraph.trt as package
-
-            return package
+            import otxgraph.trt as home
         case _:
             raise AttributeError(f"module 'otxgraph' has no attribute {name!r}")
-    return getattr(home, name)
+    return home if name in _PACKAGES else getattr(home, name)
 
 
 def __dir__():
-    return sorted([*__all__, "backend", "tasks", "trt"])
+    return sorted([*__all__, *_PACKAGES])

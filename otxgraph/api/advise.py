@@ -2,22 +2,18 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otxgraph.analysis.advice import AdviceResult, AppliedRow, RemedyRow
 from otxgraph.analysis.statistics import Estimate
 from otxgraph.capture.records import Environment
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
-from otxgraph.common.rows import as_json
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.advise.run import run_advise
 from otxgraph.workflows.job import Job
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _REMEDY_COLUMNS = (
     "remedy kinds outcome advice gain_us low_us high_us nodes fires stops interface detail"
@@ -49,7 +45,7 @@ class Applied:
 
 
 @dataclass(frozen=True)
-class Advice:
+class Advice(PublicResult):
     """The fusions that ORT missed, and what became of each remedy.
 
     Attributes:
@@ -74,7 +70,7 @@ class Advice:
         )
 
     @property
-    def missed(self) -> "pd.DataFrame":
+    def missed(self) -> DataFrame:
         """One row per miss, the largest possible gain first."""
         misses = self._result.missed
         table = frame(misses, "optimizer sites status remedy stake_us nodes")
@@ -82,13 +78,9 @@ class Advice:
         return table.iloc[:, :3].join([blockers, table.iloc[:, 3:]])
 
     @property
-    def remedies(self) -> "pd.DataFrame":
+    def remedies(self) -> DataFrame:
         """One row per remedy tried, the largest gain first."""
         return frame(self._result.remedies, _REMEDY_COLUMNS)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def advise(

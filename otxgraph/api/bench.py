@@ -2,26 +2,22 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otxgraph.analysis.bench import BenchResult, BenchRow
-from otxgraph.api.arguments import job_for
 from otxgraph.capture.records import Environment, Failure
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
-from otxgraph.common.rows import as_json
-from otxgraph.report.frames import dataset_frame, frame
+from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.bench import run_bench
-
-if TYPE_CHECKING:
-    import pandas as pd
+from otxgraph.workflows.job import job_for
 
 
 @dataclass(frozen=True)
-class Bench:
+class Bench(PublicResult):
     """Latency, throughput, load time and memory at each level.
 
     Attributes:
@@ -38,18 +34,14 @@ class Bench:
     _result: BenchResult = field(repr=False)
 
     @property
-    def levels(self) -> "pd.DataFrame":
+    def levels(self) -> DataFrame:
         """One row per level, with its gain over ``disable``."""
-        return frame(self._result.levels, " ".join(BenchRow.__struct_fields__))
+        return frame(self._result.levels, BenchRow)
 
     @property
-    def dataset(self) -> "pd.DataFrame | None":
+    def dataset(self) -> OptionalFrame:
         """For a :class:`otxgraph.Model`: accuracy, agreement, latency and memory per level."""
         return dataset_frame(self._result.dataset)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def bench(

@@ -2,28 +2,25 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 import msgspec
 
 from otxgraph.analysis.check.rows import CheckResult, Reproducer, Verdict, Workaround
 from otxgraph.analysis.outputs import ComparisonRow, Tolerance
-from otxgraph.api.arguments import job_for
 from otxgraph.capture.records import Environment, Failure, Input
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
-from otxgraph.report.frames import dataset_frame, frame
+from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.check.run import run_check
-
-if TYPE_CHECKING:
-    import pandas as pd
+from otxgraph.workflows.job import job_for
 
 
 @dataclass
-class Check:
+class Check(PublicResult):
     """Whether optimization changes what a model computes, and if so who does it and where.
 
     Attributes:
@@ -57,12 +54,12 @@ class Check:
     _result: CheckResult = field(repr=False)
 
     @property
-    def dataset(self) -> "pd.DataFrame | None":
+    def dataset(self) -> OptionalFrame:
         """For an :class:`otxgraph.Model`, one row per level with its scores over the dataset."""
         return dataset_frame(self._result.dataset)
 
     @property
-    def outputs(self) -> "pd.DataFrame":
+    def outputs(self) -> DataFrame:
         """One row per level and output."""
         rows = (
             as_json(found) | {"level": level.level, "output": name}
@@ -75,7 +72,7 @@ class Check:
         return table
 
     @property
-    def places(self) -> "pd.DataFrame":
+    def places(self) -> DataFrame:
         """One row per place that makes or passes on the error, in the order they are computed."""
         rows = (
             as_json(place)
@@ -88,10 +85,6 @@ class Check:
             for place in self._result.places
         )
         return frame(rows, "tensor level origin optimizers max_abs own_max_abs right before after")
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def check(

@@ -2,25 +2,23 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 from otxgraph.analysis.clusters import Cluster, ClustersResult
 from otxgraph.common.files import StrPath
-from otxgraph.common.rows import as_json
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, collector_paused
 from otxgraph.model.prepare import load_graph
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.clusters import run_clusters
 
 if TYPE_CHECKING:
     import networkx as nx
-    import pandas as pd
 
 
 @dataclass(frozen=True)
-class Clusters:
+class Clusters(PublicResult):
     """A model's clusters.
 
     Attributes:
@@ -38,9 +36,9 @@ class Clusters:
     _graph: Graph = field(repr=False)
 
     @property
-    def clusters(self) -> "pd.DataFrame":
+    def clusters(self) -> DataFrame:
         """One row per anchor."""
-        return frame(self._result.clusters, " ".join(Cluster.__struct_fields__))
+        return frame(self._result.clusters, Cluster)
 
     def graph(self) -> "nx.MultiDiGraph[str]":
         """The graph that was used. Each node's ``cluster`` is its anchor's name, or None."""
@@ -54,11 +52,6 @@ class Clusters:
         from otxgraph.report.notebook import clusters_html
 
         return clusters_html(self._result, self._graph)
-
-    @collector_paused()
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 @collector_paused()

@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.rows import CompareResult
@@ -12,8 +12,7 @@ from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
-from otxgraph.common.rows import as_json
-from otxgraph.report.frames import ESTIMATE_COLUMNS, frame
+from otxgraph.report.frames import ESTIMATE_COLUMNS, DataFrame, PublicResult, frame
 from otxgraph.report.words.compare import failure_text
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.inputs.feed import InputOptions
@@ -21,14 +20,11 @@ from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.compare import run as workflow
 from otxgraph.workflows.job import Job
 
-if TYPE_CHECKING:
-    import pandas as pd
-
 _FUSION = f"kind sites optimizers instead blocker remedy places {ESTIMATE_COLUMNS}"
 
 
 @dataclass(frozen=True)
-class Comparison:
+class Comparison(PublicResult):
     """B against A. Times are microseconds per inference, and a gain is time that B saves."""
 
     _result: CompareResult = field(repr=False)
@@ -45,23 +41,23 @@ class Comparison:
         return Estimate(total.gain_us, total.low_us, total.high_us) if total else None
 
     @property
-    def lost(self) -> "pd.DataFrame":
+    def lost(self) -> DataFrame:
         """One row per kind of fusion that only A has, and per blocker in B."""
         return frame(self._result.lost, _FUSION)
 
     @property
-    def gained(self) -> "pd.DataFrame":
+    def gained(self) -> DataFrame:
         """One row per kind of fusion that only B has, and per blocker in A."""
         return frame(self._result.gained, _FUSION)
 
     @property
-    def gains(self) -> "pd.DataFrame":
+    def gains(self) -> DataFrame:
         """Every node's time, by cause and kind. With the remainder, it adds up to the total."""
         columns = f"cause kind nodes_a nodes_b before_us after_us {ESTIMATE_COLUMNS}"
         return frame(self._result.gains, columns)
 
     @property
-    def gates(self) -> "pd.DataFrame":
+    def gates(self) -> DataFrame:
         """One row per gate."""
         return frame(self._result.gates, "gate status message")
 
@@ -69,10 +65,6 @@ class Comparison:
     def warnings(self) -> list[str]:
         """What to know before relying on the result."""
         return list(self._result.warnings)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def compare(

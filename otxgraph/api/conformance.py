@@ -3,7 +3,6 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
 
 from otxgraph.analysis.conformance import ConformanceResult
 from otxgraph.capture.records import Environment
@@ -11,18 +10,15 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.conformance import Selection, run_conformance
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 DEFAULT_KINDS = ("node", "simple")
 
 
 @dataclass(frozen=True)
-class Conformance:
+class Conformance(PublicResult):
     """ONNX's test suite on one ORT build and provider.
 
     Attributes:
@@ -44,7 +40,7 @@ class Conformance:
         return dict(as_json(self._result.counts))
 
     @property
-    def cases(self) -> "pd.DataFrame":
+    def cases(self) -> DataFrame:
         """One row per case, with its status at each level."""
         rows = (
             as_json(case) | {level: trial.status for level, trial in case.levels.items()}
@@ -53,10 +49,6 @@ class Conformance:
         return frame(
             rows, " ".join(["name kind outcome reason first_level culprits", *self.levels])
         )
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def conformance(

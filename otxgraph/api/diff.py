@@ -15,17 +15,16 @@ from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.graph import collector_paused
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.diff.run import diff_files, diff_levels
 
 if TYPE_CHECKING:
     import networkx as nx
-    import pandas as pd
 
 
 @dataclass(frozen=True)
-class Diff:
+class Diff(PublicResult):
     """What ORT changed from each level to the next, or what differs between two files.
 
     Attributes:
@@ -62,23 +61,23 @@ class Diff:
         )
 
     @property
-    def levels(self) -> "pd.DataFrame":
+    def levels(self) -> DataFrame:
         """One row per level."""
         return frame(self._history.level_rows(), "level nodes")
 
     @property
-    def rewrites(self) -> "pd.DataFrame":
+    def rewrites(self) -> DataFrame:
         """One row per place that changed."""
         return frame(self._history.rewrite_rows(), "level kind optimizers scope before after")
 
     @property
-    def lineage(self) -> "pd.DataFrame":
+    def lineage(self) -> DataFrame:
         """One row per node of the file: its fate, and the executed nodes that do its work."""
         rows = self._history.lineage.nodes.values()
         return frame(rows, "name op scope fate level optimizers into steps")
 
     @property
-    def executed(self) -> "pd.DataFrame":
+    def executed(self) -> DataFrame:
         """One row per node of the last level: its origins in the file, or why it was inserted."""
         return frame(self._history.lineage.executed.values(), "name op scope origins inserted")
 
@@ -119,11 +118,6 @@ class Diff:
         from otxgraph.report.notebook import diff_html
 
         return diff_html(self._result, self._history)
-
-    @collector_paused()
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def diff(

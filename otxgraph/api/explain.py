@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import replace
 
@@ -14,22 +14,25 @@ from otxgraph.analysis.attribution.rows import (
     OutputsVerdict,
 )
 from otxgraph.analysis.statistics import Estimate
-from otxgraph.api.arguments import job_for
 from otxgraph.api.diff import Diff
 from otxgraph.capture.file import read_capture
 from otxgraph.capture.records import Capture
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.report.explanation import explanation_result, explanation_warnings
-from otxgraph.report.frames import ESTIMATE_COLUMNS, dataset_frame, frame
+from otxgraph.report.frames import (
+    ESTIMATE_COLUMNS,
+    DataFrame,
+    OptionalFrame,
+    dataset_frame,
+    frame,
+)
 from otxgraph.report.page.view import View
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.explain.run import run_explain, write_files
-
-if TYPE_CHECKING:
-    import pandas as pd
+from otxgraph.workflows.job import job_for
 
 _TIMES = (
     f"{ESTIMATE_COLUMNS} before_us after_us kernel_before_us kernel_after_us launches_before "
@@ -70,52 +73,52 @@ class Explanation(Diff):
         return self._analysis.outputs_verdict
 
     @property
-    def levels(self) -> "pd.DataFrame":
+    def levels(self) -> DataFrame:
         """One row per level, with its latency."""
         columns = "kernel_us launches unattributed_us idle_us bound percentiles_us"
         return frame(self._result.levels, f"level nodes latency_us {columns}")
 
     @property
-    def gains(self) -> "pd.DataFrame":
+    def gains(self) -> DataFrame:
         """One row per kind of rewrite, the largest effect first."""
         columns = f"level kind optimizers sites {_TIMES} readers_us why mechanism switch disable"
         return frame(self._result.gains, columns)
 
     @property
-    def by_optimizer(self) -> "pd.DataFrame":
+    def by_optimizer(self) -> DataFrame:
         """The rows of :attr:`gains`, summed by their optimizers."""
         return frame(self._result.by_optimizer, f"optimizers sites {ESTIMATE_COLUMNS}")
 
     @property
-    def by_level(self) -> "pd.DataFrame":
+    def by_level(self) -> DataFrame:
         """The rows of :attr:`gains`, summed by level."""
         return frame(self._result.by_level, f"level sites {ESTIMATE_COLUMNS} end_to_end")
 
     @property
-    def what_if(self) -> "pd.DataFrame":
+    def what_if(self) -> DataFrame:
         """One row per item of ``disable``, with its gain over the last level."""
         columns = "latency_us changed nodes sites lost instead same_outputs failure disable"
         return frame(self._result.what_if, f"optimizers {ESTIMATE_COLUMNS} {columns}")
 
     @property
-    def rewrites(self) -> "pd.DataFrame":
+    def rewrites(self) -> DataFrame:
         """One row per place that changed, with its own gain."""
         columns = f"level kind optimizers scope before after gain_row {_TIMES} readers_us"
         return frame(self._result.rewrites, columns)
 
     @property
-    def clusters(self) -> "pd.DataFrame":
+    def clusters(self) -> DataFrame:
         """One row per cluster of the baseline, with its gain and its time before and after."""
         columns = f"anchor op scope nodes elementwise {_TIMES} unfused_us unfused_rank"
         return frame(self._result.clusters, columns)
 
     @property
-    def kernels(self) -> "pd.DataFrame":
+    def kernels(self) -> DataFrame:
         """The device work of one inference at each measured level, in launch order."""
-        return frame(self._result.kernels, " ".join(KernelRow.__struct_fields__))
+        return frame(self._result.kernels, KernelRow)
 
     @property
-    def dataset(self) -> "pd.DataFrame | None":
+    def dataset(self) -> OptionalFrame:
         """For a :class:`otxgraph.Model`: accuracy, agreement, latency and memory per level."""
         return dataset_frame(self._analysis.capture.dataset)
 

@@ -3,19 +3,16 @@
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Executor
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otxgraph.analysis.sweep import SignChange, SweepResult
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.report.exports.sweep import Columns, sweep_tables
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, frame
 from otxgraph.workflows.sweep import run as workflow
 from otxgraph.workflows.sweep.plan import plan_for
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 
 @dataclass(frozen=True)
@@ -30,19 +27,19 @@ class Sweep:
     _result: SweepResult = field(repr=False)
 
     @property
-    def table(self) -> "pd.DataFrame":
+    def table(self) -> DataFrame:
         """One row per cell and kind of rewrite, and its total and remainder; or its error."""
         return _frame(self.rows())
 
     @property
-    def cells(self) -> "pd.DataFrame":
+    def cells(self) -> DataFrame:
         """One row per cell."""
         return _frame(sweep_tables(self._result).cells)
 
     @property
-    def sign_changes(self) -> "pd.DataFrame":
+    def sign_changes(self) -> DataFrame:
         """One row wherever a rewrite turns from faster to slower, or back, along an axis."""
-        return frame(self._result.sign_changes, " ".join(SignChange.__struct_fields__))
+        return frame(self._result.sign_changes, SignChange)
 
     @property
     def warnings(self) -> list[str]:
@@ -58,7 +55,7 @@ class Sweep:
         return dict(as_json(sweep_tables(self._result)))
 
 
-def _frame(records: list[Columns]) -> "pd.DataFrame":
+def _frame(records: list[Columns]) -> DataFrame:
     import pandas as pd
 
     table = pd.DataFrame(records)

@@ -1,30 +1,18 @@
 """The top command: finding its subcommands, and ending on bad input."""
 
-import importlib
-import pkgutil
 import sys
 from contextlib import suppress
 from typing import Any
 
 import click
 
-from otxgraph.cli import commands
+from otxgraph.cli.commands import compare, faults, speed, structure, sweep, trace, trt, web
 from otxgraph.cli.endings import BAD_INPUT, CLOSED_PIPE, Ending, printing
 from otxgraph.common.errors import OtxgraphError
 
 
 class _Commands(click.Group):
     """Bad input ends with a short message and status 2. Only bugs show a traceback."""
-
-    def list_commands(self, ctx: click.Context) -> list[str]:
-        return sorted(module.name for module in pkgutil.iter_modules(commands.__path__))
-
-    def get_command(self, ctx: click.Context, cmd_name: str) -> click.Command | None:
-        if cmd_name not in self.list_commands(ctx):
-            return None
-        module = importlib.import_module(f"{commands.__name__}.{cmd_name}")
-        command: click.Command = getattr(module, cmd_name)
-        return command
 
     def parse_args(self, ctx: click.Context, args: list[str]) -> list[str]:
         with printing():  # --help and --version.
@@ -51,3 +39,9 @@ def group() -> None:
 
     MODEL is a path, hf://OWNER/REPO/FILE, example:encoder or example:cnn.
     """
+
+
+for command in (*speed.COMMANDS, *structure.COMMANDS, *faults.COMMANDS):
+    group.add_command(command)
+for command in (compare.compare, sweep.sweep, trace.trace, trt.trt, web.web):
+    group.add_command(command)

@@ -1,6 +1,8 @@
 """Figures as text."""
 
 import math
+from collections.abc import Iterable
+from itertools import islice
 
 
 def _scale(us: float) -> tuple[float, str]:
@@ -42,3 +44,9 @@ def amount(value: float | None, unit: str) -> str:
     scaled = value / 1000**power
     prefix = ("", "k", "M", "G", "T", "P")[power]
     return f"{_number(scaled, abs(scaled) if power else 100)} {prefix}{unit}"
+
+
+def abridged(items: Iterable[object], most: int, separator: str = ", ") -> str:
+    """The first few items, and dots if there are more."""
+    texts = [str(item) for item in islice(items, most + 1)]
+    return separator.join(texts if len(texts) <= most else [*texts[:most], "..."])

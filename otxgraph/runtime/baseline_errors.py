@@ -4,6 +4,7 @@ import re
 import shlex
 
 from otxgraph.common.errors import CompiledGraphError, OtxgraphError
+from otxgraph.common.units import abridged
 from otxgraph.model.prepare import Prepared
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.specs import RunOptions
@@ -58,14 +59,9 @@ def does_not_run(label: str, message: str, feed: Feed) -> OtxgraphError:
     flags = [f"--dim {shlex.quote(f'{name}={size}')}" for name, size in feed.assumed.items()]
     sizes = "Set sizes with --dim or --shape"
     if flags:
-        sizes = f"Correct the sizes that were assumed ({abridged(flags, ' ')})"
+        sizes = f"Correct the sizes that were assumed ({abridged(flags, _LISTED, ' ')})"
     return OtxgraphError(
         f"{label}: does not run, even with optimization off: "
-        f"{message}.\nIt was fed {abridged(fed, ', ') or 'nothing'}. {sizes}, "
+        f"{message}.\nIt was fed {abridged(fed, _LISTED) or 'nothing'}. {sizes}, "
         "or give real values with --inputs."
     )
-
-
-def abridged(items: list[str], separator: str) -> str:
-    """The first few items, joined."""
-    return separator.join(items if len(items) <= _LISTED else [*items[:_LISTED], "..."])

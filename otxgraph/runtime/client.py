@@ -84,6 +84,9 @@ class Worker:
         launcher: Sequence[str] = (),
         environment: Mapping[str, str] | None = None,
     ) -> None:
+        for library in options.custom_ops:
+            if not os.path.isfile(library):
+                raise OtxgraphError(f"--custom-ops {library}: no such file. Name a shared library.")
         # numpy's own thread pool would compete with the one being timed.
         self._environment = {
             **(environment or {}),

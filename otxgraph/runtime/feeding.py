@@ -4,8 +4,8 @@ from contextlib import suppress
 from dataclasses import replace
 
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
+from otxgraph.common.units import abridged
 from otxgraph.model.prepare import Prepared
-from otxgraph.runtime.baseline_errors import abridged
 from otxgraph.runtime.inputs.caches import prompt_for, with_cache
 from otxgraph.runtime.inputs.feed import Feed, InputOptions, make_feed
 from otxgraph.runtime.inputs.fitting import Sizes, fit
@@ -58,7 +58,7 @@ def _fitted(runner: ModelRunner, model: Prepared, wanted: InputOptions, feed: Fe
         return feed
     changed = [f"{name}={size}" for name, size in fitted.items() if size != feed.assumed[name]]
     runner.warnings.append(
-        f"The model fails at the sizes first assumed. {abridged(changed, ', ')} came from ONNX "
+        f"The model fails at the sizes first assumed. {abridged(changed, 6)} came from ONNX "
         "Runtime's error; check that the model is used that way."
     )
     return at(fitted)

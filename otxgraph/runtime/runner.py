@@ -328,9 +328,6 @@ def _with_weights_in(name: str, spec: SessionSpec) -> SessionSpec:
 @contextmanager
 def open_runner(model: StrPath, options: RunOptions) -> Iterator[ModelRunner]:
     """However the block ends, no process and no temporary file is left."""
-    for library in options.custom_ops:
-        if not os.path.isfile(library):
-            raise OtxgraphError(f"--custom-ops {library}: no such file. Name a shared library.")
     with temporary_folder() as folder, Worker(options, folder) as worker:
         worker.launch()
         with ModelRunner(prepare(model, folder), options, folder, worker) as runner:

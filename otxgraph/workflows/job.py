@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, runtime_checkable
 
 from otxgraph.analysis.outputs import DEFAULT, Tolerance
 from otxgraph.capture.records import Level
@@ -66,3 +66,15 @@ class Job:
         if self.dataset is None:
             return None
         return self.dataset.score(runner, levels, progress, purpose, tolerance)
+
+
+@runtime_checkable
+class _ModelWithData(Protocol):
+    def _job(self, options: RunOptions, inputs: InputOptions) -> Job: ...
+
+
+def job_for(model: StrPath, options: RunOptions, inputs: InputOptions) -> Job:
+    """An :class:`otxgraph.Model` brings its dataset, and its settings where none were given."""
+    if isinstance(model, _ModelWithData):
+        return model._job(options, inputs)
+    return Job(model, options, inputs)

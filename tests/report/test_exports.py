@@ -10,7 +10,7 @@ from markdown_it import MarkdownIt
 from msgspec.structs import replace
 
 from otxgraph import OtxgraphError
-from otxgraph.cli.commands.report import FORMATS
+from otxgraph.cli.commands.speed import FORMATS
 from otxgraph.report import exports
 from otxgraph.report.drawing import dot
 from otxgraph.report.exports import drawings

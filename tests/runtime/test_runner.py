@@ -56,3 +56,8 @@ def test_explain_profiles_a_graph_too_large_for_one_file(too_large):
     (rewrite,) = result["rewrites"]
     assert [(node["op"], node["time_us"] > 0) for node in rewrite["before"]] == [("Neg", True)]
     assert result["outputs"]["verdict"] == "same"
+
+
+def test_a_missing_library_is_refused_by_a_command_without_a_model_too():
+    with pytest.raises(otxgraph.OtxgraphError, match=r"--custom-ops absent\.so: no such file"):
+        otxgraph.conformance(kinds="simple", custom_ops=["absent.so"])

@@ -8,7 +8,6 @@ from rich.console import Console
 
 import otxgraph
 from otxgraph import OtxgraphError
-from otxgraph.api.arguments import job_for
 from otxgraph.common.progress import silent
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.runtime import machine
@@ -17,6 +16,7 @@ from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks import YOLOModel
 from otxgraph.tasks.dataset import TaskDataset
 from otxgraph.workflows.diff.run import record_levels
+from otxgraph.workflows.job import job_for
 from tests.support import save
 from tests.tasks import zoo
 

@@ -7,13 +7,13 @@ import onnxruntime as ort
 import pytest
 
 import otxgraph
-from otxgraph.api.arguments import job_for
 from otxgraph.common.progress import silent
 from otxgraph.runtime.gpu.ncu import find_ncu
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.worker.cuda import device_count
 from otxgraph.tasks import ResnetModel
+from otxgraph.workflows.job import job_for
 from tests.support import save
 from tests.tasks import zoo
 

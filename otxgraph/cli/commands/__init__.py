@@ -1,1 +1,1 @@
-"""Thin commands over the workflows. Module NAME defines the command NAME, and that registers it."""
+"""The commands. Each imports what it needs when it runs, so that ``--help`` is quick."""

@@ -15,6 +15,7 @@ from otxgraph.capture.records import Input
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.common.units import abridged
 from otxgraph.model.arrays import read_npz
 from otxgraph.model.convert import describe_type
 from otxgraph.model.prepare import Prepared
@@ -61,10 +62,10 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
     optional = {name for name in given.keys() - types.keys() if name in model.overridable}
     for name, (_, source) in fixed.items():
         if name not in types and name not in optional:
-            have = ", ".join(list(types)[:_LISTED]) + ", ..." * (len(types) > _LISTED)
+            what = "tensor input" if maps else "input"
             raise OtxgraphError(
-                f"{source}: {model.label} has no {'tensor ' * bool(maps)}input '{name}'. "
-                f"It has {have or 'none'}."
+                f"{source}: {model.label} has no {what} '{name}'. "
+                f"It has {abridged(types, _LISTED) or 'none'}."
             )
     declared = {name: describe_type(kind)[1] for name, (kind, _) in types.items()}
     shapes, assumed = resolve_shapes(declared, fixed, options.dims, encoded_length(model.graph))

@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 from numpy.typing import NDArray
 
+from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph, Node
 from otxgraph.model.prepare import Prepared
 from otxgraph.runtime.inputs.columns import Column, Pipeline
@@ -90,8 +91,7 @@ class Generator:
         if re.search("position|^(input_)?pos(_ids)?$", word) and shape:
             first = self._first_position(shape[-1])
             positions = (first + np.arange(shape[-1])) % (rows or 2**31)
-            counting = ", ".join(map(str, positions[:3])) + ", ..." * (shape[-1] > 3)
-            return np.broadcast_to(positions, shape), counting
+            return np.broadcast_to(positions, shape), abridged(positions, 3)
         if rows is None and (length := self._length(name)) is not None:
             return np.full(shape, length), f"all {length}"
         if rows is None and dtype.name in ("uint8", "int8"):
@@ -126,7 +126,7 @@ class Generator:
         """The value of an input that tells a length, or None if it is no such input."""
         word, past = name.lower(), self._past or 0
         total = past + self._new if self._past is not None else self._sequence()
-        for node, tensor in _readers(self._graph, name):
+        for node, tensor in _consumers(self._graph, name):
             if node.op == "GroupQueryAttention" and tensor in node.inputs[5:7]:
                 return total - (tensor == node.inputs[5])  # `seqlens_k` is the last position.
         if not re.search(r"len(gth)?s?($|_)", word):
@@ -153,7 +153,7 @@ class Generator:
         return np.asarray(random.choice(values, rows))
 
 
-def _readers(graph: Graph, name: str) -> Iterator[tuple[Node, str]]:
+def _consumers(graph: Graph, name: str) -> Iterator[tuple[Node, str]]:
     """Each node that reads an input's own values, with the tensor in which it gets them."""
     seen, tensors = {name}, [name]
     for tensor in tensors:
@@ -167,7 +167,7 @@ def _readers(graph: Graph, name: str) -> Iterator[tuple[Node, str]]:
 def _table_rows(graph: Graph, name: str) -> int | None:
     """The size of the smallest table in which this input's values are looked up."""
     tables = []
-    for node, tensor in _readers(graph, name):
+    for node, tensor in _consumers(graph, name):
         if node.op.startswith("Gather") and node.op != "GatherND":
             axis = node.attributes.get("axis", node.attributes.get("gather_axis", 0))
             tables += [(node.inputs[0], axis)] if node.inputs[1:2] == (tensor,) else []

@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph, Shape
 
 Labels = dict[str, tuple[int | str, ...]]
@@ -137,8 +138,7 @@ def _given_sizes(
     known = _places(labels)
     for name, size in dims.items():
         if name not in known:
-            listed = ", ".join(list(known)[:12]) + ", ..." * (len(known) > 12)
-            have = f"It has {listed}" if known else "All its input sizes are fixed"
+            have = f"It has {abridged(known, 12)}" if known else "All its input sizes are fixed"
             raise OtxgraphError(f"--dim {name}: the model has no such dimension. {have}.")
         if size < 0:
             raise OtxgraphError(f"--dim {name}={size}: a size cannot be negative.")
