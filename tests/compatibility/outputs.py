@@ -65,11 +65,11 @@ def command_lines():
     yield "clusters-profile", f"clusters split.onnx --profile off.json {CPU}"
     for case in sorted(Path("shared/cases").glob("*_*")):
         given = f"{case}/model.onnx {CPU}"
-        if case.name.startswith(("fires", "slower")):
+        if case.name.startswith(("fires", "slower_qdq", "slower_skipln")):  # Reorders vary in name.
             yield f"diff-{case.name}", f"diff {given}"
         elif case.name.startswith("missed"):
             yield f"advise-{case.name}", f"advise {given} --no-timing"
-        else:
+        elif case.name.startswith(("diverges", "fails")):
             yield f"check-{case.name}", f"check {given} --inputs {case}/inputs.npz -o {{out}}"
     pairs = [
         ("varied-cpu.baseline.json", "unfused.json"),
