@@ -5,13 +5,12 @@ from collections import Counter
 from msgspec.structs import asdict, astuple, replace
 
 from otxgraph.analysis.attribution import rows
-from otxgraph.analysis.attribution.account import heading
+from otxgraph.analysis.attribution.account import heading, sites_by_optimizer
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.cluster_times import cluster_rows
 from otxgraph.analysis.attribution.device import cpu_fallback, gpu_state, kernel_rows
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.headroom import Headroom
-from otxgraph.analysis.attribution.what_if import sites_by_optimizer, switch_for
 from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures, optional_figures
 from otxgraph.capture.records import what_if_key
@@ -96,10 +95,11 @@ def explanation_warnings(analysis: Analysis) -> list[str]:
 
 
 def _gain_row(analysis: Analysis, gain: Gain[Rewrite]) -> rows.GainRow:
-    head, mechanism = heading(gain), analysis.mechanism(gain)
-    switch = switch_for(analysis.capture, head) if gain.estimate.verdict == "slower" else []
+    head, times = heading(gain), analysis.times(gain)
+    mechanism = analysis.mechanism(gain, times)
+    switch = head.switch(analysis.capture) if gain.estimate.verdict == "slower" else []
     row = rows.GainRow(
-        **asdict(analysis.times(gain)),
+        **asdict(times),
         **head._asdict(),
         readers_us=gain.elsewhere_us if mechanism else None,
         why=None,

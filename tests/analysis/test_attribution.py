@@ -10,8 +10,7 @@ from hypothesis import strategies as st
 
 from otxgraph import Explanation
 from otxgraph.analysis.attribution.analysis import Analysis
-from otxgraph.analysis.attribution.costs import node_times
-from otxgraph.analysis.attribution.timeline import critical_path
+from otxgraph.analysis.attribution.costs import critical_path, node_times
 from otxgraph.analysis.attribution.uncertainty import Source
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.analysis.statistics import estimate, typical

@@ -1,10 +1,11 @@
 """From a capture to its account: the total, the gains that explain it, and the remainder."""
 
+from collections import Counter
 from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
-from otxgraph.analysis.attribution.ablation import ablation_gains, rows_of
+from otxgraph.analysis.attribution.ablation import ablation_gains, refine
 from otxgraph.analysis.attribution.gains import (
     Attribution,
     Gain,
@@ -13,14 +14,13 @@ from otxgraph.analysis.attribution.gains import (
     total_gain,
 )
 from otxgraph.analysis.attribution.profiled import ProfiledStep
-from otxgraph.analysis.attribution.refinement import refine
 from otxgraph.analysis.attribution.rows import AblationRow, LevelGainRow, OptimizerGainRow
 from otxgraph.analysis.attribution.sampling import Sampling
 from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EstimateRow, figures
-from otxgraph.capture.records import Capture
+from otxgraph.capture.records import ALWAYS_ON, Capture
 from otxgraph.common.groups import grouped
 
 
@@ -32,12 +32,25 @@ class Heading(NamedTuple):
     optimizers: list[str]
     sites: int
 
+    @property
+    def key(self) -> str:
+        """Its name among a capture's ``switches``."""
+        return f"{self.level}: {self.kind}: {', '.join(self.optimizers)}"
+
+    def switch(self, capture: Capture) -> list[str]:
+        """What to disable to be rid of its rewrites: what was found to, or else all behind them."""
+        return capture.switches.get(self.key, [n for n in self.optimizers if n not in ALWAYS_ON])
+
 
 def heading(gain: Gain[Rewrite]) -> Heading:
     rewrites = gain.changes
     kinds = dict.fromkeys(rewrite.kind for rewrite in rewrites)
     optimizers = dict.fromkeys(name for rewrite in rewrites for name in rewrite.optimizers)
     return Heading(rewrites[0].level, ", ".join(kinds), list(optimizers), len(rewrites))
+
+
+def sites_by_optimizer(steps: Sequence[Step]) -> Counter[str]:
+    return Counter(n for step in steps for r in step.rewrites for n in r.optimizers)
 
 
 class Account:
@@ -79,9 +92,13 @@ class Account:
             return Attribution(total, unprofiled)
         self.profiles[step.target] = ProfiledStep(self._capture, step, total)
         profiled = self.profiles[step.target].attribute()
-        pairs = [(row, rows_of(row, profiled.measured)) for row in unprofiled]
-        self._checks += pairs  # Unrefined, so that the two methods stay independent.
-        return replace(profiled, measured=[gain for pair in pairs for gain in refine(*pair)])
+        refined = []
+        for ablated in unprofiled:
+            covered = set(map(id, ablated.changes))
+            rows = [row for row in profiled.measured if id(row.sites[0].change) in covered]
+            self._checks.append((ablated, rows))  # Unrefined, so that the methods stay independent.
+            refined += refine(ablated, rows)
+        return replace(profiled, measured=refined)
 
     def _allowing_for_remainder(self, gain: Gain[Rewrite]) -> Gain[Rewrite]:
         return self._remainders[gain.sites[0].change.level].allowing_for_remainder(gain)

@@ -7,7 +7,7 @@ from msgspec.structs import asdict, replace
 
 from otxgraph.analysis.attribution.account import Account
 from otxgraph.analysis.attribution.costs import NodeTimes, node_times
-from otxgraph.analysis.attribution.device import times_row, with_device_work
+from otxgraph.analysis.attribution.device import with_device_work
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.mechanism import Mechanism, find_mechanism
 from otxgraph.analysis.attribution.rows import (
@@ -29,12 +29,11 @@ class Analysis:
     """Each part is computed when it is first needed, and only once.
 
     ``history`` follows from the graphs alone, so it can be used while the capture is measured.
-    Unless another is given, its lineage starts at the file.
     """
 
-    def __init__(self, capture: Capture, history: History | None = None) -> None:
+    def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.history = history or History(capture.levels, capture.file_graph)
+        self.history = History(capture.levels, capture.file_graph)
         self.latencies = Latencies(capture.replicates)
 
     def __eq__(self, other: object) -> bool:
@@ -81,18 +80,15 @@ class Analysis:
     def times(self, gain: Gain[Rewrite]) -> TimesRow:
         """The figures of a row or a site of the account."""
         if profiles := self.account.profiles.get(gain.sites[0].change.level):
-            return times_row(
-                gain.estimate, gain.before_us, gain.after_us, profiles.device_use(gain)
-            )
+            return profiles.times(gain)
         return TimesRow(*figures(gain.estimate))
 
-    def mechanism(self, gain: Gain[Rewrite]) -> Mechanism | None:
+    def mechanism(self, gain: Gain[Rewrite], times: TimesRow) -> Mechanism | None:
         """Why a row of the account gains or loses time. None where nodes were not timed."""
         level = gain.sites[0].change.level
         if not (profiles := self.account.profiles.get(level)):
             return None
-        uses, bound = profiles.device_use(gain), self.levels[level].bound
-        return find_mechanism(self.capture, profiles.step, gain, uses, bound)
+        return find_mechanism(self.capture, profiles.step, gain, times, self.levels[level].bound)
 
     def rewrite_rows(self) -> list[TimedRewriteRow]:
         gain_rows = {id(r): i for i, gain in enumerate(self.account.gains) for r in gain.changes}

@@ -4,16 +4,15 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
-from otxgraph.analysis.attribution.costs import NodeTimes, level_costs
-from otxgraph.analysis.attribution.device import device_use, shared_total, times_row
+from otxgraph.analysis.attribution.costs import NodeTimes
+from otxgraph.analysis.attribution.device import device_use, shared_total
 from otxgraph.analysis.attribution.gains import Gain, combined
-from otxgraph.analysis.attribution.rows import ClusterRow
+from otxgraph.analysis.attribution.rows import ClusterRow, TimesRow
 from otxgraph.analysis.clusters import Cluster, find_clusters
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.analysis.rows import UNMEASURED, EstimateRow, figures
-from otxgraph.analysis.statistics import Floats
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph
 
@@ -33,18 +32,19 @@ def cluster_rows(
     if not times:
         return rows, None
 
-    costs = {level: level_costs(each) for level, each in times.items()}
-    members, rewritten = _follow(history, clusters, costs)
+    before, after = times["disable"], times[last]
+    members, rewritten = _follow(history, clusters, times)
     outside = dict.fromkeys(sites, 1.0)
     for i, own in enumerate(members):
         for rewrite, share in rewritten[i].items():
             outside[rewrite] = max(outside[rewrite] - share, 0.0)
         gain = combined([sites[rewrite] for rewrite in rewritten[i]], list(rewritten[i].values()))
-        sides = [(times[n], costs[n], _at_level(own, n, graphs[n])) for n in ("disable", last)]
-        before_us, after_us = (shared_total(cost, shares) for _, cost, shares in sides)
-        timed = times_row(gain.estimate, before_us, after_us, [device_use(*side) for side in sides])
-        left = {n: s for n, s in sides[1][2].items() if graphs[last].nodes[n].op in ops.ELEMENTWISE}
-        rows[i] = replace(rows[i], **asdict(timed), unfused_us=shared_total(costs[last], left))
+        old, new = _at_level(own, "disable", graphs["disable"]), _at_level(own, last, graphs[last])
+        costs_us = shared_total(before.costs, old), shared_total(after.costs, new)
+        uses = *device_use(before, before.costs, old), *device_use(after, after.costs, new)
+        timed = TimesRow(*figures(gain.estimate), *costs_us, *uses)
+        left = {n: share for n, share in new.items() if graphs[last].nodes[n].op in ops.ELEMENTWISE}
+        rows[i] = replace(rows[i], **asdict(timed), unfused_us=shared_total(after.costs, left))
     order = sorted((-row.unfused_us, i) for i, row in enumerate(rows) if row.unfused_us)
     for rank, (_, i) in enumerate(order, 1):
         rows[i] = replace(rows[i], unfused_rank=rank)
@@ -60,7 +60,7 @@ def _untimed_row(of: Cluster, graph: Graph) -> ClusterRow:
 
 
 def _follow(
-    history: History, clusters: Sequence[Cluster], costs: Mapping[str, Floats]
+    history: History, clusters: Sequence[Cluster], times: Mapping[str, NodeTimes]
 ) -> tuple[list[dict[Life, float]], list[dict[int, float]]]:
     """Each cluster's share of each node of any level, and of each rewrite by its ``id``.
 
@@ -70,7 +70,7 @@ def _follow(
     owners = {
         lives.at["disable", name]: {i: 1.0} for i, c in enumerate(clusters) for name in c.nodes
     }
-    mean_us = {level: cost.mean(axis=0).tolist() for level, cost in costs.items()}
+    mean_us = {level: each.costs.mean(axis=0).tolist() for level, each in times.items()}
     rewritten: list[dict[int, float]] = [{} for _ in clusters]
     for step, rewrite, before, after in lives.transitions:
         position = step.matching.before.position

@@ -1,17 +1,19 @@
 """What each node costs an inference, once the profiler's own cost is taken out."""
 
 from dataclasses import dataclass
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
 
-from otxgraph.analysis.attribution.timeline import blended_path, critical_path
 from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.statistics import Floats, typical
 from otxgraph.capture.records import Capture, Profile, Replicate
 from otxgraph.model.graph import Graph
 
 _TIME_SLICE_US = 1000
+_BLEND_STEPS = 8
 
 
 @dataclass(frozen=True)
@@ -37,6 +39,15 @@ class NodeTimes:
     unseen: NDArray[np.bool_]
     unmapped_us: float
     waited: Floats
+
+    @cached_property
+    def costs(self) -> Floats:
+        """Each node's share of the latency at its own level."""
+        if self.device is None:
+            return self.host
+        host, device, order, places = self.host, self.device, self.order, np.argsort(self.order)
+        on_host, on_device = critical_path(host[:, order], device[:, order], self.waits[order])
+        return host * on_host[:, places] + device * on_device[:, places]
 
 
 def calibrations(capture: Capture) -> tuple[float, float, float]:
@@ -79,9 +90,7 @@ def _calls_within(graph: Graph, calls: Floats) -> Floats:
 def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 1.0) -> NodeTimes:
     """Gather a level's profiles, removing ``calibration`` times the profiler's measured cost."""
     profiles = [replicate.profiles[level] for replicate in capture.replicates]
-    overhead = np.array(
-        [[_overhead_us(replicate, replicate.profiles[level])] for replicate in capture.replicates]
-    )
+    overhead = np.array([[_overhead_us(r, r.profiles[level])] for r in capture.replicates])
     calls = np.array([profile.calls for profile in profiles])
     pauses = np.array([[r.profiles[level].pause_us or r.pause_us or 0] for r in capture.replicates])
     # The profiler writes a node's event after it has ended, which is within its parent's time.
@@ -91,9 +100,8 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
     dispatch = np.array([[replicate.dispatch_us or 0.0] for replicate in capture.replicates])
     host = np.maximum(host, calls * dispatch / 2)
     execution = capture.executions[level]
-    order = list(
-        dict.fromkeys([*map(graph.position.__getitem__, execution.order), *range(len(graph.nodes))])
-    )
+    ran = [graph.position[name] for name in execution.order]
+    order = list(dict.fromkeys([*ran, *range(len(graph.nodes))]))
     waits = np.zeros(len(graph.nodes), np.bool_)
     unseen = (calls == 0).any(axis=0)
     unmapped_us = max(profile.unmapped_us for profile in profiles)
@@ -119,16 +127,26 @@ def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 
     return NodeTimes(host, kernels, device, launches, order, waits, unseen, unmapped_us, waited)
 
 
-def level_costs(times: NodeTimes) -> Floats:
-    """Each node's share of the latency at its own level."""
-    if times.device is None:
-        return times.host
-    order = times.order
-    on_host, on_device = critical_path(
-        times.host[:, order], times.device[:, order], times.waits[order]
-    )
-    places = np.argsort(order)
-    return times.host * on_host[:, places] + times.device * on_device[:, places]
+def critical_path(host: Floats, device: Floats, waits: NDArray[np.bool_]) -> tuple[Floats, Floats]:
+    """Mark with 1 the host times and the device times that add up to the latency.
+
+    The host takes the nodes in turn and the device takes their kernels in turn, so a stretch
+    without synchronization lasts ``max over j of (host time up to j + device time from j on)``.
+    Before that node only launching counts, and after it only kernels.
+
+    Args:
+        host: Replicates by nodes, in execution order.
+        device: The same shape.
+        waits: The nodes in which the host waits for the device to finish.
+    """
+    on_host, on_device = np.zeros_like(host), np.zeros_like(device)
+    for start, end in pairwise(sorted({0, *(np.flatnonzero(waits) + 1), host.shape[1]})):
+        launched = host[:, start:end].cumsum(axis=1)
+        remaining = device[:, start:end][:, ::-1].cumsum(axis=1)[:, ::-1]
+        switch = (launched + remaining).argmax(axis=1)[:, None]
+        on_host[:, start:end] = np.arange(end - start) <= switch
+        on_device[:, start:end] = np.arange(end - start) >= switch
+    return on_host, on_device
 
 
 def step_costs(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[Floats, Floats]:
@@ -137,24 +155,18 @@ def step_costs(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[Floats,
         return before.host, after.host
     old_places, new_places = _merged_order(step, before, after)
     size = max([*old_places, *new_places], default=-1) + 1
-
-    def spread(values: Floats, places: list[int]) -> Floats:
-        merged = np.zeros((len(values), size))
-        merged[:, places] = values
-        return merged
-
+    old, new = np.zeros((2, 2, len(before.host), size))  # Each has host times, and device times.
+    old[..., old_places] = before.host, before.device
+    new[..., new_places] = after.host, after.device
     waits = np.zeros(size, np.bool_)
     waits[old_places] |= before.waits
     waits[new_places] |= after.waits
-    on_host, on_device = blended_path(
-        (spread(before.host, old_places), spread(before.device, old_places)),
-        (spread(after.host, new_places), spread(after.device, new_places)),
-        waits,
-    )
-    return (
-        before.host * on_host[:, old_places] + before.device * on_device[:, old_places],
-        after.host * on_host[:, new_places] + after.device * on_device[:, new_places],
-    )
+    # The critical path is averaged while one timeline turns gradually into the other. Changes
+    # weighted by it add up to the change in latency, even if the bottleneck moves.
+    shares = (np.arange(_BLEND_STEPS) + 0.5) / _BLEND_STEPS
+    blends = (old * (1 - share) + new * share for share in shares)
+    on_path = np.mean([critical_path(host, device, waits) for host, device in blends], axis=0)
+    return (old * on_path).sum(axis=0)[:, old_places], (new * on_path).sum(axis=0)[:, new_places]
 
 
 def _merged_order(step: Step, before: NodeTimes, after: NodeTimes) -> tuple[list[int], list[int]]:

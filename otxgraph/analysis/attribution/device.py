@@ -1,64 +1,35 @@
 """What the device did: for some nodes, for a whole level, and in what state it was."""
 
 from collections import Counter
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping
 from statistics import fmean
-from typing import NamedTuple
 
 import numpy as np
 from msgspec.structs import astuple, replace
 
 from otxgraph.analysis.attribution.costs import NodeTimes
-from otxgraph.analysis.attribution.rows import (
-    Bound,
-    FallbackRow,
-    GpuRow,
-    KernelRow,
-    TimedLevelRow,
-    TimesRow,
-)
-from otxgraph.analysis.rows import NodeRow, figures
-from otxgraph.analysis.statistics import Estimate, Floats
+from otxgraph.analysis.attribution.rows import Bound, FallbackRow, GpuRow, KernelRow, TimedLevelRow
+from otxgraph.analysis.rows import NodeRow
+from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.records import Capture, Counters, GpuSample, distinct
 from otxgraph.model import ops
 
+# Kernel time, launches and idle time, as a TimesRow has them for each side.
+DeviceUse = tuple[float | None, float | None, float | None]
 _KERNEL_BOUND, _LAUNCH_BOUND = 0.8, 0.5
 
 
-class DeviceUse(NamedTuple):
-    """What some nodes made the device do in one inference.
-
-    Attributes:
-        kernel_us: The time of their kernels, copies and memsets.
-        launches: How many those were.
-        idle_us: The time that the device waited for them, mostly for the host to launch them.
-    """
-
-    kernel_us: float
-    launches: float
-    idle_us: float
-
-
-def device_use(times: NodeTimes, costs: Floats, shares: Mapping[int, float]) -> DeviceUse | None:
+def device_use(times: NodeTimes, costs: Floats, shares: Mapping[int, float]) -> DeviceUse:
     """The device use of some of a level's nodes, given by position with the share that counts."""
     if times.kernels is None or times.launches is None:
-        return None
-    kernel_us, launches, cost_us = (
-        shared_total(values, shares) for values in (times.kernels, times.launches, costs)
-    )
-    return DeviceUse(kernel_us, launches, max(cost_us - kernel_us, 0.0))
+        return None, None, None
+    kernel_us, cost_us = shared_total(times.kernels, shares), shared_total(costs, shares)
+    return kernel_us, shared_total(times.launches, shares), max(cost_us - kernel_us, 0.0)
 
 
 def shared_total(values: Floats, shares: Mapping[int, float]) -> float:
     """The sum of some nodes' shares of a figure, averaged over replicates."""
     return float(values[:, list(shares)].mean(axis=0) @ np.array(list(shares.values())))
-
-
-def times_row(
-    gain: Estimate, before_us: float, after_us: float, uses: Sequence[DeviceUse | None]
-) -> TimesRow:
-    before, after = (use or (None, None, None) for use in uses)
-    return TimesRow(*figures(gain), before_us, after_us, *before, *after)
 
 
 def with_device_work(row: TimedLevelRow, capture: Capture, measured: str) -> TimedLevelRow:

@@ -2,17 +2,18 @@
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import Literal, NamedTuple
+from typing import NamedTuple
 
-from otxgraph.analysis.attribution.costs import NodeTimes, level_costs
+from msgspec.structs import replace
+
+from otxgraph.analysis.attribution.costs import NodeTimes
 from otxgraph.analysis.attribution.rows import CeilingsRow, OpTimeRow, RooflineRow
-from otxgraph.analysis.attribution.work import bandwidth, node_work
+from otxgraph.analysis.attribution.work import node_work
 from otxgraph.capture.records import Capture
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
 
-_CONTROL_FLOW = frozenset(["If", "Loop", "Scan"])
-_PRODUCTS = (ops.ANCHORS | ops.HEAVY) - _CONTROL_FLOW
+_PRODUCTS = (ops.ANCHORS | ops.HEAVY) - {"If", "Loop", "Scan"}
 
 
 class TimedNode(NamedTuple):
@@ -56,22 +57,19 @@ class Headroom:
 
     def roofline(self) -> list[RooflineRow]:
         """Each node that does arithmetic, at the first level and the last."""
-        rows = []
+        rows, peaks = [], self._ceilings.flops_per_s if self._ceilings else {}
         for level in dict.fromkeys(self._ends):
             for node, calls, _, busy_us in self._timed.get(level, ()):
-                work = node_work(self._graphs[level], node)
+                work = node_work(self._graphs[level], node, self._ceilings)
                 if not (work.flops and work.bytes and busy_us):
                     continue
-                flops, moved = work.flops * calls, work.bytes * calls
-                limit: Literal["compute", "memory"] | None = None
-                reached = None
-                if self._ceilings and (peak := self._ceilings.flops_per_s.get(work.dtype or "")):
-                    memory_s = moved / bandwidth(self._ceilings, work.largest_bytes)
-                    limit = "compute" if flops / peak > memory_s else "memory"
-                    reached = 1e6 * max(flops / peak, memory_s) / busy_us
-                rows.append(
-                    RooflineRow(level, node.name, node.op, busy_us, flops, moved, limit, reached)
-                )
+                done = work.flops * calls, work.bytes * calls
+                row = RooflineRow(level, node.name, node.op, busy_us, *done)
+                if work.dtype in peaks and work.compute_us and work.memory_us:
+                    limit = "compute" if work.compute_us > work.memory_us else "memory"
+                    least_us = calls * max(work.compute_us, work.memory_us)
+                    row = replace(row, limit=limit, of_ceiling=least_us / busy_us)
+                rows.append(row)
         return rows
 
     def ceilings(self) -> CeilingsRow | None:
@@ -95,6 +93,6 @@ def _family(op: str) -> str:
 
 
 def _timed_nodes(graph: Graph, times: NodeTimes, calls: list[float]) -> list[TimedNode]:
-    costs = level_costs(times).mean(axis=0).tolist()
+    costs = times.costs.mean(axis=0).tolist()
     busy = costs if times.kernels is None else times.kernels.mean(axis=0).tolist()
     return [TimedNode(graph.nodes[i], calls[i], costs[i], busy[i]) for i in times.order if calls[i]]

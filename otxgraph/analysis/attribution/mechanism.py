@@ -5,10 +5,9 @@ from collections.abc import Sequence
 from statistics import median
 from typing import NamedTuple
 
-from otxgraph.analysis.attribution.device import DeviceUse
 from otxgraph.analysis.attribution.gains import Gain
-from otxgraph.analysis.attribution.rows import Bound, Cause, MechanismRow
-from otxgraph.analysis.attribution.work import Work, bandwidth, node_work
+from otxgraph.analysis.attribution.rows import Bound, Cause, MechanismRow, TimesRow
+from otxgraph.analysis.attribution.work import Work, node_work
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.capture.records import Capture
 from otxgraph.model import ops
@@ -26,53 +25,27 @@ class Mechanism(NamedTuple):
     inserted: Counter[str]
 
 
-class _Side(NamedTuple):
-    """What the nodes on one side of a rewrite do in an inference.
-
-    Attributes:
-        memory_us: The time that their traffic takes at this device's measured speed.
-        compute_us: The same for their arithmetic.
-    """
-
-    dispatches: float
-    flops: float | None
-    bytes: float | None
-    memory_us: float | None
-    compute_us: float | None
-
-    @property
-    def figures(self) -> tuple[float, float | None, float | None, float | None]:
-        intensity = self.flops / self.bytes if self.flops is not None and self.bytes else None
-        return self.dispatches, self.flops, self.bytes, intensity
-
-
 def find_mechanism(
-    capture: Capture,
-    step: Step,
-    gain: Gain[Rewrite],
-    uses: Sequence[DeviceUse | None],
-    bound: Bound | None,
+    capture: Capture, step: Step, gain: Gain[Rewrite], times: TimesRow, bound: Bound | None
 ) -> Mechanism:
-    """Explain one row of a profiled account, given its device use and what bounds its level."""
+    """Explain one row of a profiled account, given its times and what bounds its level."""
     old = [node for rewrite in gain.changes for node in rewrite.before]
     new = [node for rewrite in gain.changes for node in rewrite.after]
-    before = _side(capture, step.source, step.matching.before, old)
-    after = _side(capture, step.target, step.matching.after, new)
+    old_calls, before = _total_work(capture, step.source, step.matching.before, old)
+    new_calls, after = _total_work(capture, step.target, step.matching.after, new)
     old_us, new_us = _by_op(old, gain.node_us[0]), _by_op(new, gain.node_us[1])
     glue = Counter(n.op for n in new if n.op in _GLUE) - Counter(n.op for n in old)
     inserted_us = sum(max(new_us[op] - old_us.get(op, 0.0), 0.0) for op in glue)
 
     each = [r.dispatch_us for r in capture.replicates if r.dispatch_us is not None]
-    fewer = before.dispatches - after.dispatches
+    fewer = old_calls - new_calls
     dispatch_us = median(each) * fewer if each and not capture.kernel_source else None
     memory_us = None
     if before.memory_us is not None and after.memory_us is not None:
         memory_us = before.memory_us - after.memory_us
-    launches, launch_bound = 0.0, False
-    if (was := uses[0]) and (now := uses[1]):
-        launches = was.launches - now.launches
-        mostly_idle = was.idle_us + now.idle_us > was.kernel_us + now.kernel_us
-        launch_bound = bound != "kernels" and mostly_idle
+    launches = (times.launches_before or 0) - (times.launches_after or 0)
+    idle_us = (times.idle_before_us or 0) + (times.idle_after_us or 0)
+    kernel_us = (times.kernel_before_us or 0) + (times.kernel_after_us or 0)
 
     saved = gain.gain_us - gain.elsewhere_us
     cause: Cause | None = None
@@ -84,7 +57,7 @@ def find_mechanism(
         cause = "inserted"
     elif not new and _folded(gain.changes):
         cause = "folded"
-    elif launch_bound:
+    elif bound != "kernels" and idle_us > kernel_us:
         cause = "launches" if (launches or fewer) * saved > 0 else "kernel"
     elif not new:
         heavy_us = (before.memory_us or 0) + (before.compute_us or 0)
@@ -93,11 +66,13 @@ def find_mechanism(
         parts: dict[Cause, float] = {"dispatch": dispatch_us or 0.0, "memory": memory_us}
         parts["kernel"] = saved - sum(parts.values())
         cause = max(parts, key=lambda name: parts[name] * saved)
-        if cause == "kernel" and saved > 0 < fewer and len(old_us) > 1:
+        if cause == "kernel" and saved > 0 and fewer > 0 and len(old_us) > 1:
             # The slowest op may be no faster than it was, and the others now come free with it.
             quicker_us = max(old_us.values()) - sum(new_us.values())
             cause = "kernel" if quicker_us > saved / 2 else "absorbed"
-    row = MechanismRow(cause, *before.figures, *after.figures, dispatch_us, memory_us, inserted_us)
+    was = old_calls, before.flops, before.bytes, before.intensity
+    now = new_calls, after.flops, after.bytes, after.intensity
+    row = MechanismRow(cause, *was, *now, dispatch_us, memory_us, inserted_us)
     return Mechanism(row, old_us, new_us, glue)
 
 
@@ -113,33 +88,17 @@ def _folded(rewrites: Sequence[Rewrite]) -> bool:
     return "ConstantFolding" in rewrites[0].optimizers or fates == {"folded"}
 
 
-def _side(capture: Capture, level: str, graph: Graph, nodes: Sequence[Node]) -> _Side:
+def _total_work(
+    capture: Capture, level: str, graph: Graph, nodes: Sequence[Node]
+) -> tuple[float, Work]:
+    """The calls of some nodes in one inference, and the sum of their work."""
     calls = capture.replicates[0].profiles[level].calls
-    done = [
-        (n, node_work(graph, node)) for node in nodes if (n := calls[graph.position[node.name]])
-    ]
-    ceilings = capture.ceilings
+    ran = [(number, node) for node in nodes if (number := calls[graph.position[node.name]])]
+    done = [(number, node_work(graph, node, capture.ceilings)) for number, node in ran]
 
-    def total(values: list[float | None]) -> float | None:
-        known = [value for value in values if value is not None]
-        whole = len(known) == len(done)
-        return sum(n * value for (n, _), value in zip(done, known, strict=True)) if whole else None
+    def total(field: str) -> float | None:
+        known = [n * value for n, work in done if (value := getattr(work, field)) is not None]
+        return sum(known) if len(known) == len(done) else None
 
-    def memory_us(work: Work) -> float | None:
-        if ceilings is None or work.bytes is None:
-            return None
-        return 1e6 * work.bytes / bandwidth(ceilings, work.largest_bytes)
-
-    def compute_us(work: Work) -> float | None:
-        if ceilings is None or work.flops is None:
-            return None
-        peaks = ceilings.flops_per_s
-        return 1e6 * work.flops / peaks.get(work.dtype or "", peaks["float32"])
-
-    return _Side(
-        sum(n for n, _ in done),
-        total([work.flops for _, work in done]),
-        total([work.bytes for _, work in done]),
-        total([memory_us(work) for _, work in done]),
-        total([compute_us(work) for _, work in done]),
-    )
+    work = Work(total("flops"), total("bytes"), total("memory_us"), total("compute_us"), None)
+    return sum(number for number, _ in done), work

@@ -4,13 +4,14 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otxgraph.analysis.attribution.consumers import Consumers
 from otxgraph.analysis.attribution.costs import calibrations, node_times, step_costs
-from otxgraph.analysis.attribution.device import DeviceUse, device_use
-from otxgraph.analysis.attribution.drift import profile_drift
+from otxgraph.analysis.attribution.device import device_use
 from otxgraph.analysis.attribution.gains import Attribution, Gain, Site, attribute
+from otxgraph.analysis.attribution.rows import TimesRow
 from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.unchanged import UnchangedNodes
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.rows import figures
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.records import Capture
 from otxgraph.common.groups import grouped
@@ -43,11 +44,11 @@ class ProfiledStep:
         ]
         costs = [step_costs(step, before, after) for before, after in times]
         cost_range_us = abs(costs[1][0] - costs[-1][0]).mean(axis=0)
-        self._consumers = Consumers(step, *costs[0], cost_range_us)
+        self._unchanged = UnchangedNodes(step, *costs[0], cost_range_us)
         # On a device a node's cost includes waiting for others, so it shows no drift of its own.
         self._on_cpu = capture.kernel_source is None
-        unaffected = self._consumers.unaffected if self._on_cpu else {}
-        self._drift = profile_drift(*costs[0], cost_range_us, unaffected, total.samples[0])
+        (saved_us,) = total.samples
+        self._drift = self._unchanged.drift(saved_us) if self._on_cpu else np.ones(len(saved_us))
         self._drift_us = (costs[0][0] * (1 - self._drift[:, None])).mean(axis=0)
         costs = [(before * self._drift[:, None], after) for before, after in costs]
         self._times, self._costs = times[0], costs[0]
@@ -56,12 +57,12 @@ class ProfiledStep:
 
     def attribute(self) -> Attribution[Rewrite]:
         """One row per kind of rewrite."""
-        kinds = grouped(self.step.rewrites, kind_of)
-        reaching = {k for k, row in kinds.items() if self._on_cpu and self._consumers.changed(row)}
+        kinds = grouped(self.step.rewrites, kind_of) if self._on_cpu else {}
+        reaching = {kind for kind, row in kinds.items() if self._unchanged.consumers_changed(row)}
 
         def in_consumers(sites: Sequence[Site[Rewrite]]) -> Floats:
             rewrites = [site.change for site in sites if kind_of(site.change) in reaching]
-            return self._consumers.saved(rewrites, self._drift)
+            return self._unchanged.consumers_save(rewrites, self._drift)
 
         return attribute(
             *self._costs,
@@ -74,10 +75,8 @@ class ProfiledStep:
 
     def _uncertainty(self, gain: Gain[Rewrite]) -> Uncertainty:
         (old, new), (before, after) = gain.columns, self._times
-        sums = (
-            self._calibrated_us[0][:, old].sum(axis=1),
-            self._calibrated_us[1][:, new].sum(axis=1),
-        )
+        old_us, new_us = self._calibrated_us
+        sums = old_us[:, old].sum(axis=1), new_us[:, new].sum(axis=1)
         old_shifts, new_shifts = (side - side[0] for side in sums)
         shifts = old_shifts - new_shifts
         # The cost does not cancel between an old node and a new one, either.
@@ -93,7 +92,7 @@ class ProfiledStep:
             + Uncertainty.towards(Source.DRIFT, self._drift_us[old].sum())
         )
 
-    def device_use(self, gain: Gain[Rewrite]) -> list[DeviceUse | None]:
-        """Of a row's or a site's nodes, before and after."""
+    def times(self, gain: Gain[Rewrite]) -> TimesRow:
         sides = zip(self._times, self._costs, gain.columns, strict=True)
-        return [device_use(times, costs, dict.fromkeys(own, 1.0)) for times, costs, own in sides]
+        was, now = (device_use(t, costs, dict.fromkeys(own, 1.0)) for t, costs, own in sides)
+        return TimesRow(*figures(gain.estimate), gain.before_us, gain.after_us, *was, *now)

@@ -45,7 +45,13 @@ class TotalRow(EstimateRow, frozen=True):
 
 
 class TimesRow(OptionalEstimateRow, frozen=True):
-    """A gain with its nodes' times and device use on each side. What was not measured is None."""
+    """A gain with its nodes' times and device use on each side. What was not measured is None.
+
+    Attributes:
+        kernel_before_us: The time of their kernels, copies and memsets.
+        launches_before: How many those were.
+        idle_before_us: The time that the device waited for them, mostly for their launch.
+    """
 
     before_us: float | None = None
     after_us: float | None = None

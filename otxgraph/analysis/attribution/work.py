@@ -49,40 +49,50 @@ _Shape = tuple[int, ...]
 
 @dataclass(frozen=True)
 class Work:
-    """One call of a node.
+    """One call of a node, or the sum of several.
 
     Attributes:
-        largest_bytes: Its largest operand, which decides the cache that it works in.
+        memory_us: The time that its traffic takes at the device's measured speed.
+        compute_us: The same for its arithmetic.
         dtype: The element type that its arithmetic is done in.
     """
 
     flops: float | None
     bytes: float | None
-    largest_bytes: float
+    memory_us: float | None
+    compute_us: float | None
     dtype: str | None
 
+    @property
+    def intensity(self) -> float | None:
+        return self.flops / self.bytes if self.flops is not None and self.bytes else None
 
-def node_work(graph: Graph, node: Node) -> Work:
+
+def node_work(graph: Graph, node: Node, ceilings: Ceilings | None = None) -> Work:
     """Use a graph whose shapes are those really computed."""
     if node.op in _VIEWS or node.implicit_inputs:  # A subgraph's nodes count for themselves.
-        return Work(0.0, 0.0, 0.0, None)
+        time_us = 0.0 if ceilings else None
+        return Work(0.0, 0.0, time_us, time_us, None)
     read = [_bytes(graph, name) for name in dict.fromkeys(filter(None, node.inputs))]
     written = [_bytes(graph, name) for name in node.writes]
     if node.op in _PICKS:
         read[0] = written[0]
     sizes = [size for size in (*read, *written) if size is not None]
-    whole = len(sizes) == len(read) + len(written)
+    moved = sum(sizes) if len(sizes) == len(read) + len(written) else None
     try:
         flops: float | None = float(_flops(graph, node))
     except (LookupError, TypeError, ZeroDivisionError):
         flops = None
-    return Work(flops, sum(sizes) if whole else None, max(sizes, default=0.0), _dtype(graph, node))
-
-
-def bandwidth(ceilings: Ceilings, size_bytes: float) -> float:
-    """Bytes per second for tensors of a size, between the sizes measured."""
-    sizes, speeds = zip(*ceilings.bytes_per_s, strict=True)
-    return float(np.interp(math.log(max(size_bytes, 1)), np.log(sizes), speeds))
+    dtype, memory_us, compute_us = _dtype(graph, node), None, None
+    if ceilings and moved is not None:
+        # The largest operand decides the cache that the node works in.
+        measured, speeds = zip(*ceilings.bytes_per_s, strict=True)
+        speed = np.interp(math.log(max([*sizes, 1])), np.log(measured), speeds)
+        memory_us = 1e6 * moved / float(speed)
+    if ceilings and flops is not None:
+        peaks = ceilings.flops_per_s
+        compute_us = 1e6 * flops / peaks.get(dtype or "", peaks["float32"])
+    return Work(flops, moved, memory_us, compute_us, dtype)
 
 
 def _dtype(graph: Graph, node: Node) -> str | None:

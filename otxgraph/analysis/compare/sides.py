@@ -5,10 +5,10 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otxgraph.analysis.attribution.analysis import Analysis
-from otxgraph.analysis.attribution.costs import calibrations, level_costs, node_times
+from otxgraph.analysis.attribution.costs import calibrations, node_times
 from otxgraph.analysis.compare.rows import Source
 from otxgraph.analysis.diff.history import History
+from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.baseline import Extract
 from otxgraph.capture.misses import Miss
@@ -103,8 +103,8 @@ def by_op(units: Iterable[Unit]) -> dict[str, list[Unit]]:
 
 def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -> Side:
     # Without the file's graph, so that the lineage starts at ``disable``, as a baseline's names do.
-    analysis = Analysis(capture, History(capture.levels))
-    latencies, last = analysis.latencies, [*analysis.history.graphs][-1]
+    history = History(capture.levels)
+    latencies, last = Latencies(capture.replicates), [*history.graphs][-1]
     found = {
         "matmul": list(matmul_us),
         "dispatch": [replicate.dispatch_us or 0.0 for replicate in capture.replicates],
@@ -116,12 +116,12 @@ def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -
         capture.environment,
         capture.inputs,
         capture.seed,
-        _units(analysis),
+        _units(capture, history),
         capture.missed,
         latencies.latencies(last),
         latencies.inflation_us(last),
         {name: np.array(times) for name, times in found.items() if times and all(times)},
-        analysis.history.graph("disable"),
+        history.graph("disable"),
         capture.failure,
         capture.deterministic,
         next(wrong, None),
@@ -129,8 +129,7 @@ def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -
     )
 
 
-def _units(analysis: Analysis) -> list[Unit]:
-    capture, history = analysis.capture, analysis.history
+def _units(capture: Capture, history: History) -> list[Unit]:
     first, (level, last) = history.graph("disable"), [*history.graphs.items()][-1]
     lineage = history.lineage
     groups: dict[object, list[int]] = {}
@@ -145,7 +144,6 @@ def _units(analysis: Analysis) -> list[Unit]:
 
     profiled = level in capture.executions
     times = [node_times(capture, level, last, c) for c in calibrations(capture) if profiled]
-    costs = [level_costs(each) for each in times]
     ablation = (step for each in capture.levels for step in each.rungs)
     turn = {name: index for index, step in enumerate(ablation) for name in step.optimizers}
     units = []
@@ -161,7 +159,7 @@ def _units(analysis: Analysis) -> list[Unit]:
             tuple(sorted(set(acted), key=lambda name: (turn.get(name, 0), name))),
         )
         if profiled:
-            unit.time_us, most, least = (cost[:, positions].sum(axis=1) for cost in costs)
+            unit.time_us, most, least = (each.costs[:, positions].sum(axis=1) for each in times)
             unit.profiler_error_us = float((most - least).mean()) / 2
             unit.waited_us = float(times[0].waited[positions].sum())
         units.append(unit)

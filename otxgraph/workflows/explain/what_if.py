@@ -6,9 +6,8 @@ from collections import Counter
 from collections.abc import Iterable
 from contextlib import suppress
 
-from otxgraph.analysis.attribution.account import heading
+from otxgraph.analysis.attribution.account import heading, sites_by_optimizer
 from otxgraph.analysis.attribution.analysis import Analysis
-from otxgraph.analysis.attribution.what_if import row_key, sites_by_optimizer, switch_for
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.outputs import compare_outputs
@@ -24,29 +23,24 @@ from otxgraph.workflows.diff.run import record_levels
 
 def parse_what_ifs(runner: ModelRunner, capture: Capture, asked: Iterable[str]) -> list[list[str]]:
     """Each item names optimizers to disable together. ORT would ignore a wrong name."""
-    groups = [
-        re.findall(r"[^\s,;]+", item) for item in ([asked] if isinstance(asked, str) else asked)
-    ]
+    items = [asked] if isinstance(asked, str) else asked
+    groups = [re.findall(r"[^\s,;]+", item) for item in items]
     if not groups:
         return []
-    known = set(runner.optimize(capture.levels[-1].name)[1].ran)
+    level = capture.levels[-1].name
+    known = set(runner.optimize(level)[1].ran)
     known |= {rule for transformer in known for rule in RULES.get(transformer, ())}
     for name in (name for group in groups for name in group or [""]):
         if name in ALWAYS_ON:
             raise OtxgraphError(f"--disable {name}: ORT runs it whatever is disabled.")
         if name not in known:
-            close = [
-                each for each in sorted(known) if name and each.lower().startswith(name.lower())
-            ]
-            close = close or difflib.get_close_matches(name, known)
-            remedy = (
-                f"Did you mean {' or '.join(close[:3])}?"
-                if close
-                else "Use a name that `otxgraph diff` prints."
-            )
+            close = [n for n in sorted(known) if name and n.lower().startswith(name.lower())]
+            remedy = "Use a name that `otxgraph diff` prints."
+            if close := close or difflib.get_close_matches(name, known):
+                remedy = f"Did you mean {' or '.join(close[:3])}?"
             raise OtxgraphError(
                 f"--disable {name}: this ONNX Runtime runs no optimizer of that name up to level "
-                f"{capture.levels[-1].name}. {remedy}"
+                f"{level}. {remedy}"
             )
     return groups
 
@@ -69,9 +63,8 @@ def try_without(runner: ModelRunner, capture: Capture, feed: Feed, names: list[s
         return WhatIf(names, failure=runner.describe(error))
     tried.changed = True
     if capture.deterministic:
-        tried.same_outputs = all(
-            found.same for found in compare_outputs(level, baseline, outputs, graph)
-        )
+        differences = compare_outputs(level, baseline, outputs, graph)
+        tried.same_outputs = all(found.same for found in differences)
     return tried
 
 
@@ -82,7 +75,7 @@ def record_switches(runner: ModelRunner, analysis: Analysis) -> None:
     """
     for gain in analysis.account.gains:
         row = heading(gain)
-        candidates = switch_for(analysis.capture, row)
+        candidates = row.switch(analysis.capture)
         if gain.estimate.verdict != "slower" or len(candidates) < 2:
             continue
         made = _ops(node for rewrite in gain.changes for node in rewrite.after)
@@ -91,7 +84,7 @@ def record_switches(runner: ModelRunner, analysis: Analysis) -> None:
             usual = _ops(runner.optimize(row.level)[0].nodes)
             for name in reversed(candidates if made else []):
                 if made <= usual - _ops(runner.optimize(row.level, (name,))[0].nodes):
-                    analysis.capture.switches[row_key(row)] = [name]
+                    analysis.capture.switches[row.key] = [name]
                     break
 
 
