@@ -223,13 +223,12 @@ def _provider(device: str) -> Provider | None:
     kind, _, number = device.lower().partition(":")
     if kind not in ("cpu", "cuda") or not (number or "0").isdecimal():
         raise OtxgraphError(f"device {device}: is not known. Use CPU, CUDA or CUDA:N.")
+    if kind == "cpu":  # It always starts, and a trial would load the CUDA driver to count GPUs.
+        return Provider(CPU, {}, {})
     options = RunOptions(kind, int(number or 0))
     with temporary_folder() as folder:
-        worker = LocalWorker(options, folder)
         try:
-            return start_provider(
-                worker, write_probe(folder), CUDA if kind == "cuda" else CPU, options
-            )
+            return start_provider(LocalWorker(options, folder), write_probe(folder), CUDA, options)
         except UnavailableError:
             return None
 

@@ -10,7 +10,7 @@ import pytest
 
 import otxgraph
 from otxgraph import backend
-from otxgraph.runtime.worker.cuda import device_count
+from otxgraph.runtime.worker import cuda
 from tests.support import parse, save
 from tests.workflows.faults import A_B, INTEGERS, ONE, require_div_mul
 
@@ -102,4 +102,11 @@ def test_bad_arguments(call, message):
 
 def test_devices_are_claimed_only_where_they_start():
     assert backend.supports_device("CPU") and not backend.supports_device("TPU")
-    assert device_count() or not backend.supports_device("CUDA")
+    assert cuda.device_count() or not backend.supports_device("CUDA")
+
+
+def test_the_cpu_device_leaves_the_cuda_driver_alone(monkeypatch):
+    monkeypatch.setattr(cuda, "_driver", lambda: pytest.fail("it loaded the CUDA driver"))
+    backend._provider.cache_clear()
+    assert backend.supports_device("CPU")
+    assert backend.run_model(SUB, [A, B])[0].tolist() == [4, 5]
