@@ -1,14 +1,15 @@
 """ONNX's reference evaluator, in a worker of its own: being plain Python, it can be slow."""
 
-import threading
-from contextlib import suppress
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor, wait
+from contextlib import contextmanager
 from pathlib import Path
-from typing import Any, Self
+from typing import Any
 
 import onnx
-from onnx import version_converter
+from onnx import shape_inference, version_converter
 
-from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
+from otxgraph.common.errors import KilledError, WorkerError
 from otxgraph.common.files import write_atomically
 from otxgraph.model.protos import opset_of
 from otxgraph.runtime.client import Worker, brief
@@ -18,55 +19,37 @@ _TIMEOUT_S = 30.0
 _LATER_OPSET = 21  # The evaluator lacks some early versions, DequantizeLinear's among them.
 
 
-class ReferenceSession:
-    def __init__(self, folder: Path) -> None:
-        self._path = folder / "reference.onnx"
-        self._worker = Worker(RunOptions(timeout=_TIMEOUT_S), folder)
-        self._importing = threading.Thread(target=self._import, daemon=True)
+@contextmanager
+def open_reference(folder: Path) -> Iterator[Callable[[onnx.ModelProto], dict[str, Any]]]:
+    """Yields a function that gives the outputs of a model without inputs or external weights.
 
-    def __enter__(self) -> Self:
-        """Importing the evaluator takes a second, which passes while the caller goes on."""
-        self._worker.launch()  # Not on the other thread: a worker dies with the one that starts it.
-        self._importing.start()
-        return self
+    Where there are none it raises WorkerError, whose message is a clause that says why.
+    """
 
-    def __exit__(self, *_: object) -> None:
+    def evaluate(model: onnx.ModelProto) -> dict[str, Any]:
+        wait([importing])  # If that failed, this request meets the same error.
         try:
-            self._importing.join()
-        finally:
-            self._worker.kill()
-
-    def _import(self) -> None:
-        with suppress(OtxgraphError):  # The first real request meets the same error.
-            self._worker.import_reference()
-
-    def run(self, model: onnx.ModelProto) -> dict[str, Any]:
-        """The outputs of a model that has no inputs and no external weights.
-
-        Raises:
-            WorkerError: Its message is a clause that says why there are none.
-        """
-        self._importing.join()
-        try:
-            return self._evaluate(model)
+            return _evaluate(worker, model, folder / "reference.onnx")
         except WorkerError as error:
             slow = f"it took over {_TIMEOUT_S:g} s"
             raise WorkerError(slow if error.kind == "hang" else brief(str(error), 160)) from error
         except KilledError as error:
             raise WorkerError("it was killed, perhaps for lack of memory") from error
 
-    def _evaluate(self, model: onnx.ModelProto) -> dict[str, Any]:
+    with Worker(RunOptions(timeout=_TIMEOUT_S), folder) as worker, ThreadPoolExecutor() as thread:
+        worker.launch()  # Not on the other thread: a worker dies with the one that starts it.
+        # Importing the evaluator takes a second, which passes while the caller goes on.
+        importing = thread.submit(worker.import_reference)
+        yield evaluate
+
+
+def _evaluate(worker: Worker, model: onnx.ModelProto, path: Path) -> dict[str, Any]:
+    try:
+        return worker.evaluate_reference(write_atomically(path, model.SerializeToString()))
+    except WorkerError as error:
+        if error.kind != "error" or not 0 < opset_of(model) < _LATER_OPSET:
+            raise
         try:
-            write_atomically(self._path, model.SerializeToString())
-            return self._worker.evaluate_reference(self._path)
-        except WorkerError as error:
-            if error.kind != "error" or not 0 < opset_of(model) < _LATER_OPSET:
-                raise
-            try:
-                return self._evaluate(version_converter.convert_version(model, _LATER_OPSET))
-            except (
-                RuntimeError,
-                version_converter.ConvertError,
-                onnx.shape_inference.InferenceError,
-            ):
-                raise error from None
+            return _evaluate(worker, version_converter.convert_version(model, _LATER_OPSET), path)
+        except (RuntimeError, version_converter.ConvertError, shape_inference.InferenceError):
+            raise error from None

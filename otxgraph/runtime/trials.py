@@ -1,28 +1,15 @@
-"""Running a session for its values, with any failure as a result."""
+"""Sessions that may fail, crash or hang, and after which the next one still works."""
 
-import time
 from collections.abc import Mapping
-from dataclasses import dataclass, replace
-from pathlib import Path
+from dataclasses import replace
 from typing import Any
 
-from otxgraph.capture.records import ALWAYS_ON, CPU, Failure
-from otxgraph.common.errors import WorkerError
+from otxgraph.capture.records import ALWAYS_ON, CPU
+from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.model.optimizers import RULES, OptimizerLog
-from otxgraph.runtime.client import Worker
-from otxgraph.runtime.providers import Provider
+from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.runtime.worker_session import WorkerSession
-
-
-@dataclass(frozen=True)
-class Attempt:
-    """The outputs of each run that finished, and what stopped the others."""
-
-    runs: list[Values]
-    failure: Failure | None
-    seconds: float
 
 
 def patience(baseline_s: float, expecting_hang: bool = False) -> int:
@@ -35,46 +22,39 @@ def patience(baseline_s: float, expecting_hang: bool = False) -> int:
 
 
 class Trials:
-    """A worker in which sessions may fail, crash or hang."""
-
-    def __init__(self, worker: Worker, probe: Path, provider: Provider) -> None:
-        self._worker = worker
-        self._probe = SessionSpec(
-            str(probe), provider=provider.name, provider_options=provider.options, threads=1
-        )
+    def __init__(self, runner: Runner) -> None:
+        self._runner, self._worker = runner, runner.worker
+        self._probe = replace(runner.spec_of(runner.probe), threads=1, custom_ops=())
         self._cold = False
 
-    def attempt(
-        self,
-        spec: SessionSpec,
-        feed: Mapping[str, Any],
-        runs: int = 1,
-        limit_s: float | None = None,
-    ) -> Attempt:
-        """Create a session and run it. ``limit_s`` replaces the worker's timeout."""
-        worker = self._worker
+    def run(
+        self, spec: SessionSpec, feed: Mapping[str, Any], runs: int, limit_s: float | None = None
+    ) -> list[Values]:
+        """The outputs of each run of a new session. ``limit_s`` replaces the worker's timeout.
+
+        Raises:
+            WorkerError: Creating or running it failed.
+        """
         if self._cold:  # Starting a provider must not count against the limit.
-            worker.create(self._probe)
+            try:
+                self._worker.create(self._probe)
+            except WorkerError as error:  # No fault of this session.
+                raise OtxgraphError(str(error)) from error
             self._cold = False
-        results: list[Values] = []
-        failure, start = None, time.monotonic()
         try:
-            with worker.time_limit(limit_s):
+            with self._worker.time_limit(limit_s):
                 if runs:
-                    with WorkerSession(worker, spec) as session:
-                        for _ in range(runs):
-                            results.append(session.run(feed))
-                else:
-                    worker.create(spec)
+                    return self._runner.run(spec, feed, runs)
+                self._worker.create(spec)
+                return []
         except WorkerError as error:
-            failure = Failure(spec.level, error.stage, error.kind, str(error))
             # After a device fault, every later call of the process fails too.
             if error.kind != "error" or (spec.provider != CPU and "CUDA" in str(error)):
                 self.restart()
-        return Attempt(results, failure, time.monotonic() - start)
+            raise
 
     def restart(self) -> None:
-        """Make the next attempt in a fresh process."""
+        """Make the next session in a fresh process."""
         self._worker.kill()
         self._cold = True
 
@@ -88,6 +68,8 @@ class Trials:
 
     def fired(self, spec: SessionSpec, limit_s: float | None = None) -> set[str] | None:
         """The transformers that change a model. None if ORT does not get to the end of them."""
-        if self.attempt(replace(spec, graph_only=True), {}, 0, limit_s).failure:
+        try:
+            self.run(replace(spec, graph_only=True), {}, 0, limit_s)
+        except WorkerError:
             return None
         return set(OptimizerLog.parse(self._worker.log()).fired)

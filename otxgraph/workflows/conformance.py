@@ -21,7 +21,6 @@ from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Mismatch
 from otxgraph.analysis.rows import EnvironmentRow
-from otxgraph.capture.records import Failure
 from otxgraph.common import files
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress
@@ -29,7 +28,7 @@ from otxgraph.common.rows import as_json
 from otxgraph.model.convert import name_nodes, to_graph
 from otxgraph.model.optimizers import RULES
 from otxgraph.model.randomness import random_nodes
-from otxgraph.model.suite import Case, list_cases, needs_download, open_case
+from otxgraph.model.suite import list_cases, needs_download, open_case
 from otxgraph.report.junit import junit_xml
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.inputs.feed import npz_bytes
@@ -89,14 +88,14 @@ def run_conformance(
         Worker(options, folder) as worker,
         Runner(options, folder, worker) as runner,
     ):
-        suite = _Suite(runner, directory)
+        trials = Trials(runner)
         environment = EnvironmentRow.of(runner.environment(Purpose.COMPARING))
         progress("Building the cases", 0)
         selected, cases = selection.cases(), []
         for done, (test, reason) in enumerate(selected):
             progress("Running the cases", done / len(selected))
             excluded = CaseResult(test.name, test.kind, "excluded", reason)
-            cases.append(excluded if reason else suite.run(test))
+            cases.append(excluded if reason else _CaseRun(runner, trials, test).run(directory))
     result = ConformanceResult(
         onnx_version=onnx.__version__,
         environment=environment,
@@ -113,80 +112,73 @@ def run_conformance(
     return result
 
 
-class _Suite:
-    def __init__(self, runner: Runner, directory: Path | None) -> None:
-        self._runner, self._directory = runner, directory
-        self._trials = Trials(runner.worker, runner.probe, runner.provider)
-        self._spec = runner.spec_of(runner.folder / "case.onnx", purpose=Purpose.COMPARING)
+class _CaseRun:
+    def __init__(self, runner: Runner, trials: Trials, test: TestCase) -> None:
+        self._runner, self._trials, self._test = runner, trials, test
+        self._start, self._case = time.monotonic(), open_case(test)
+        self._model = self._case.model.SerializeToString()
+        path = files.write_atomically(runner.folder / "case.onnx", self._model)
+        self._spec = runner.spec_of(path, purpose=Purpose.COMPARING)
 
-    def run(self, test: TestCase) -> CaseResult:
-        start, case = time.monotonic(), open_case(test)
-        files.write_atomically(self._spec.path, case.model.SerializeToString())
-        tried = {"disable": self._try(test, case, "disable", None)}
-        baseline_s = time.monotonic() - start
+    def run(self, directory: Path | None) -> CaseResult:
+        tried = {"disable": self._try("disable", None)}
+        baseline_s = time.monotonic() - self._start
 
         def limit_s() -> float:
             hung = any(trial.status == "hang" for trial, _ in tried.values())
             return min(self._runner.options.timeout, patience(baseline_s, hung))
 
         def repairs(level: str, disabled: tuple[str, ...]) -> bool:
-            return self._try(test, case, level, limit_s(), disabled)[0].status == "pass"
+            return self._try(level, limit_s(), disabled)[0].status == "pass"
 
         for level in self._runner.levels[1:]:
-            tried[level] = self._try(test, case, level, limit_s())
+            tried[level] = self._try(level, limit_s())
         differs = any(mismatch for _, mismatch in tried.values())
-        random_ops = self._random_ops(case) if differs else []
-        result = conformance.sort_case(test.name, test.kind, tried, random_ops)
+        random_ops = self._random_ops() if differs else []
+        result = conformance.sort_case(self._test.name, self._test.kind, tried, random_ops)
         culprits = None
         if result.outcome == "broken":
             level = [name for name, trial in result.levels.items() if trial.status != "pass"][-1]
             search = Search(self._trials.optimizers(level), RULES, partial(repairs, level))
             culprits = search.culprits()
-            if self._directory:
-                _save(case, self._directory / "broken" / test.name)
-        seconds = round(time.monotonic() - start, 4)
+            if directory:
+                self._save(directory / "broken" / result.name)
+        seconds = round(time.monotonic() - self._start, 4)
         return msgspec.structs.replace(result, culprits=culprits or [], seconds=seconds)
 
     def _try(
-        self,
-        test: TestCase,
-        case: Case,
-        level: str,
-        limit_s: float | None,
-        disabled: tuple[str, ...] = (),
+        self, level: str, limit_s: float | None, disabled: tuple[str, ...] = ()
     ) -> tuple[Trial, Mismatch | None]:
-        spec = replace(self._spec, level=level, disabled=disabled)
-        for inputs, expected in case.data:
-            attempt = self._trials.attempt(spec, inputs, 2, limit_s)
-            if attempt.failure:
-                return _failed(attempt.failure), None
-            for outputs in attempt.runs:
-                if found := conformance.first_mismatch(expected, outputs, test.rtol, test.atol):
-                    return found
+        spec, test = replace(self._spec, level=level, disabled=disabled), self._test
+        try:
+            for inputs, expected in self._case.data:
+                for outputs in self._trials.run(spec, inputs, 2, limit_s):
+                    if found := conformance.first_mismatch(expected, outputs, test.rtol, test.atol):
+                        return found
+        except WorkerError as error:
+            return _failed(error), None
         return Trial("pass"), None
 
-    def _random_ops(self, case: Case) -> list[str]:
+    def _random_ops(self) -> list[str]:
         """The random operators of a case, if its runs do differ from each other."""
-        model = onnx.ModelProto.FromString(case.model.SerializeToString())
+        model = onnx.ModelProto.FromString(self._model)
         graph = to_graph(model, name_nodes(model))
         ops = list(dict.fromkeys(node.op for node in random_nodes(graph)))
-        run = partial(self._runner.run, self._spec, case.data[0][0])
+        run = partial(self._trials.run, self._spec, self._case.data[0][0])
         with suppress(WorkerError):  # Its trial at disable has the failure.
             if ops and not run_baseline(graph, run).deterministic:
                 return ops
         return []
 
+    def _save(self, folder: Path) -> None:
+        """Write what `otxgraph check` needs to find the place."""
+        inputs, _ = self._case.data[0]
+        tensors = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
+        files.write_together(folder, {"model.onnx": self._model, "inputs.npz": npz_bytes(tensors)})
 
-def _failed(failure: Failure) -> Trial:
-    if failure.kind != "error":
-        return Trial("crash" if failure.kind == "crash" else "hang", failure.message)
-    reason = refusal(failure.message)
-    return Trial("unsupported", reason) if reason else Trial("error", failure.message)
 
-
-def _save(case: Case, folder: Path) -> None:
-    """Write what `otxgraph check` needs to find the place."""
-    inputs, _ = case.data[0]
-    tensors = {name: value for name, value in inputs.items() if isinstance(value, np.ndarray)}
-    model = case.model.SerializeToString()
-    files.write_together(folder, {"model.onnx": model, "inputs.npz": npz_bytes(tensors)})
+def _failed(error: WorkerError) -> Trial:
+    if error.kind != "error":
+        return Trial("crash" if error.kind == "crash" else "hang", str(error))
+    reason = refusal(str(error))
+    return Trial("unsupported", reason) if reason else Trial("error", str(error))

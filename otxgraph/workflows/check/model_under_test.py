@@ -1,8 +1,9 @@
 """A model under ``check``: its inputs, its baseline, and the sessions that are held against it."""
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from contextlib import suppress
 from dataclasses import replace
+from functools import partial
 from pathlib import Path
 
 import msgspec
@@ -24,7 +25,7 @@ from otxgraph.runtime.providers import Purpose
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.runtime.trials import Attempt, Trials, patience
+from otxgraph.runtime.trials import Trials, patience
 
 
 class ModelUnderTest(PartRunner):
@@ -42,14 +43,17 @@ class ModelUnderTest(PartRunner):
         self.runner, self.feed = runner, feed
         self.inputs = {name: from_wire(value) for name, value in feed.values.items()}
         self.weight_bytes = runner.model.weight_bytes
-        self.trials = Trials(runner.worker, runner.probe, runner.provider)
+        self.trials = Trials(runner)
         self.runs = 2
         self.expects_hang = self.on_file = False
         self._file = runner.model.file
         self._fixed_timeout = fixed_timeout
         self._saved_weights: set[str] = set()
-        graph = runner.model.graph
-        self.baseline = run_baseline(graph, self._run_unoptimized, tolerance, second_session=True)
+        graph, run = runner.model.graph, partial(self._run_whole, "disable", (), limit_s=None)
+        try:
+            self.baseline = run_baseline(graph, run, tolerance, second_session=True)
+        except WorkerError as error:
+            raise runner.baseline_error(error, feed) from error
         self.seconds = self.baseline.seconds
         self.comparer = Comparer(graph, runner.provider.name, tolerance, self.baseline.unstable)
 
@@ -67,9 +71,8 @@ class ModelUnderTest(PartRunner):
 
     def test(self, level: str, disabled: Iterable[str] = ()) -> LevelResult:
         """Run the whole model, and compare it with the baseline."""
-        limit_s = self.limit_s(self.expects_hang)
-        attempt = self._run_whole(level, tuple(disabled), self.runs, limit_s)
-        return self._judge(level, self.baseline.outputs, attempt)
+        run = partial(self._run_whole, level, tuple(disabled))
+        return self._judge(level, self.baseline.outputs, run)
 
     def test_file(self, level: str, disabled: Iterable[str] = ()) -> LevelResult:
         """The same on the user's own file, where ORT can load that."""
@@ -107,15 +110,15 @@ class ModelUnderTest(PartRunner):
         return model
 
     def evaluate(self, part: onnx.ModelProto, values: Values) -> Values:
-        attempt = self._run_part(part, values, self.spec("disable"), 1, self.limit_s())
-        if attempt.failure:
-            raise NotObservableError(self._worded(attempt.failure).message)
-        return attempt.runs[0]
+        try:
+            return self._run_part(part, values, self.spec("disable"), 1, self.limit_s())[0]
+        except WorkerError as error:
+            raise NotObservableError(self.runner.describe(error)) from error
 
     def test_part(self, part: Part, disabled: Iterable[str]) -> LevelResult:
-        spec, limit_s = self.spec(part.fault.level, disabled), self.limit_s(self.expects_hang)
-        attempt = self._run_part(part.model, part.inputs, spec, self.runs, limit_s)
-        return self._judge(spec.level, part.baseline, attempt)
+        spec = self.spec(part.fault.level, disabled)
+        run = partial(self._run_part, part.model, part.inputs, spec)
+        return self._judge(spec.level, part.baseline, run)
 
     def embed_weights(self, part: onnx.ModelProto) -> None:
         embed_weights(part, self._data_folder(part))
@@ -128,40 +131,35 @@ class ModelUnderTest(PartRunner):
 
     def _run_part(
         self, part: onnx.ModelProto, values: Values, spec: SessionSpec, runs: int, limit_s: float
-    ) -> Attempt:
+    ) -> list[Values]:
         path = write_atomically(self.runner.folder / "part.onnx", part.SerializeToString())
         spec = replace(spec, path=str(path), data_folder=str(self._data_folder(part)))
         known = self.feed.values | values
         feed = {value.name: known[value.name] for value in part.graph.input if value.name in known}
-        return self.trials.attempt(spec, feed, runs, limit_s)
+        return self.trials.run(spec, feed, runs, limit_s)
 
     def _run_whole(
         self, level: str, disabled: tuple[str, ...], runs: int, limit_s: float | None
-    ) -> Attempt:
+    ) -> list[Values]:
         spec, copy = self.spec(level, disabled), self.runner.model
         if self.on_file and self._file:
             spec = replace(spec, path=str(self._file), data_folder=None)
-        attempt = self.trials.attempt(spec, self.feed.values, runs, limit_s)
-        if attempt.failure and "external tensors" in attempt.failure.message:
-            with suppress(WorkerError):  # The runner then puts the weights back in its copy.
-                self.runner.optimize(level, disabled)
-            if self.runner.model is not copy:
-                return self._run_whole(level, disabled, runs, limit_s)
-        return attempt
+        try:
+            return self.trials.run(spec, self.feed.values, runs, limit_s)
+        except WorkerError as error:
+            if "external tensors" in str(error):
+                with suppress(WorkerError):  # The runner then puts the weights back in its copy.
+                    self.runner.optimize(level, disabled)
+            if self.runner.model is copy:
+                raise
+        return self._run_whole(level, disabled, runs, limit_s)
 
-    def _run_unoptimized(self, runs: int) -> list[Values]:
-        attempt = self._run_whole("disable", (), runs, None)
-        if failure := attempt.failure:
-            error = WorkerError(failure.message, failure.kind)
-            error.stage = failure.stage
-            raise self.runner.baseline_error(error, self.feed)
-        return attempt.runs
-
-    def _judge(self, level: str, baseline: Values, attempt: Attempt) -> LevelResult:
-        if attempt.failure:
-            return LevelResult(level, "fails", failure=self._worded(attempt.failure))
-        return self.comparer.judge(level, baseline, attempt.runs)
-
-    def _worded(self, failure: Failure) -> Failure:
-        message = self.runner.describe(WorkerError(failure.message))
-        return msgspec.structs.replace(failure, message=message)
+    def _judge(
+        self, level: str, baseline: Values, run: Callable[[int, float], list[Values]]
+    ) -> LevelResult:
+        try:
+            outputs = run(self.runs, self.limit_s(self.expects_hang))
+        except WorkerError as error:
+            failure = Failure(level, error.stage, error.kind, self.runner.describe(error))
+            return LevelResult(level, "fails", failure=failure)
+        return self.comparer.judge(level, baseline, outputs)

@@ -2,14 +2,13 @@
 
 import json
 from contextlib import nullcontext
-from pathlib import Path
 
 import onnx
 from msgspec.structs import replace
 
 from otxgraph.analysis.check.pairing import make_pair
 from otxgraph.analysis.check.parts import NotObservableError, against_itself, newly_wrong
-from otxgraph.analysis.check.places import find_places
+from otxgraph.analysis.check.places import Evaluate, find_places
 from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place, Workaround
 from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.diff.history import History
@@ -25,7 +24,7 @@ from otxgraph.model.randomness import random_nodes
 from otxgraph.report import reproducer
 from otxgraph.report.words.check import blind_spots
 from otxgraph.runtime.providers import Purpose
-from otxgraph.runtime.reference import ReferenceSession
+from otxgraph.runtime.reference import open_reference
 from otxgraph.runtime.session import Values
 from otxgraph.workflows.check.model_under_test import ModelUnderTest
 from otxgraph.workflows.check.reproduce import make_reproducer, prepare_directory
@@ -45,9 +44,8 @@ def run_check(
     """Unless the timeout is fixed, an optimized session's follows from the baseline's time."""
     progress("Reading the model", 0)
     with job.open() as runner:
-        directory: Path | None = None
-        if output_dir is not None:
-            directory = prepare_directory(output_dir, job.model, job.inputs.given)
+        sources = job.model, job.inputs.given
+        directory = None if output_dir is None else prepare_directory(output_dir, *sources)
         scores = job.score(runner, progress, purpose=Purpose.COMPARING, tolerance=tolerance)
         feed = job.feed(runner, (scores and scores.worst_sample) or 0)
         progress("Running the baseline", 0.05)
@@ -58,7 +56,7 @@ def run_check(
             result = _with_culprits(model, result)
             progress("Finding the place", 0.6)
             if wrong := newly_wrong(result.levels):
-                with ReferenceSession(runner.folder) as reference:
+                with open_reference(runner.folder) as reference:
                     result = _with_places(model, reference, wrong, result)
         with staged(directory) if directory else nullcontext() as staging:
             if result.first_level and (directory or result.failure):
@@ -154,16 +152,13 @@ def _with_culprits(model: ModelUnderTest, result: CheckResult) -> CheckResult:
 
 
 def _with_places(
-    model: ModelUnderTest,
-    reference: ReferenceSession,
-    wrong: dict[str, list[str]],
-    result: CheckResult,
+    model: ModelUnderTest, reference: Evaluate, wrong: dict[str, list[str]], result: CheckResult
 ) -> CheckResult:
     runner = model.runner
 
     def evaluate(part: onnx.ModelProto) -> Values:
         model.embed_weights(part)
-        return reference.run(part)
+        return reference(part)
 
     try:
         with runner.worker.time_limit(model.limit_s()):
