@@ -1,7 +1,6 @@
 """What ``conformance`` finds: the status of a case at each level, and from those its outcome."""
 
-from collections import Counter
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import Any, Literal, get_args
 
 import numpy as np
@@ -106,8 +105,3 @@ def sort_case(
     if baseline.status == "pass":
         return result("passes")
     return result("random" if baseline.status == "random" else "unsupported", baseline.detail + but)
-
-
-def count_outcomes(cases: Iterable[CaseResult]) -> dict[Outcome, int]:
-    found = Counter(case.outcome for case in cases)
-    return {outcome: found[outcome] for outcome in OUTCOMES}

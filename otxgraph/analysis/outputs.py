@@ -255,22 +255,10 @@ def _compare_tensors(
         return replace(head, same=True, identical=True, mismatched=0, kind=None)
     rtol, atol = tolerance.limits(want, computed_in)
     with np.errstate(all="ignore"):
-        found, misplaced = _measure(head, want, got, rtol, atol)
-    kind, detail = None, ""
-    if misplaced:
-        kind = Mismatch.NOT_FINITE
-        detail = f"NaN or infinity in other places ({misplaced} of {want.size} elements)"
-    elif found.mismatched:
-        kind, detail = Mismatch.MAGNITUDE, f"off by up to {found.max_abs:.3g}"
-    elif found.nan or found.inf:
-        detail = "NaN or infinity at both levels"
-    return replace(found, kind=kind, detail=detail, top1=_top1(want, got))
+        return _measure(head, want, got, rtol, atol)
 
 
-def _measure(
-    head: Comparison, want: Array, got: Array, rtol: float, atol: float
-) -> tuple[Comparison, int]:
-    """The figures, and the number of elements where only one side, or another, is not finite."""
+def _measure(head: Comparison, want: Array, got: Array, rtol: float, atol: float) -> Comparison:
     counts = np.zeros(6, np.int64)
     peaks, products = np.zeros(3), np.zeros(3)
     flat_want, flat_got = want.reshape(-1), got.reshape(-1)
@@ -279,8 +267,8 @@ def _measure(
         a, b = _widen(old), _widen(new)
         finite = np.isfinite(a) & np.isfinite(b)
         if not finite.all():
-            misplaced = ~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))
-            masks = misplaced, np.isnan(b), np.isnan(a), np.isinf(b), np.isinf(a)
+            unlike = ~finite & (a != b) & ~(np.isnan(a) & np.isnan(b))
+            masks = unlike, np.isnan(b), np.isnan(a), np.isinf(b), np.isinf(a)
             counts[1:] += [np.count_nonzero(mask) for mask in masks]
             a, b = a[finite], b[finite]
         size, error = np.abs(a), np.abs(a - b)
@@ -292,16 +280,27 @@ def _measure(
         peaks = np.maximum(peaks, [each.max(initial=0) for each in (error, relative, size)])
         # Not np.dot, which would start BLAS threads beside ORT's.
         products += [np.sum(x * y.conj()).real for x, y in ((a, b), (a, a), (b, b))]
-    beyond, wrong_kind, nan, baseline_nan, inf, baseline_inf = map(int, counts)
+    beyond, misplaced, nan, baseline_nan, inf, baseline_inf = map(int, counts)
     max_abs, max_rel, largest = map(float, np.nan_to_num(peaks))
     cosine = float(products[0] / np.sqrt(products[1]) / np.sqrt(products[2]))
-    found = replace(
+    kind, detail = None, ""
+    if misplaced:
+        kind = Mismatch.NOT_FINITE
+        detail = f"NaN or infinity in other places ({misplaced} of {want.size} elements)"
+    elif beyond:
+        kind, detail = Mismatch.MAGNITUDE, f"off by up to {max_abs:.3g}"
+    elif nan or inf:
+        detail = "NaN or infinity at both levels"
+    return replace(
         head,
-        same=not beyond + wrong_kind,
-        identical=not wrong_kind and not max_abs,
-        mismatched=beyond + wrong_kind,
-        max_abs=None if wrong_kind == want.size > 0 else max_abs,
-        max_rel=None if wrong_kind == want.size > 0 or max_abs > max_rel == 0 else max_rel,
+        kind=kind,
+        detail=detail,
+        top1=_top1(want, got),
+        same=not beyond + misplaced,
+        identical=not misplaced and not max_abs,
+        mismatched=beyond + misplaced,
+        max_abs=None if misplaced == want.size > 0 else max_abs,
+        max_rel=None if misplaced == want.size > 0 or max_abs > max_rel == 0 else max_rel,
         largest=largest,
         cosine=float(np.clip(cosine, -1, 1)) if np.isfinite([cosine, *products]).all() else None,
         nan=nan,
@@ -311,7 +310,6 @@ def _measure(
         rtol=rtol,
         atol=atol,
     )
-    return found, wrong_kind
 
 
 def _top1(want: Array, got: Array) -> float | None:

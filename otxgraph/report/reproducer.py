@@ -1,9 +1,7 @@
 """The texts of a reproducer: its script, its bug report, and the lines that avoid the fault."""
 
 from collections.abc import Mapping
-from importlib import resources
 
-import jinja2
 import onnx
 from msgspec.structs import asdict
 
@@ -13,6 +11,7 @@ from otxgraph.capture.records import CPU
 from otxgraph.common.rows import Row
 from otxgraph.common.units import count
 from otxgraph.model.hub import parse_address
+from otxgraph.report.templating import templates
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import check as check_words
 
@@ -69,12 +68,9 @@ def script(
     timeout_s: float,
 ) -> str:
     """A program that shows the fault with nothing but numpy and onnxruntime."""
-    environment = jinja2.Environment(
-        trim_blocks=True, keep_trailing_newline=True, undefined=jinja2.StrictUndefined
-    )
+    environment = templates().overlay(autoescape=False, finalize=None, keep_trailing_newline=True)
     environment.filters["py"] = ascii  # Whatever comes from the model stays a literal.
-    template = resources.files("otxgraph.report") / "templates" / "repro.py.j2"
-    return environment.from_string(template.read_text("utf-8")).render(
+    return environment.get_template("repro.py.j2").render(
         asdict(spec),
         model=MODEL,
         inputs=INPUTS,

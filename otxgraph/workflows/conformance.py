@@ -16,7 +16,7 @@ import onnx
 from onnx.backend.test.case.test_case import TestCase
 
 from otxgraph.analysis import conformance
-from otxgraph.analysis.conformance import CaseResult, ConformanceResult, Trial
+from otxgraph.analysis.conformance import OUTCOMES, CaseResult, ConformanceResult, Trial
 from otxgraph.analysis.culprits import Search
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Mismatch
@@ -100,7 +100,7 @@ def run_conformance(
         onnx_version=onnx.__version__,
         environment=environment,
         levels=runner.levels,
-        counts=conformance.count_outcomes(cases),
+        counts={each: sum(case.outcome == each for case in cases) for each in OUTCOMES},
         cases=cases,
         warnings=runner.warnings,
     )

@@ -172,10 +172,8 @@ class _Scan:
     def _to_sources(self) -> "nx.DiGraph[str]":
         """The measured tensors, each with an edge to its sources in either graph."""
         scopes = self._pair.before, self._pair.after
-        graph: nx.DiGraph[str] = nx.DiGraph()
-        graph.add_nodes_from(self.total)
-        graph.add_edges_from((n, s) for n in self.total for s in self._sources([n], scopes))
-        return graph.subgraph(self.total)
+        sources = {name: self._sources([name], scopes) for name in self.total}
+        return nx.DiGraph(sources).subgraph(self.total)
 
     def place(self, name: str) -> Place:
         pair, total, own = self._pair, self.total[name], self.own.get(name)
@@ -211,7 +209,11 @@ class _Scan:
             truth = reference(_reference_model(before, name, self._pair.shared, known))[name]
         except (NotObservableError, WorkerError) as error:
             return Reference("unknown", reason=str(error))
-        return _right_side(truth, want[name], got, self._runner.comparer.precision(name))
+        # The evaluator rounds in its own way, so a stricter tolerance than the default would fail
+        # both sides, and a looser one is no reason to call either right.
+        precision = self._runner.comparer.precision(name)
+        old, new = (compare(truth, side, DEFAULT, precision) for side in (want[name], got))
+        return Reference(_SIDES[old.same, new.same], old.max_abs, new.max_abs)
 
 
 def _reference_model(
@@ -228,10 +230,3 @@ def _reference_model(
         if external_bytes(model) <= room:
             return model
     raise NotObservableError("its weights are too large")
-
-
-def _right_side(truth: Any, baseline: Any, optimized: Any, computed_in: str | None) -> Reference:
-    # The evaluator rounds in its own way, so a stricter tolerance than the default would fail
-    # both sides, and a looser one is no reason to call either right.
-    old, new = (compare(truth, side, DEFAULT, computed_in) for side in (baseline, optimized))
-    return Reference(_SIDES[old.same, new.same], old.max_abs, new.max_abs)

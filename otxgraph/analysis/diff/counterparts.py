@@ -127,7 +127,7 @@ class Counterparts:
                 if node.op in CARRIERS and node.inputs:
                     carried[node.inputs[0]] = value
                 old = self._before.producer.get(was)
-                while old and old.op == "If" != node.op and old.name in self._removed:
+                while old and old.op == "If" and node.op != "If" and old.name in self._removed:
                     if branch := _TAKEN.search(node.name):
                         self.taken.setdefault(old.name, f"{branch[1]}_branch")
                     results = self.results(old, was)
@@ -199,11 +199,9 @@ class Counterparts:
     def _find_layouts(self) -> dict[str, str]:
         layouts: dict[str, str] = {}
         for node in self._added:
-            twin = self.twins.get(node.name)
-            own = layout_of(node)
-            if own:
+            if own := layout_of(node):
                 layouts[node.name] = own
-            elif twin or node.op not in CARRIERS:
+            elif node.name in self.twins or node.op not in CARRIERS:
                 # Elementwise nodes between converted ones work on the converted tensors.
                 for tensor in node.inputs:
                     source = self._after.producer.get(tensor)

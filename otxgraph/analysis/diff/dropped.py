@@ -100,7 +100,7 @@ class Dropped:
     def _find_untaken(self) -> None:
         taken = self._parts.taken
         for node in reversed(list(self._open.values()) if taken else []):
-            dead = node.parent in self.fates and self.fates[node.parent] is _NOT_TAKEN
+            dead = self.fates.get(node.parent or "") is _NOT_TAKEN
             if dead or taken.get(node.parent or "", node.branch) != node.branch:
                 self._settle(node, _NOT_TAKEN)
 
@@ -153,7 +153,8 @@ class Dropped:
         while tensor in self.instead and len(path) <= len(self.instead):
             path.append(tensor)
             tensor = self.instead[tensor]
-        self.instead.update(dict.fromkeys(path, tensor) if len(path) > 8 else {})
+        if len(path) > 8:  # Shorten a long chain for the next call.
+            self.instead.update(dict.fromkeys(path, tensor))
         return tensor
 
     def _find_duplicates(self) -> None:
@@ -208,7 +209,3 @@ class Dropped:
                 self._settle(node, UNUSED)
             elif spent or first in FOLDS:
                 self._settle(node, _FOLDED)
-
-    def unfold(self, node: Node) -> None:
-        """Take back the folding of a node that a fusion turns out to have absorbed."""
-        del self.fates[node.name]

@@ -52,26 +52,24 @@ def link(cut: Cut, region: Region) -> Links:
         for name in links.origins.get(node.name, ()):
             into.setdefault(name, []).append(node)
     for node in region.before:
-        if node.name in into and not (region.pushed and node.op == "Transpose"):
-            alone = all(len(links.origins[new.name]) == 1 for new in into[node.name])
-            links.fates[node.name] = _replaced(cut, region, node, alone, into[node.name])
-    for node in region.before:
-        if node.name in links.fates:
-            continue
-        if region.pushed and node.op == "Transpose" and links.certain:
-            fate = Fate("moved", "past other nodes") if node.name in into else _CANCELLED
-        elif node.name in cut.dropped.fates:
-            fate = cut.dropped.fates[node.name]
-        elif node.op == "If":
-            fate = Fate("removed", "its condition is constant")
-        elif not links.certain:
-            fate = Fate("changed", "it is in a region too large to resolve")
-        elif node.op == "Transpose":
-            fate = _CANCELLED
-        else:
-            fate = UNUSED
-        links.fates[node.name] = fate
+        links.fates[node.name] = _fate(cut, region, links, node, into.get(node.name, []))
     return links
+
+
+def _fate(cut: Cut, region: Region, links: Links, node: Node, into: list[Node]) -> Fate:
+    pushed = region.pushed and node.op == "Transpose"
+    if into and not pushed:
+        alone = all(len(links.origins[new.name]) == 1 for new in into)
+        return _replaced(cut, region, node, alone, into)
+    if pushed and links.certain:
+        return Fate("moved", "past other nodes") if into else _CANCELLED
+    if node.name in cut.dropped.fates:
+        return cut.dropped.fates[node.name]
+    if node.op == "If":
+        return Fate("removed", "its condition is constant")
+    if not links.certain:
+        return Fate("changed", "it is in a region too large to resolve")
+    return _CANCELLED if node.op == "Transpose" else UNUSED
 
 
 def _link_new(cut: Cut, region: Region, piece: Piece, links: Links) -> None:

@@ -28,10 +28,15 @@ def _family(node: Node) -> str | None:
 
 
 class Side:
-    """A graph without its duplicates, Casts, pass-through nodes and work on constants."""
+    """A graph without its duplicates, Casts, pass-through nodes and work on constants.
+
+    ``paired_nodes`` and ``paired_tensors`` give their partners in the other, as they are found.
+    """
 
     def __init__(self, graph: Graph) -> None:
         self.graph = graph
+        self.paired_nodes: dict[str, str] = {}
+        self.paired_tensors: dict[str, str] = {}
         nodes = (n for n in graph.nodes if n.op == "Cast" and n.reads and n.writes)
         casts = {node.outputs[0]: node.inputs[0] for node in nodes}
         self._equal = values.equal_values(graph, casts)
@@ -112,20 +117,27 @@ class Side:
             return [self.producer[tensor]] if tensor in self.producer else []
         return self.consumers.get(tensor, [])
 
-    def beyond(self, node: Node, upstream: bool) -> Iterable[str]:
-        return filter(None, self.inputs[node.name] if upstream else node.outputs)
+    def reach(self, tensor: str, upstream: bool) -> dict[str, tuple[int, Node]]:
+        """The nearest unpaired nodes in one direction, each with its distance."""
+        found: dict[str, tuple[int, Node]] = {}
+        tensors, distance, paired = [tensor], 0, self.paired_nodes
+        while tensors and len(found) < _GAP_NODES:
+            nodes = [n for t in tensors for n in self.near(t, upstream)[: _GAP_NODES + 1]]
+            fresh = {n.name: n for n in nodes if n.name not in paired and n.name not in found}
+            found.update((name, (distance, node)) for name, node in fresh.items())
+            beyond = (self.inputs[n.name] if upstream else n.outputs for n in fresh.values())
+            tensors = [t for some in beyond for t in some if t and t not in self.paired_tensors]
+            distance += 1
+        return found
 
 
 class Pairs:
     """Nodes and tensors of the new graph with their partners in the old."""
 
     def __init__(self, old: Side, new: Side) -> None:
-        self._old, self._new = old, new
-        self.tensors: dict[str, str] = {}
-        self.nodes: dict[str, str] = {}
+        self.old, self.new = old, new
+        self.nodes, self.tensors = new.paired_nodes, new.paired_tensors
         self.inferred: set[str] = set()
-        self._old_tensors: set[str] = set()
-        self._old_nodes: set[str] = set()
         self._upward: deque[str] = deque()
         self._downward: deque[str] = deque()
         self._gaps: deque[str] = deque()
@@ -141,55 +153,52 @@ class Pairs:
                 self._pair_tensors(new.value(tensor), old.value(partner))
 
     def knows(self, tensor: str) -> bool:
-        return self._new.value(tensor) in self.tensors and tensor not in self.ends
+        return self.new.value(tensor) in self.tensors and tensor not in self.ends
 
     def _pair_tensors(self, now: str, was: str, sure: bool = True) -> None:
-        if now and was and now not in self.tensors and was not in self._old_tensors:
-            self.tensors[now] = was
-            self._old_tensors.add(was)
+        if now and was and now not in self.tensors and was not in self.old.paired_tensors:
+            self.tensors[now], self.old.paired_tensors[was] = was, now
             for queue in (self._upward, self._downward, self._gaps):
                 queue.append(now)
             if not sure:
                 self.inferred.add(now)
 
     def _pair_nodes(self, new: Node, old: Node, sure: bool = True) -> None:
-        self.nodes[new.name] = old.name
-        self._old_nodes.add(old.name)
-        inputs = zip(self._new.inputs[new.name], self._old.inputs[old.name], strict=False)
+        self.nodes[new.name], self.old.paired_nodes[old.name] = old.name, new.name
+        inputs = zip(self.new.inputs[new.name], self.old.inputs[old.name], strict=False)
         for now, was in inputs:
             self._pair_tensors(now, was, sure)
         # With other weights it may have taken in what followed, so its output is another value.
-        if self._new.exact(new) == self._old.exact(old) or new.op == old.op != "Conv":
+        if self.new.exact(new) == self.old.exact(old) or (new.op == old.op and new.op != "Conv"):
             for now, was in zip(new.outputs, old.outputs, strict=False):
                 self._pair_tensors(now, was, sure)
 
     def _unique(
-        self,
-        new: Iterable[Node],
-        old: Iterable[Node],
-        key: Callable[[Side, Node], Hashable],
+        self, new: Iterable[Node], old: Iterable[Node], key: Callable[[Side, Node], Hashable]
     ) -> list[tuple[Node, Node]]:
         """Unpaired nodes that alone have their key on either side."""
         groups: dict[Hashable, tuple[list[Node], list[Node]]] = {}
         for node in new:
             if node.name not in self.nodes:
-                groups.setdefault(key(self._new, node), ([], []))[0].append(node)
+                groups.setdefault(key(self.new, node), ([], []))[0].append(node)
         for node in old:
-            if node.name not in self._old_nodes and (group := groups.get(key(self._old, node))):
+            if node.name not in self.old.paired_nodes and (
+                group := groups.get(key(self.old, node))
+            ):
                 group[1].append(node)
         return [(a[0], b[0]) for a, b in groups.values() if len(a) == len(b) == 1]
 
     def _placed(self, side: Side, node: Node) -> Hashable:
         """What a node does, and which paired tensors it reads."""
         inputs = side.inputs[node.name]
-        if side is self._new:
+        if side is self.new:
             return side.exact(node), *(self.tensors.get(tensor) for tensor in inputs)
-        return side.exact(node), *(t if t in self._old_tensors else None for t in inputs)
+        return side.exact(node), *(t if t in self.old.paired_tensors else None for t in inputs)
 
     def grow(self) -> None:
         self._spread()
-        for new, old in self._unique(self._new.nodes, self._old.nodes, Side.exact):
-            if any(values.content(self._new.graph, tensor) for tensor in new.inputs):
+        for new, old in self._unique(self.new.nodes, self.old.nodes, Side.exact):
+            if any(values.content(self.new.graph, tensor) for tensor in new.inputs):
                 self._pair_nodes(new, old)
         self._spread()
 
@@ -198,8 +207,8 @@ class Pairs:
         while self._upward or self._downward:
             upstream = bool(self._upward)  # First, as consumers may look alike.
             tensor = (self._upward or self._downward).popleft()
-            new = self._new.near(tensor, upstream)
-            old = self._old.near(self.tensors[tensor], upstream)
+            new = self.new.near(tensor, upstream)
+            old = self.old.near(self.tensors[tensor], upstream)
             if new and old:
                 for pair in self._unique(new, old, Side.exact if upstream else self._placed):
                     self._pair_nodes(*pair)
@@ -210,10 +219,8 @@ class Pairs:
         while self._gaps:
             tensor = self._gaps.popleft()
             for upstream in (True, False):
-                new = self._reach(self._new, tensor, upstream, self.nodes.keys().__contains__)
-                old = self._reach(
-                    self._old, self.tensors[tensor], upstream, self._old_nodes.__contains__
-                )
+                new = self.new.reach(tensor, upstream)
+                old = self.old.reach(self.tensors[tensor], upstream)
                 found = self._nearest(new, old) if new and old else None
                 if found:
                     adjacent = new[found[0].name][0] == old[found[1].name][0] == 0
@@ -223,43 +230,25 @@ class Pairs:
 
     def _pair_by_weights(self) -> None:
         """Pair each fused or quantized node with the old nodes whose weights it reads."""
-        old_consumers, position = self._old.weights(), self._old.graph.position
+        old_consumers, position = self.old.weights(), self.old.graph.position
         found: dict[str, list[Node]] = {}
-        for key, node in self._new.weights().items():
+        for key, node in self.new.weights().items():
             old = old_consumers.get(key)
-            if old and node.name not in self.nodes and old.name not in self._old_nodes:
+            if old and node.name not in self.nodes and old.name not in self.old.paired_nodes:
                 found.setdefault(node.name, []).append(old)
         for name, olds in found.items():
-            new = self._new.graph.by_name[name]
+            new = self.new.graph.by_name[name]
             olds.sort(key=lambda node: position[node.name])
             anchor = next((old for old in olds if _family(new) and _family(old)), None)
-            if anchor and anchor.name not in self._old_nodes:
-                self.nodes[name] = anchor.name
-                self._old_nodes.add(anchor.name)
-                now = self._new.unquantized(self._new.inputs[name][0])
-                self._pair_tensors(now, self._old.unquantized(self._old.inputs[anchor.name][0]))
+            if anchor and anchor.name not in self.old.paired_nodes:
+                self.nodes[name], self.old.paired_nodes[anchor.name] = anchor.name, name
+                now = self.new.unquantized(self.new.inputs[name][0])
+                self._pair_tensors(now, self.old.unquantized(self.old.inputs[anchor.name][0]))
             # A bias is the last thing that most fusions add.
             ends_there = "Gelu" not in new.op and "activation" not in new.attributes
             if ends_there and olds[-1].op in ("Add", "Mul", "LayerNormalization"):
                 self._pair_tensors(new.outputs[0], olds[-1].outputs[0])
         self._spread()
-
-    def _reach(
-        self, side: Side, tensor: str, upstream: bool, paired: Callable[[str], bool]
-    ) -> dict[str, tuple[int, Node]]:
-        """The nearest unpaired nodes in one direction, each with its distance."""
-        found: dict[str, tuple[int, Node]] = {}
-        tensors, distance = [tensor], 0
-        known = self.tensors.keys() if side is self._new else self._old_tensors
-        while tensors and len(found) < _GAP_NODES:
-            nodes = [n for t in tensors for n in side.near(t, upstream)[: _GAP_NODES + 1]]
-            fresh = {n.name: n for n in nodes if not paired(n.name) and n.name not in found}
-            found.update((name, (distance, node)) for name, node in fresh.items())
-            tensors = [
-                t for n in fresh.values() for t in side.beyond(n, upstream) if t not in known
-            ]
-            distance += 1
-        return found
 
     def _nearest(
         self, new: dict[str, tuple[int, Node]], old: dict[str, tuple[int, Node]]
@@ -268,7 +257,7 @@ class Pairs:
         options: list[tuple[int, int, Node, Node]] = []
         for rank, key in enumerate((Side.exact, Side.like)):
             closest = []
-            for side, reached in ((self._new, new), (self._old, old)):
+            for side, reached in ((self.new, new), (self.old, old)):
                 first: dict[Hashable, int] = {}
                 for distance, node in reached.values():
                     first.setdefault(key(side, node), distance)

@@ -7,7 +7,7 @@ from itertools import pairwise
 from otxgraph.analysis.diff.lineage import Lineage
 from otxgraph.analysis.diff.lives import Lives
 from otxgraph.analysis.diff.matching import match
-from otxgraph.analysis.diff.rewrites import Step, find_step
+from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.diff.rows import LevelRow, LineageRow, RewriteRow
 from otxgraph.analysis.diff.topology import match_files
 from otxgraph.capture.records import Level, distinct
@@ -48,7 +48,7 @@ class History:
         """From each of ``graphs`` to the next."""
         matcher = match_files if self.two_files else match
         return [
-            find_step(source.name, target, matcher(before, after))
+            Step(source.name, target, matcher(before, after))
             for (source, before), (target, after) in pairwise(distinct(self.levels))
         ]
 
@@ -59,7 +59,7 @@ class History:
             return None
         first = self.levels[0].name
         matching = match(self.file_graph, self.graph(first), loading=True)
-        return find_step("file", Level(first), matching)
+        return Step("file", Level(first), matching)
 
     @cached_property
     def lineage(self) -> Lineage:

@@ -84,10 +84,10 @@ class Lineage:
             copied = change(node.name, _COPIED, rewrite.optimizers)
             self._changes.setdefault((step.source, node.name), copied)
         for name, fate in rewrite.links.fates.items():
-            acted = step.changed_by.get(name) or rewrite.optimizers
+            acted = step.level.changed_by.get(name) or rewrite.optimizers
             self._changes[step.source, name] = change(name, fate, acted)
         for name, reason in rewrite.links.inserted.items():
-            added = step.added_by.get(name) or list(rewrite.optimizers)
+            added = step.level.added_by.get(name) or list(rewrite.optimizers)
             self._insertions[step.target, name] = InsertionRow(step.target, added, reason)
 
     def _walk(self, vertex: Vertex, to: str) -> list[list[Vertex]]:

@@ -105,7 +105,7 @@ class Cut:
                 fate = dropped.fates.get(node.name)
                 direct = any(node.inputs[0] in other.inputs for other in found.values())
                 if fate and fate.kind == "folded" and not direct:
-                    dropped.unfold(node)
+                    del dropped.fates[node.name]
             if tensor in dropped.instead:
                 sources = [dropped.instead[tensor]]
             elif node.name in dropped.fates:

@@ -51,32 +51,19 @@ class Rewrite:
         return main_scope(node.scope for node in self.before or self.after)
 
 
-@dataclass(frozen=True)
 class Step:
-    """Everything that differs from one distinct level to the next.
+    """Everything that differs from the distinct level named ``source`` to the next, ``level``."""
 
-    Attributes:
-        changed_by: The optimizers that changed each node, where they are known one by one.
-        added_by: Likewise for the nodes that it added.
-    """
-
-    source: str
-    target: str
-    matching: Matching
-    rewrites: list[Rewrite]
-    changed_by: dict[str, list[str]]
-    added_by: dict[str, list[str]]
+    def __init__(self, source: str, level: Level, matching: Matching) -> None:
+        self.source, self.target = source, level.name
+        self.level, self.matching = level, matching
+        self.rewrites = find_rewrites(matching, level)
 
 
 def main_scope(scopes: Iterable[str]) -> str:
     """The most frequent that is not empty, and of those the first by name."""
     counts = Counter(filter(None, scopes))
     return min(counts, key=lambda scope: (-counts[scope], scope), default="")
-
-
-def find_step(source: str, target: Level, matching: Matching) -> Step:
-    rewrites = find_rewrites(matching, target)
-    return Step(source, target.name, matching, rewrites, target.changed_by, target.added_by)
 
 
 @collector_paused()

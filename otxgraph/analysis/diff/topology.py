@@ -20,25 +20,24 @@ _AGREEMENT = 0.9
 @collector_paused()
 def match_files(before: Graph, after: Graph) -> Matching:
     """Match by names as far as topology bears them out, and by topology otherwise."""
-    by_name: Matching | None = match(before, after)
-    if by_name and _names_suffice(by_name):
+    by_name = match(before, after)
+    if _names_suffice(by_name):
         return by_name
     old, new = Side(before), Side(after)
     pairs = Pairs(old, new)
     pairs.grow()
     common = [tensor for tensor in after.producer if tensor in before.producer]
     checked = [old.value(t) == pairs.tensors[new.value(t)] for t in common if pairs.knows(t)]
-    borne_out = sum(checked) >= _AGREEMENT * len(checked)
     ends_named = all(tensor in before.tensors for tensor in after.outputs)
-    by_name = by_name if borne_out and ends_named else None
-    if by_name and checked and len(common) >= _AGREEMENT * len(after.producer):
+    borne_out = ends_named and sum(checked) >= _AGREEMENT * len(checked)
+    if borne_out and checked and len(common) >= _AGREEMENT * len(after.producer):
         return by_name
     pairs.bridge()
-    names, nodes = _Naming(old, new, pairs).run()
+    names, nodes = _Naming(pairs).run()
     matching = match(before, _relabelled(after, names, before))
     matching.paired = nodes
     matching.inferred = {names[tensor] for tensor in pairs.inferred if tensor in names}
-    return min(by_name, matching, key=_vagueness) if by_name else matching
+    return min(by_name, matching, key=_vagueness) if borne_out else matching
 
 
 def _names_suffice(matching: Matching) -> bool:
@@ -62,8 +61,8 @@ def _vagueness(matching: Matching) -> int:
 class _Naming:
     """Carries the pairs back to the whole graphs, where duplicates are told apart by consumers."""
 
-    def __init__(self, old: Side, new: Side, pairs: Pairs) -> None:
-        self._old, self._new, self._pairs = old, new, pairs
+    def __init__(self, pairs: Pairs) -> None:
+        self._old, self._new, self._pairs = pairs.old, pairs.new, pairs
         self._names: dict[str, str] = {}
         self._nodes: dict[str, str] = {}
         self._used_names: set[str] = set()
