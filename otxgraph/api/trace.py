@@ -108,7 +108,7 @@ def _listed(paths: Paths) -> list[StrPath]:
 
 
 def _sum_engines(paths: list[Path], model: StrPath | None) -> list[Totals]:
-    from otxgraph.trt.workflows.trace import sum_engines  # Slow to import, and seldom needed.
+    from otxgraph.trt.workflows.engines import sum_engines  # Slow to import, and seldom needed.
 
     return sum_engines(paths, model)
 

@@ -20,7 +20,7 @@ def report_partitions(
     from otxgraph.cli.console import emit, progress_bar
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
-    from otxgraph.trt.report.terminal import show_partitions
+    from otxgraph.trt.report.partitions import show_partitions
     from otxgraph.trt.workflows.partitions import partitions
 
     given: dict[str, Any] = ({"budget": DEFAULT_BUDGET_S} if timed else {}) | options.given(flags)

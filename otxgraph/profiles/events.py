@@ -1,5 +1,7 @@
 """A profile as events."""
 
+import math
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 
 from msgspec import Struct
@@ -129,3 +131,9 @@ class Recording:
     def add_range(self, kind: str, name: str, duration_us: float, calls: int = 1) -> None:
         earlier, earlier_us = self.ranges.get((kind, name), (0, 0.0))
         self.ranges[kind, name] = earlier + calls, earlier_us + duration_us
+
+
+def known_sum(values: Iterable[float | None]) -> float | None:
+    """To the nanosecond; None if no value is known."""
+    known = [value for value in values if value is not None]
+    return round(math.fsum(known), 3) if known else None

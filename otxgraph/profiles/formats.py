@@ -10,8 +10,7 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import temporary_folder
 from otxgraph.common.reading import GZIP, read_head, read_pieces
 from otxgraph.profiles.events import Recording
-from otxgraph.profiles.ncu_csv import is_ncu_header, ncu_recording
-from otxgraph.profiles.ncu_json import is_ncu_json, read_ncu_json
+from otxgraph.profiles.ncu_csv import is_ncu_header, is_ncu_json, ncu_recording, read_ncu_json
 from otxgraph.profiles.ncu_report import export_report
 from otxgraph.profiles.nsys_csv import is_nsys_header, nsys_report
 from otxgraph.profiles.nsys_rows import Report
@@ -19,7 +18,6 @@ from otxgraph.profiles.nsys_sqlite import read_nsys_sqlite
 from otxgraph.profiles.ort_json import is_ort_profile
 from otxgraph.profiles.ort_profile import read_ort_profile
 from otxgraph.profiles.tables import read_tables
-from otxgraph.profiles.tensorrt import is_tensorrt
 
 # What a file holds: a whole recording, part of an nsys capture, or one of an engine's files,
 # which are read together by otxgraph.trt.
@@ -40,6 +38,24 @@ _JSON = re.compile(rb'\s*(\{\s*"|\[\s*(\{|\]|$))')
 _NVIDIA_COLUMNS = frozenset(
     "kernel name,metric name,metric value,block size,grid size,corrid,grdx,strm,instances,"
     "num calls,total time,stddev".split(",")
+)
+# Of a trtexec log, by the names that trt-engine-explorer gives them in JSON.
+SECTIONS = (
+    "model_options",
+    "build_options",
+    "system_options",
+    "inference_options",
+    "reporting_options",
+    "device_information",
+    "performance_summary",
+)
+_TRTEXEC_JSON = re.compile(
+    rb'"(?:Layers|LayerType|I/O Tensors|averageMs|computeMs|ComputeCapability|%b)"\s*:'
+    rb'|\A\s*\[\s*\{\s*"count"\s*:' % "|".join(SECTIONS).encode()
+)
+_TRTEXEC_LOG = re.compile(
+    rb"&&&& \w+ TensorRT\.trtexec|\[I\] === (?:Model Options|Performance summary|Profile \()"
+    rb"|Engine Layer Information:"
 )
 
 
@@ -75,6 +91,16 @@ def recognise(path: Path) -> Format:
         if known.matches(head):
             return known
     raise _unknown(path)
+
+
+def is_trtexec_json(head: bytes) -> bool:
+    """Whether a file starts as trtexec's JSON does, or the metadata made from a log."""
+    return bool(_JSON.match(head) and _TRTEXEC_JSON.search(head))
+
+
+def is_tensorrt(head: bytes) -> bool:
+    """Whether a file starts as trtexec's JSON or log does."""
+    return is_trtexec_json(head) or bool(_TRTEXEC_LOG.search(head))
 
 
 def _unknown(path: Path) -> OtxgraphError:
@@ -131,11 +157,7 @@ _NCU = "ncu", "Nsight Compute"
 FORMATS = (
     Format("nsys", "Nsight Systems", re.compile(b"SQLite format 3\0").match, _read_sqlite),
     Format(*_NCU, re.compile(b"NVR\0").match, _read_ncu_report),
-    Format(
-        *_NCU,
-        lambda head: _JSON.match(head) and is_ncu_json(head),
-        lambda path: [ncu_recording([read_ncu_json(path)])],
-    ),
+    Format(*_NCU, lambda head: _JSON.match(head) and is_ncu_json(head), read_ncu_json),
     Format(
         "ort",
         "ONNX Runtime profile",

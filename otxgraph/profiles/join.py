@@ -5,19 +5,21 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.rows import Row
 from otxgraph.profiles.counters import pair_launches
-from otxgraph.profiles.events import DeviceEvent, Recording
+from otxgraph.profiles.events import Recording, known_sum
 from otxgraph.profiles.nsys import join_nsys, nsys_recording
 from otxgraph.profiles.nsys_rows import Report, merge_reports
 
 
-@dataclass(frozen=True)
-class Counted:
-    """A file of ncu's that was joined. ``pairs`` has each kernel with ncu's launch of it."""
+class CountersRow(Row, frozen=True):
+    """A file of ncu's, with the time of its joined launches there and in the recording."""
 
-    file: Path
+    file: str
     launches: int
-    pairs: list[tuple[DeviceEvent, DeviceEvent]]
+    joined: int
+    ncu_us: float | None
+    kernel_us: float | None
 
 
 @dataclass
@@ -33,7 +35,7 @@ class Source:
     files: list[Path]
     recording: Recording
     left_out: dict[Path, int] = field(default_factory=dict)
-    counted: list[Counted] = field(default_factory=list)
+    counted: list[CountersRow] = field(default_factory=list)
 
 
 def join(read: Sequence[Source], reports: Sequence[Report], warnings: list[str]) -> list[Source]:
@@ -96,7 +98,10 @@ def _add_counters(targets: Sequence[Source], ncu: Source) -> None:
     for event, launch in pairs:
         event.counters = launch.counters
     source.files += ncu.files
-    source.counted.append(Counted(ncu.files[0], len(ncu.recording.device), pairs))
+    ncu_us = known_sum(launch.duration_us for _, launch in pairs)
+    kernel_us = known_sum(event.duration_us for event, _ in pairs)
+    launches = len(ncu.recording.device)
+    source.counted.append(CountersRow(str(ncu.files[0]), launches, len(pairs), ncu_us, kernel_us))
 
 
 def _cannot_join(path: Path, source: Source, reason: OtxgraphError) -> OtxgraphError:

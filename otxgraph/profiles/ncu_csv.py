@@ -5,8 +5,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from pathlib import Path
 
+import msgspec
+from msgspec import Struct
+
 from otxgraph.capture.records import Counters
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.reading import read_text
 from otxgraph.profiles.events import DeviceEvent, Recording
 from otxgraph.profiles.tables import Table, read_tables, split_unit
 
@@ -205,3 +209,39 @@ def _event(table: Table, launch: _Launch) -> DeviceEvent:
     )
     total_us = each_us and each_us * launch.count
     return DeviceEvent(launch.name, "kernel", total_us, launches=launch.count, counters=counters)
+
+
+class _Kernel(Struct):
+    """``ncu`` has the keys ``LABEL Value`` and ``LABEL Unit``. Copies have none."""
+
+    name: str
+    index: int | None = msgspec.field(default=None, name="Index")
+    ncu: dict[str, str] = {}
+
+
+class _Node(Struct):
+    kernels: list[_Kernel]
+
+
+class _File(Struct):
+    data: dict[str, list[_Node]]
+
+
+def is_ncu_json(head: bytes) -> bool:
+    return b'"kernels"' in head and b'"ncu"' in head and b'"Index"' in head
+
+
+def read_ncu_json(path: Path) -> list[Recording]:
+    """The kernel_analyzer tool's JSON, as the details page that it was made from."""
+    try:
+        ops = msgspec.json.decode(read_text(path), type=_File, strict=False).data
+    except (msgspec.MsgspecError, RecursionError) as error:
+        raise OtxgraphError(f"{path}: is damaged ({error}). Give ncu's own CSV.") from error
+    table = Table(path, ["ID", "Kernel Name", "Metric Name", "Metric Unit", "Metric Value"], ",")
+    for kernel in (kernel for nodes in ops.values() for node in nodes for kernel in node.kernels):
+        for key, value in kernel.ncu.items():
+            label, _, part = key.rpartition(" ")
+            if part == "Value":
+                unit = kernel.ncu.get(f"{label} Unit", "")
+                table.rows.append((1, [str(kernel.index), kernel.name, label, unit, value]))
+    return [ncu_recording([table])]

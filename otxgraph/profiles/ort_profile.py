@@ -21,16 +21,6 @@ _SHAPES = msgspec.json.Decoder(list[dict[str, tuple[int, ...]]])
 def read_ort_profile(path: Path) -> Recording:
     """Read a profile of any ORT version, gzipped or cut off."""
     recording = Recording()
-    _collect(path, recording)
-    if not (recording.nodes or recording.runs or recording.device):
-        raise OtxgraphError(
-            f"{path}: holds no ONNX Runtime inference. Set SessionOptions.enable_profiling, run "
-            "the model, and call end_profiling()."
-        )
-    return recording
-
-
-def _collect(path: Path, recording: Recording) -> None:
     nodes, intern = recording.nodes, sys.intern
     runs: list[tuple[float, float, int]] = []
     latest: dict[str, int] = {}
@@ -80,6 +70,11 @@ def _collect(path: Path, recording: Recording) -> None:
             )
         elif event.cat == "Session" and name.startswith(("model_loading", "session_init")):
             recording.add_range("session", name, event.dur)
+    if not (recording.nodes or recording.runs or recording.device):
+        raise OtxgraphError(
+            f"{path}: holds no ONNX Runtime inference. Set SessionOptions.enable_profiling, run "
+            "the model, and call end_profiling()."
+        )
     if order := finish_order(nodes):
         _reorder(recording, order)
     if overlaps := nest(nodes):
@@ -92,6 +87,7 @@ def _collect(path: Path, recording: Recording) -> None:
         _name_unnamed(nodes)
     _place_kernels(recording, kernels)
     _assign_programs(recording, programs)
+    return recording
 
 
 def _reorder(recording: Recording, order: list[int]) -> None:
@@ -107,11 +103,8 @@ def _number_runs(recording: Recording, runs: list[tuple[float, float, int]]) -> 
     """Threads that share a session have overlapping runs, so a node's own thread decides."""
     runs.sort()
     recording.runs = [(start, end) for start, end, _ in runs]
-    threads: dict[int, tuple[list[tuple[float, float]], list[int]]] = {}
-    for number, (start, end, thread) in enumerate(runs):
-        spans, numbers = threads.setdefault(thread, ([], []))
-        spans.append((start, end))
-        numbers.append(number)
+    own = grouped(range(len(runs)), lambda number: runs[number][2])
+    threads = {key: ([recording.runs[n] for n in numbers], numbers) for key, numbers in own.items()}
     everyone = recording.runs, list(range(len(runs)))  # For the parallel executor's threads.
     for node in recording.nodes:
         spans, numbers = threads.get(node.thread, everyone)

@@ -132,14 +132,9 @@ def _place(ran: Sequence[_Identity], nodes: list[Node]) -> dict[_Identity, Node]
 
     # The rest have no name or a generated one. ORT saves a graph in the order that it runs.
     taken = {node.name for node in found.values()}
-    rest: dict[str, tuple[list[_Identity], list[Node]]] = {}
-    for identity in ran:
-        if identity not in found:
-            rest.setdefault(identity[1], ([], []))[0].append(identity)
-    for node in nodes:
-        if node.name not in taken and node.op in rest:
-            rest[node.op][1].append(node)
-    for identities, candidates in rest.values():
-        if len(identities) == len(candidates):
-            found.update(zip(identities, candidates, strict=True))
+    left = grouped((node for node in nodes if node.name not in taken), lambda node: node.op)
+    unplaced = grouped((each for each in ran if each not in found), lambda each: each[1])
+    for op, identities in unplaced.items():
+        if len(identities) == len(left.get(op, ())):
+            found.update(zip(identities, left[op], strict=True))
     return found

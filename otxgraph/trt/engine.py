@@ -1,9 +1,11 @@
-"""A TensorRT engine, as far as trtexec's files describe it."""
+"""A TensorRT engine, as far as trtexec's files describe it, and as a graph like ORT's."""
 
 import re
 from typing import Any, Literal
 
 from msgspec import Struct
+
+from otxgraph.model.graph import Graph, Node, Tensor
 
 # A layer of the role "qdq" only quantizes or dequantizes, and an idle one launches no kernel.
 Role = Literal["compute", "reformat", "qdq", "idle"]
@@ -17,6 +19,19 @@ BITS = {
     "uint8": 8,
     "float4": 4,
     "int4": 4,
+}
+# Where a layer does what an ONNX op does it takes that op's name, so that clusters find it.
+_OPS = {
+    "convolution": "Conv",
+    "convactpool": "Conv",
+    "correlation": "Conv",
+    "deconvolution": "ConvTranspose",
+    "deconv": "ConvTranspose",
+    "gemm": "MatMul",
+    "gemmmatrixmultiply": "MatMul",
+    "matrixmultiply": "MatMul",
+    "softmax": "Softmax",
+    "kgen": "Myelin",
 }
 _IDLE_TYPES = frozenset(["noop", "constant", "signal", "wait", "shape_call", "trainstation"])
 _PROFILE = re.compile(r" ?\[profile +(\d{1,9})\]")
@@ -37,6 +52,11 @@ class Port(Struct, frozen=True):
     shape: tuple[int | None, ...] | None = None
     dtype: str | None = None
     layout: str = ""
+
+    @property
+    def form(self) -> str:
+        """Its type and layout, such as ``float16 HWC8``."""
+        return f"{self.dtype or 'unknown'} {self.layout}".strip()
 
 
 class Layer(Struct):
@@ -89,6 +109,16 @@ class Layer(Struct):
         """For a reformat that TensorRT inserted, the layer that needed it."""
         found = _REFORMAT.match(self.plain_name)
         return found[1] if found else None
+
+    @property
+    def op(self) -> str:
+        """What it does, without the library that does it."""
+        if not self.type:
+            myelin = self.is_region or self.region is not None
+            return "Reformat" if self.serves else "Myelin" if myelin else "Layer"
+        family = self.type if "Deconv" in self.type else self.family or self.type
+        family = re.sub(r"^(?:Cask|Cuda|Cudnn|Cublas|Tiled)|V\d$", "", family)
+        return _OPS.get(family.lower(), family)
 
     @property
     def is_idle(self) -> bool:
@@ -148,3 +178,53 @@ class Engine(Struct):
     def setting(self, section: str, key: str) -> str | None:
         value = self.metadata.get(section, {}).get(key)
         return None if value is None else str(value)
+
+
+def engine_graph(engine: Engine) -> Graph:
+    """A node per layer, in the same order. A repeated name gets ``#2``, ``#3`` and so on.
+
+    TensorRT reuses tensor names for scratch space, so each write is a tensor of its own. Where
+    several layers fill one tensor, as for a concatenation, its consumer reads them all.
+    """
+    tensors: dict[str, Tensor] = {}
+    current: dict[str, list[str]] = {}
+    read: set[str] = set()
+    inputs, nodes = [], []
+    tensor_names: dict[str, int] = {}
+    layer_names: dict[str, int] = {}
+
+    def add(port: Port) -> str:
+        key = _unique(port.name, tensor_names)
+        tensors[key] = Tensor(port.name, port.dtype, port.shape)
+        return key
+
+    for layer in engine.layers:
+        reads: list[str] = []
+        for port in layer.inputs:
+            if port.name not in current:
+                current[port.name] = [add(port)]
+                if port.name in engine.bindings if engine.bindings else layer.region is None:
+                    inputs += current[port.name]
+            reads += current[port.name]
+            read.add(port.name)
+        writes = [add(port) for port in layer.outputs]
+        for port, key in zip(layer.outputs, writes, strict=True):
+            earlier = [] if port.name in read else current.get(port.name, [])
+            current[port.name] = [*earlier, key]
+            read.discard(port.name)
+        name = _unique(layer.name, layer_names)
+        details = {"type": layer.type, "precision": layer.precision, "tactic": layer.tactic}
+        nodes.append(Node(name, layer.op, tuple(reads), tuple(writes), "tensorrt", details))
+    results = engine.bindings or [name for name in current if name not in read]
+    outputs = [key for name in results for key in current.get(name, ()) if key not in inputs]
+    return Graph(nodes, tensors, inputs, outputs)
+
+
+def _unique(name: str, taken: dict[str, int]) -> str:
+    """Add a new name to ``taken``, which holds the last number that each has had."""
+    key = name
+    while key in taken:
+        taken[name] += 1
+        key = f"{name}#{taken[name]}"
+    taken[key] = 1
+    return key

@@ -12,7 +12,11 @@ FindingCode = Literal["reformat", "unfused_qdq", "higher_precision"]
 
 
 class MemberRow(Row, frozen=True):
-    """An ONNX node of a layer, and how it is known to be one."""
+    """An ONNX node of a layer, and how it is known to be one.
+
+    The evidence is ``metadata``, ``name``, ``tensor`` (it writes the layer's output) or ``between``
+    (no layer names it, and it lies between this one's inputs and outputs).
+    """
 
     name: str
     op: str

@@ -6,7 +6,7 @@ import pytest
 import otxgraph
 from otxgraph import OtxgraphError, trt
 from otxgraph.common.reading import read_head
-from otxgraph.profiles.tensorrt import is_tensorrt
+from otxgraph.profiles.formats import is_tensorrt
 from otxgraph.trt.readers.join import find_files, read_engine, read_engines
 from tests.support import DATA, cli, shared
 from tests.trt.engines import A100, FP16, INT8, cookbook, layer, profile_text, write

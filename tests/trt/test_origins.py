@@ -5,10 +5,10 @@ import pytest
 from otxgraph import OtxgraphError, trt
 from otxgraph.analysis.clusters import find_clusters
 from otxgraph.common.rows import as_json
-from otxgraph.trt.analysis.engine_graph import engine_graph
 from otxgraph.trt.analysis.names import name_parts
 from otxgraph.trt.analysis.origins import map_layers
 from otxgraph.trt.analysis.summary import engine_row
+from otxgraph.trt.engine import engine_graph
 from otxgraph.trt.readers.join import read_engine
 from tests.support import graph_of, parse, save, shared
 from tests.trt.engines import A100, FP16, FP32, conv, cookbook, layer, members, write

@@ -2,8 +2,11 @@
 
 from typing import Literal
 
+from msgspec import field
+
 from otxgraph.analysis.rows import NodeRow, OptionalEstimateRow
 from otxgraph.common.rows import Result, Row
+from otxgraph.profiles.join import CountersRow
 
 # What a profile's node times are: the host's, the device's, or only those of launching its work.
 Basis = Literal["host", "device", "launch"]
@@ -71,21 +74,11 @@ class KindTotal(Row, frozen=True):
     duration_us: float | None
 
 
-class CountersRow(Row, frozen=True):
-    """A file of ncu's, with the time of its joined launches there and in the recording."""
-
-    file: str
-    launches: int
-    joined: int
-    ncu_us: float | None
-    kernel_us: float | None
-
-
 class ProfileDetails(Row, frozen=True, omit_defaults=True):
     ncu: list[CountersRow] | None = None
 
 
-class RecordingRow(Row, frozen=True):
+class RecordingRow(Row, frozen=True, kw_only=True):
     """One recording, which may have come in several files.
 
     Attributes:
@@ -101,13 +94,13 @@ class RecordingRow(Row, frozen=True):
     files: list[str]
     runs: int | None
     run_us: float | None
-    nodes: int
-    host_us: float | None
-    kernels: int
-    kernel_us: float | None
-    unattributed_us: float | None
-    setup_us: float | None
-    by_kind: dict[str, KindTotal]
+    nodes: int = 0
+    host_us: float | None = None
+    kernels: int = 0
+    kernel_us: float | None = None
+    unattributed_us: float | None = None
+    setup_us: float | None = None
+    by_kind: dict[str, KindTotal] = field(default_factory=dict)
     notes: list[str]
     details: Row
 

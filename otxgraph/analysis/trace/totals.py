@@ -1,44 +1,29 @@
 """Summing a recording's events by node and by kernel."""
 
-import math
-from collections.abc import Iterable, Sequence
-from dataclasses import dataclass, field
+from collections.abc import Sequence
 from statistics import fmean
+from typing import Any, NamedTuple
 
 from msgspec.structs import replace
 
 from otxgraph.analysis.trace import rows
 from otxgraph.capture.records import Counters
 from otxgraph.common.groups import grouped
-from otxgraph.common.rows import Row
-from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording
-from otxgraph.profiles.join import Counted, Source
+from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording, known_sum
+from otxgraph.profiles.join import Source
 from otxgraph.profiles.node_table import node_table
 
 Origins = Sequence[list[str] | None]
 
 
-@dataclass(frozen=True)
-class Totals:
-    """One recording's rows, and what :class:`rows.RecordingRow` cannot sum from them."""
+class Totals(NamedTuple):
+    """One recording's rows. :func:`trace_result` adds their sums to ``recording``."""
 
-    format: str
-    files: list[str]
+    recording: rows.RecordingRow
     nodes: list[rows.NodeTotal]
     kernels: list[rows.KernelTotal]
-    runs: int | None
-    run_us: float | None
-    notes: list[str]
+    ranges: list[rows.RangeTotal]
     warnings: list[str]
-    details: Row
-    ranges: list[rows.RangeTotal] = field(default_factory=list)
-    setup_us: float | None = None
-
-
-def known_sum(values: Iterable[float | None]) -> float | None:
-    """To the nanosecond; None if no value is known."""
-    known = [value for value in values if value is not None]
-    return round(math.fsum(known), 3) if known else None
 
 
 def sum_events(source: Source, origins: Origins | None, notes: list[str]) -> Totals:
@@ -53,22 +38,20 @@ def sum_events(source: Source, origins: Origins | None, notes: list[str]) -> Tot
         for (owner, _, _), events in groups.items()
     ]
     setup = [e.duration_us for e in recording.device if e.run is None and e.owner is None]
-    return Totals(
+    row = rows.RecordingRow(
         format=source.format,
         files=list(map(str, source.files)),
-        nodes=_sum_nodes(recording, first, origins),
-        kernels=kernels,
-        ranges=[
-            rows.RangeTotal(name, kind, calls, round(duration_us, 3))
-            for (kind, name), (calls, duration_us) in recording.ranges.items()
-        ],
         runs=len(recording.runs) if source.format == "ort" else None,
         run_us=known_sum(end - start for start, end in recording.runs),
         setup_us=known_sum([0, *setup]) if recording.runs and kernels else None,
         notes=notes,
-        warnings=recording.warnings,
-        details=rows.ProfileDetails(list(map(_counters_row, source.counted)) or None),
+        details=rows.ProfileDetails(source.counted or None),
     )
+    ranges = [
+        rows.RangeTotal(name, kind, calls, round(duration_us, 3))
+        for (kind, name), (calls, duration_us) in recording.ranges.items()
+    ]
+    return Totals(row, _sum_nodes(recording, first, origins), kernels, ranges, recording.warnings)
 
 
 def _first_events(events: Sequence[NodeEvent]) -> list[int]:
@@ -110,7 +93,7 @@ def _sum_nodes(
 
 def _sum_kernel(events: list[DeviceEvent], node: str | None) -> rows.KernelTotal:
     counted = [event for event in events if event.counters]
-    means = {}
+    means: dict[str, Any] = {}
     for name in Counters.__struct_fields__ if counted else ():
         read = [(v, e) for e in counted if (v := getattr(e.counters, name)) is not None]
         if read:
@@ -120,18 +103,7 @@ def _sum_kernel(events: list[DeviceEvent], node: str | None) -> rows.KernelTotal
             means[name] = round(fmean([value for value, _ in read], weights), 6)
     launches = sum(event.launches for event in events)
     duration_us = known_sum(event.duration_us for event in events)
-    total = rows.KernelTotal(events[0].name, events[0].kind, launches, duration_us, node)
-    return replace(total, **means)
-
-
-def _counters_row(counted: Counted) -> rows.CountersRow:
-    return rows.CountersRow(
-        file=str(counted.file),
-        launches=counted.launches,
-        joined=len(counted.pairs),
-        ncu_us=known_sum(launch.duration_us for _, launch in counted.pairs),
-        kernel_us=known_sum(event.duration_us for event, _ in counted.pairs),
-    )
+    return rows.KernelTotal(events[0].name, events[0].kind, launches, duration_us, node, **means)
 
 
 def trace_result(
@@ -142,7 +114,7 @@ def trace_result(
     kernels = [replace(row, recording=i) for i, totals in numbered for row in totals.kernels]
     own_warnings = [warning for totals in recordings for warning in totals.warnings]
     return rows.TraceResult(
-        format="+".join(dict.fromkeys(totals.format for totals in recordings)),
+        format="+".join(dict.fromkeys(totals.recording.format for totals in recordings)),
         kernels=sum(row.launches for row in kernels),
         kernel_us=known_sum(row.duration_us for row in kernels),
         nodes=[replace(row, recording=i) for i, totals in numbered for row in totals.nodes],
@@ -162,18 +134,12 @@ def _recording_row(totals: Totals) -> rows.RecordingRow:
         kind: rows.KindTotal(sum(r.launches for r in own), known_sum(r.duration_us for r in own))
         for kind, own in grouped(kernels, lambda row: row.kind).items()
     }
-    return rows.RecordingRow(
-        format=totals.format,
-        files=totals.files,
-        runs=totals.runs,
-        run_us=totals.run_us,
+    return replace(
+        totals.recording,
         nodes=len(totals.nodes),
         host_us=known_sum(node.host_us for node in totals.nodes),
         kernels=sum(row.launches for row in kernels),
         kernel_us=kernel_us,
         unattributed_us=kernel_us and known_sum([kernel_us, -(on_nodes or 0)]),
-        setup_us=totals.setup_us,
         by_kind=by_kind,
-        notes=totals.notes,
-        details=totals.details,
     )

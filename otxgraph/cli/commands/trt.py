@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 
 import click
 
+import otxgraph
 from otxgraph.cli import options
 
 _F = TypeVar("_F", bound=Callable[..., Any])
@@ -67,12 +68,11 @@ def draw(graph: Path, profile: Path | None, output: Path | None, as_json: bool) 
     """Draw an engine's layers as GRAPH.svg, with the times in PROFILE."""
     from otxgraph.cli.console import emit
     from otxgraph.trt.rows import DrawResult
-    from otxgraph.trt.workflows import engines as workflow
 
     if output and output.suffix.lower() != ".svg":
         output /= f"{graph.name}.svg"
     warnings: list[str] = []
-    path = workflow.draw(graph, *filter(None, [profile]), output=output, warnings=warnings)
+    path = otxgraph.trt.draw(graph, *filter(None, [profile]), output=output, warnings=warnings)
     emit(DrawResult(str(path), warnings=warnings), as_json, lambda *_: None, [path])
 
 
@@ -113,10 +113,9 @@ def layers(engine: tuple[str, ...], as_json: bool, **flags: Any) -> None:
     """
     from otxgraph.cli.console import emit
     from otxgraph.trt.report.terminal import show_layers
-    from otxgraph.trt.workflows import engines as workflow
 
     files = engine if len(engine) > 1 else _engine(engine[0])
-    result = workflow.layers(files, **options.given(flags))
+    result = otxgraph.trt.layers(files, **options.given(flags))
     emit(result._result, as_json, show_layers, _page(flags))
 
 
@@ -136,9 +135,8 @@ def compare(a: str, b: str, as_json: bool, **flags: Any) -> None:
     """
     from otxgraph.cli.console import emit
     from otxgraph.trt.report.terminal import show_comparison
-    from otxgraph.trt.workflows import engines as workflow
 
-    result = workflow.compare(_engine(a), _engine(b), **options.given(flags))
+    result = otxgraph.trt.compare(_engine(a), _engine(b), **options.given(flags))
     emit(result._result, as_json, show_comparison, _page(flags))
 
 

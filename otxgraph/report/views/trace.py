@@ -15,9 +15,9 @@ from otxgraph.analysis.trace.rows import (
     TimeGain,
     TraceResult,
 )
-from otxgraph.analysis.trace.totals import known_sum
 from otxgraph.common.groups import grouped
 from otxgraph.common.units import count, duration
+from otxgraph.profiles.events import known_sum
 from otxgraph.profiles.formats import FORMATS
 from otxgraph.report.screen import TableRow, gain_row, say, sum_row, table
 from otxgraph.report.text import shorten, times

@@ -35,7 +35,7 @@ def notes(source: Source) -> list[str]:
         for file, launches in source.left_out.items()
     ]
     lines += [
-        f"{len(ncu.pairs):,} of ncu's {ncu.launches:,} launches are joined, by order and name. "
+        f"{ncu.joined:,} of ncu's {ncu.launches:,} launches are joined, by order and name. "
         "They give counters only: ncu's durations are not used."
         for ncu in source.counted
     ]

@@ -35,7 +35,7 @@ def align(a: Mapped, b: Mapped) -> tuple[list[Group], bool]:
     A weaker kind of evidence joins only what the stronger kinds left without a counterpart.
     """
     both = a, b
-    structure = _structure_keys(a, b)
+    structure = _structure_keys(both)
     same = _same_names(both, structure)
     links: nx.MultiGraph[_Place] = nx.MultiGraph()
     links.add_nodes_from((side, i) for side in (0, 1) for i in range(len(both[side].origins)))
@@ -126,34 +126,32 @@ def _signatures(origin: Origin) -> list[Hashable]:
     return found
 
 
-def _structure_keys(a: Mapped, b: Mapped) -> tuple[Keys, Keys]:
-    """Each signature with the number of equal ones on the longest path that leads to it.
-
-    That depends on the edges alone, so parallel equal layers get one key and form one group.
-    A signature counts only if both engines have the same number at each such depth.
-    """
-    found: tuple[Keys, Keys] = ([], [])
-    tallies: list[dict[Hashable, Counter[int]]] = [{}, {}]
-    ranked: list[list[dict[Hashable, int]]] = [[], []]
-    for side, mapped in enumerate((a, b)):
-        seen: dict[str, dict[Hashable, int]] = {}
-        for origin in mapped.origins:
-            depths: dict[Hashable, int] = {}
-            for source in mapped.graph.predecessors(origin.node):
-                for signature, depth in seen.get(source.name, {}).items():
-                    depths[signature] = max(depth, depths.get(signature, 0))
-            own = {signature: depths.get(signature, 0) + 1 for signature in _signatures(origin)}
-            seen[origin.node.name] = depths | own
-            ranked[side].append(own)
-            for signature, depth in own.items():
-                tallies[side].setdefault(signature, Counter())[depth] += 1
-    for keys, layers in zip(found, ranked, strict=True):
-        for own in layers:
-            keys.append({k for k in own.items() if tallies[0].get(k[0]) == tallies[1].get(k[0])})
+def _depths(mapped: Mapped) -> list[dict[Hashable, int]]:
+    """For each layer's signatures, the number of equal ones on the longest path to it."""
+    found = []
+    seen: dict[str, dict[Hashable, int]] = {}
+    for origin in mapped.origins:
+        depths: dict[Hashable, int] = {}
+        for source in mapped.graph.predecessors(origin.node):
+            for signature, depth in seen.get(source.name, {}).items():
+                depths[signature] = max(depth, depths.get(signature, 0))
+        found.append({signature: depths.get(signature, 0) + 1 for signature in _signatures(origin)})
+        seen[origin.node.name] = depths | found[-1]
     return found
 
 
-def _same_names(both: tuple[Mapped, Mapped], structure: tuple[Keys, Keys]) -> bool:
+def _structure_keys(both: tuple[Mapped, Mapped]) -> list[Keys]:
+    """Each signature with its depth, if both engines have as many of it at every depth.
+
+    That depends on the edges alone, so parallel equal layers get one key and form one group.
+    """
+    engines = list(map(_depths, both))
+    a, b = (Counter(key for own in layers for key in own.items()) for layers in engines)
+    unequal = {signature for signature, _ in (a - b) + (b - a)}
+    return [[{k for k in own.items() if k[0] not in unequal} for own in each] for each in engines]
+
+
+def _same_names(both: tuple[Mapped, Mapped], structure: list[Keys]) -> bool:
     """Whether ``Conv_12`` is the same node in both: most names agree, and none contradicts."""
     keyed: list[dict[str, set[Hashable]]] = [{}, {}]
     for mapped, keys, found in zip(both, structure, keyed, strict=True):

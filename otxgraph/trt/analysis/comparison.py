@@ -7,8 +7,8 @@ import numpy as np
 from otxgraph.analysis.attribution.gains import Site, attribute, largest_first, total_gain
 from otxgraph.analysis.attribution.sampling import Sampling
 from otxgraph.trt.analysis.align import Group
-from otxgraph.trt.analysis.origins import Mapped, Origin
-from otxgraph.trt.analysis.rewrites import kind_of
+from otxgraph.trt.analysis.origins import Origin
+from otxgraph.trt.analysis.summary import kind_of
 from otxgraph.trt.rows import AlignedShares, Change, GainRow, GroupRow
 
 
@@ -20,32 +20,24 @@ def known_change(a_us: float | None, b_us: float | None) -> Change | None:
     return None if a_us is None or b_us is None else change(a_us, b_us)
 
 
-def group_row(group: Group, a: Mapped, b: Mapped) -> GroupRow:
+def group_row(group: Group) -> GroupRow:
     """A group is named after its slowest working layer, in A if it has any there."""
-    mapped, origins = (a, group.sides[0]) if group.sides[0] else (b, group.sides[1])
-    main = max(origins, key=lambda o: (mapped.role(o) == "compute", o.layer.time_us or 0))
-    return GroupRow(
-        mapped.main_member(main) or main.node.name,
-        kind_of(mapped, origins),
-        bool(group.evidence),
-        group.evidence,
-        *_side(a, group.sides[0]),
-        *_side(b, group.sides[1]),
-        gain_us=_total_us(group.sides[0]) - _total_us(group.sides[1]),
-    )
+    a, b = group.sides
+    main = max(a or b, key=lambda origin: (origin.role == "compute", origin.layer.time_us or 0))
+    name, kind, evidence = main.main_member or main.node.name, kind_of(a or b), group.evidence
+    gain_us = _total_us(a) - _total_us(b)
+    return GroupRow(name, kind, bool(evidence), evidence, *_side(a), *_side(b), gain_us=gain_us)
 
 
-def _side(
-    mapped: Mapped, origins: list[Origin]
-) -> tuple[list[str], list[str], str | None, float, float]:
+def _side(origins: list[Origin]) -> tuple[list[str], list[str], str | None, float, float]:
     """One engine's layers, nodes, precision, time and overhead in a group."""
-    working = [origin.layer for origin in origins if mapped.role(origin) == "compute"]
+    working = [origin.layer for origin in origins if origin.role == "compute"]
     return (
         [origin.node.name for origin in origins],
         list(dict.fromkeys(name for origin in origins for name in origin.members)),
         "+".join(dict.fromkeys(layer.precision for layer in working if layer.precision)) or None,
         _total_us(origins),
-        _total_us(origin for origin in origins if mapped.role(origin) != "compute"),
+        _total_us(origin for origin in origins if origin.role != "compute"),
     )
 
 

@@ -3,20 +3,16 @@
 import re
 
 from otxgraph.trt.analysis.origins import Mapped, Origin
-from otxgraph.trt.engine import BITS, Layer, Port
+from otxgraph.trt.engine import BITS, Layer
 from otxgraph.trt.rows import FindingCode, FindingRow
 
 _COSTLY_SHARE = 0.01
 _ASKED = {"FP16": "float16", "BF16": "bfloat16", "INT8": "int8", "FP8": "float8"}
 
 
-def _describe_format(port: Port) -> str:
-    return f"{port.dtype or 'unknown'} {port.layout}".strip()
-
-
 def _lowest_precision(mapped: Mapped) -> str | None:
     """The narrowest type that the engine computes in, or was allowed to."""
-    working = (o.layer.precision for o in mapped.origins if mapped.role(o) == "compute")
+    working = (o.layer.precision for o in mapped.origins if o.role == "compute")
     # An image that enters as uint8 does not make an 8-bit engine.
     used = [precision for precision in working if precision in BITS and precision != "uint8"]
     asked = re.findall(r"\w+", mapped.engine.setting("build_options", "Precision") or "")
@@ -30,7 +26,7 @@ def find_faults(mapped: Mapped) -> list[FindingRow]:
     found = []
     code: FindingCode
     for origin in mapped.origins:
-        layer, role = origin.layer, mapped.role(origin)
+        layer, role = origin.layer, origin.role
         share = layer.time_us / total if total and layer.time_us is not None else None
         if role == "reformat" and (not total or (share or 0) >= _COSTLY_SHARE):
             code, (message, remedy) = "reformat", _reformat(mapped, origin)
@@ -55,11 +51,10 @@ def _is_wider(layer: Layer, lowest: str) -> bool:
     return BITS.get(layer.precision or "", 0) > BITS[lowest] and not converts
 
 
-def _conversion(origin: Origin) -> str:
-    layer = origin.layer
+def _conversion(layer: Layer) -> str:
     if not (layer.inputs and layer.outputs):
         return "converts a tensor"
-    source, target = _describe_format(layer.inputs[0]), _describe_format(layer.outputs[0])
+    source, target = layer.inputs[0].form, layer.outputs[0].form
     return f"copies {source}" if source == target else f"converts {source} to {target}"
 
 
@@ -79,14 +74,13 @@ def _reformat(mapped: Mapped, origin: Origin) -> tuple[str, str]:
         remedy = "Give the layers on either side one precision."
     elif layer.serves is None:
         remedy = "It stands for a copy in the model, such as a Concat or Slice."
-    return _conversion(origin), _binding(mapped, origin) or remedy
+    return _conversion(layer), _binding(mapped, origin) or remedy
 
 
 def _qdq(mapped: Mapped, origin: Origin) -> tuple[str, str]:
-    graph = mapped.graph
     remedy = "Put a Q/DQ pair before the layer next to it, so that the two can fuse."
     if any(BITS.get(port.dtype or "", 0) > 8 for port in origin.layer.outputs):
         remedy = "Its consumer works unquantized: put a Q/DQ pair on that layer's output."
-    elif any(len(graph.consumers.get(key, ())) > 1 for key in origin.node.inputs):
+    elif any(len(mapped.graph.consumers.get(key, ())) > 1 for key in origin.node.inputs):
         remedy = "Its input is also read unquantized, as by a residual Add: quantize that too."
-    return f"{_conversion(origin)} on its own", _binding(mapped, origin) or remedy
+    return f"{_conversion(origin.layer)} on its own", _binding(mapped, origin) or remedy

@@ -9,8 +9,8 @@ from otxgraph.common.groups import grouped
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
 from otxgraph.trt.analysis import names
-from otxgraph.trt.analysis.engine_graph import engine_graph
-from otxgraph.trt.engine import Engine, Layer, Role
+from otxgraph.trt.engine import Engine, Layer, Role, engine_graph
+from otxgraph.trt.rows import MemberRow
 
 MAIN_OPS = ops.ANCHORS | ops.HEAVY
 
@@ -21,18 +21,41 @@ class Origin:
 
     Attributes:
         node: The layer in the engine's graph.
-        members: Its ONNX nodes, each with the evidence: ``metadata``, ``name``, ``tensor`` (the
-            node writes the layer's output) or ``between`` (no layer names it, and it lies
-            between this one's inputs and outputs).
+        members: Its ONNX nodes, by name.
         weights: The constants in its name.
         host: For a layer that only assists, the index of the layer that it assists.
     """
 
     layer: Layer
     node: Node
-    members: dict[str, str] = field(default_factory=dict)
+    members: dict[str, MemberRow] = field(default_factory=dict)
     weights: list[str] = field(default_factory=list)
     host: int | None = None
+
+    def add(self, node: Node, evidence: str) -> None:
+        self.members[node.name] = MemberRow(node.name, node.op, evidence)
+
+    @property
+    def ops(self) -> list[str]:
+        return [member.op for member in self.members.values()]
+
+    @property
+    def role(self) -> Role:
+        if self.layer.is_idle:
+            return "idle"
+        only_qdq = self.members and ops.QDQ.issuperset(self.ops)
+        if self.layer.cause == "QDQ" or (only_qdq and self.node.op not in MAIN_OPS):
+            return "qdq"
+        return "reformat" if self.node.op == "Reformat" else "compute"
+
+    @property
+    def main_member(self) -> str | None:
+        """The node that its time is booked on: its MatMul or the like, else its first."""
+
+        def rank(member: MemberRow) -> tuple[bool, ...]:
+            return member.op not in MAIN_OPS, member.op in ops.QDQ, member.evidence == "between"
+
+        return min(self.members.values(), key=rank).name if self.members else None
 
 
 @dataclass
@@ -50,26 +73,6 @@ class Mapped:
     sources: dict[str, Node]
     model: Graph | None
     warnings: list[str]
-
-    def ops(self, origin: Origin) -> list[str]:
-        return [self.sources[name].op for name in origin.members]
-
-    def role(self, origin: Origin) -> Role:
-        layer, kinds = origin.layer, set(self.ops(origin))
-        if layer.is_idle:
-            return "idle"
-        if layer.cause == "QDQ" or (kinds and kinds <= ops.QDQ and origin.node.op not in MAIN_OPS):
-            return "qdq"
-        return "reformat" if origin.node.op == "Reformat" else "compute"
-
-    def main_member(self, origin: Origin) -> str | None:
-        """The node that a layer's time is booked on: its MatMul or the like, else its first."""
-
-        def rank(name: str) -> tuple[bool, ...]:
-            op = self.sources[name].op
-            return op not in MAIN_OPS, op in ops.QDQ, origin.members[name] == "between"
-
-        return min(origin.members, key=rank, default=None)
 
 
 def map_layers(engine: Engine, model: Graph | None = None) -> Mapped:
@@ -108,9 +111,9 @@ def _read_names(mapped: Mapped) -> None:
             if name in weights:
                 origin.weights.append(name)
             else:
-                origin.members[name] = evidence
                 scope = name.rpartition("/")[0].strip("/")
                 mapped.sources[name] = Node(name, names.op_in_name(name), scope=scope)
+                origin.add(mapped.sources[name], evidence)
 
 
 def _look_up_names(mapped: Mapped, model: Graph) -> None:
@@ -122,7 +125,7 @@ def _look_up_names(mapped: Mapped, model: Graph) -> None:
         myelin = evidence == "name" and origin.layer.region is not None
         for name in found:
             if node := index.in_myelin(name) if myelin else index.exact(name):
-                origin.members[node.name] = evidence
+                origin.add(node, evidence)
                 known.add(name)
             elif name in model.tensors:
                 origin.weights.append(name)
@@ -184,7 +187,7 @@ def _follow_edges(mapped: Mapped, model: Graph) -> None:
             node = model.producer.get(tensor)
             if tensor in inputs or not node or node.name in taken or node.name in origin.members:
                 continue
-            origin.members[node.name] = how
+            origin.add(node, how)
             steps += [(read, "between") for read in node.reads]
 
     # A tensor that several layers write is a concatenation, which is none of theirs.
@@ -222,8 +225,8 @@ def _find_hosts(mapped: Mapped) -> None:
             parts = names.name_parts(layer.serves)
             named = (j for j, other in enumerate(origins) if other.members.keys() & parts)
             origin.host = near[0] if near else next(named, None)
-        elif mapped.role(origin) == "qdq":
-            near = before + after if mapped.ops(origin) == ["DequantizeLinear"] else after + before
+        elif origin.role == "qdq":
+            near = before + after if origin.ops == ["DequantizeLinear"] else after + before
             origin.host = next(iter(near), None)
         elif not origin.members and layer.region is not None:
             region = regions[layer.region]

@@ -20,6 +20,7 @@ _SUFFIXES = (
     (".build.metadata.json", ".build.log"),
     (".profile.metadata.json", ".profile.log"),
 )
+_KINDS = {"layers": "layer lists", "profile": "profiles", "compute_us": "timings"}
 _REMEDY = "Export the layers and the profile in one run, as `otxgraph trt process` does."
 _SAME_RUN = 0.1  # A log's mean is that of the timing file, give or take the warm-up.
 
@@ -52,9 +53,7 @@ def find_files(path: Path) -> list[Path]:
 def read_engines(paths: Sequence[Path]) -> list[Engine]:
     """One engine; or, if the files hold several exports of one kind, one per name prefix."""
     parts = list(map(read_part, dict.fromkeys(paths)))
-    exports = [part for part in parts if not part.is_log]
-    kinds = ("layers", "profile", "compute_us")
-    if all(sum(bool(getattr(part, kind)) for part in exports) <= 1 for kind in kinds):
+    if not _repeated(parts):
         return [_join(parts)]
     return [_join(group) for group in grouped(parts, lambda part: prefix_of(part.path)).values()]
 
@@ -68,17 +67,20 @@ def read_engine(paths: Sequence[Path]) -> Engine:
     return _join(list(map(read_part, dict.fromkeys(paths))))
 
 
-def _join(parts: list[Part]) -> Engine:
-    engine = Engine([str(part.path) for part in parts])
-    parts = sorted(parts, key=lambda part: part.is_log)
-    for kind, what in (
-        ("layers", "layer lists"),
-        ("profile", "profiles"),
-        ("compute_us", "timings"),
-    ):
+def _repeated(parts: list[Part]) -> str | None:
+    """Says so if two exports are of one kind, and so cannot be of one engine."""
+    for kind, what in _KINDS.items():
         twice = [part.path for part in parts if getattr(part, kind) and not part.is_log]
         if len(twice) > 1:
-            raise OtxgraphError(f"{twice[0]} and {twice[1]}: are both {what}. Give one of them.")
+            return f"{twice[0]} and {twice[1]}: are both {what}. Give one of them."
+    return None
+
+
+def _join(parts: list[Part]) -> Engine:
+    if problem := _repeated(parts):
+        raise OtxgraphError(problem)
+    engine = Engine([str(part.path) for part in parts])
+    parts = sorted(parts, key=lambda part: part.is_log)
     # A build log's list has less than a dumped one, which has the bindings.
     graphs = sorted((p for p in parts if p.layers), key=lambda p: (p.is_log, not p.bindings))
     profiles = [part for part in parts if part.profile]
@@ -88,7 +90,7 @@ def _join(parts: list[Part]) -> Engine:
     for part in reversed(profiles):  # Each is checked, and the first is kept.
         assert part.profile
         engine.warnings = []
-        engine.samples = part.profile.samples
+        engine.samples = part.profile.iterations
         engine.layers = part.profile.layers
         if graphs:
             engine.layers = _timed(graphs[0], part.path, part.profile.layers, engine.warnings)

@@ -7,7 +7,7 @@ from typing import Any
 from msgspec import Struct, convert
 
 from otxgraph.common.bounds import check_plain
-from otxgraph.profiles.tensorrt import SECTIONS
+from otxgraph.profiles.formats import SECTIONS
 from otxgraph.trt.readers.times import microseconds
 
 _PREFIX = re.compile(r"(?:\[[\d/]+-[\d:]+\] ?)*\[([VIWEF])\](?: |$)")

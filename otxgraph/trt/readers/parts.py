@@ -9,7 +9,7 @@ import msgspec
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.reading import read_head, read_text
-from otxgraph.profiles.tensorrt import SECTIONS, is_export, is_tensorrt
+from otxgraph.profiles.formats import SECTIONS, is_tensorrt, is_trtexec_json
 from otxgraph.trt.engine import Layer
 from otxgraph.trt.readers import layers, log, times
 
@@ -40,7 +40,7 @@ def read_part(path: Path) -> Part:
         raise OtxgraphError(f"{path}: is {what}. `otxgraph trt process` writes them.")
     text = read_text(path)
     try:
-        part = _from_json(path, text) if is_export(head) else _from_log(path, text)
+        part = _from_json(path, text) if is_trtexec_json(head) else _from_log(path, text)
         msgspec.json.encode([part.layers, part.bindings, part.profile])  # No half characters.
     except json.JSONDecodeError as error:
         raise OtxgraphError(

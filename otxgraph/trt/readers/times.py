@@ -25,7 +25,7 @@ class LayerTimes:
     """A profile. ``layers`` have only a name and a time."""
 
     layers: list[Layer]
-    samples: int
+    iterations: int
 
 
 def microseconds(ms: Any) -> float:

@@ -1,14 +1,43 @@
-"""Partitions and what fell back, in words."""
+"""Partitions and what fell back, in the terminal and as a page."""
+
+from pathlib import Path
+
+from rich.console import Console
 
 from otxgraph.analysis.rows import EstimateRow
-from otxgraph.analysis.trace.totals import known_sum
+from otxgraph.common.files import write_atomically
 from otxgraph.common.groups import grouped
 from otxgraph.common.units import count, duration, interval
+from otxgraph.profiles.events import known_sum
+from otxgraph.report.screen import say, table
+from otxgraph.report.templating import REPORT_FILE, plain_page
 from otxgraph.report.text import shape, shorten, tally, times
 from otxgraph.trt.analysis.partitions import PartitionsResult, TimedPartitionsResult
 
+_ROWS = 12
 
-def headline(result: PartitionsResult) -> str:
+
+def show_partitions(console: Console, result: PartitionsResult) -> None:
+    say(console, result.model, "bold")
+    say(console, f"ONNX Runtime {result.environment.ort_version}")
+    say(console, _headline(result), "bold")
+    for headers, rows in _tables(result):
+        console.print()
+        console.print(table(headers, ((row, "") for row in rows[:_ROWS])))
+        if len(rows) > _ROWS:
+            say(console, f"{len(rows) - _ROWS} more are in --json.", "dim")
+    console.print()
+    for line in _notes(result):
+        say(console, line)
+
+
+def write_partitions(result: PartitionsResult, directory: Path) -> None:
+    parts = {"headline": _headline(result), "tables": _tables(result), "notes": _notes(result)}
+    page = plain_page("partitions.html.j2", result=result, **parts)
+    write_atomically(directory / REPORT_FILE, page)
+
+
+def _headline(result: PartitionsResult) -> str:
     taken = sum(len(part.nodes) for part in result.partitions)
     provider, left = _short(result.environment.provider), len(result.fallback)
     if not taken:
@@ -25,7 +54,7 @@ def task_warning(sampled: bool) -> str:
     return f"The task's dataset is not scored on a provider that compiles. {used}."
 
 
-def notes(result: PartitionsResult) -> list[str]:
+def _notes(result: PartitionsResult) -> list[str]:
     """What follows the tables."""
     lines = []
     if isinstance(result, TimedPartitionsResult):
@@ -50,7 +79,7 @@ def notes(result: PartitionsResult) -> list[str]:
     return lines
 
 
-def tables(result: PartitionsResult) -> list[tuple[list[str], list[list[str]]]]:
+def _tables(result: PartitionsResult) -> list[tuple[list[str], list[list[str]]]]:
     parts = [
         [
             part.name,

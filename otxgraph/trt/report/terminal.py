@@ -3,16 +3,14 @@
 import os
 import shlex
 import subprocess
-from collections.abc import Sized
 
 from rich.console import Console
 
 from otxgraph.common.units import duration
-from otxgraph.report.screen import say, table
+from otxgraph.report.screen import TableRow, say, table
 from otxgraph.report.text import shorten, times
 from otxgraph.trt.analysis.comparison import change
-from otxgraph.trt.analysis.partitions import PartitionsResult
-from otxgraph.trt.report import partitions, words
+from otxgraph.trt.report import words
 from otxgraph.trt.rows import (
     Change,
     EngineComparisonResult,
@@ -22,7 +20,7 @@ from otxgraph.trt.rows import (
     ProcessResult,
 )
 
-_LAYERS, _GAINS, _GROUPS, _FINDINGS, _CLUSTERS, _PARTITIONS = 20, 8, 5, 3, 12, 12
+_LAYERS, _GAINS, _GROUPS, _FINDINGS, _CLUSTERS = 20, 8, 5, 3, 12
 _FIGURES = (">A, µs", ">B, µs", ">Gain, µs")
 
 
@@ -37,9 +35,9 @@ def _show_engine(console: Console, engine: EngineRow, label: str = "") -> None:
         say(console, " " * len(label) + line)
 
 
-def _more(console: Console, rows: Sized, shown: int, what: str) -> None:
-    if len(rows) > shown:
-        say(console, f"{len(rows) - shown} more {what} are in --json and on the page (-o).", "dim")
+def _more(console: Console, left_out: int, what: str = "more") -> None:
+    if left_out > 0:
+        say(console, f"{left_out} {what} are in --json and on the page (-o).", "dim")
 
 
 def _show_findings(console: Console, engine: EngineRow, label: str = "") -> None:
@@ -59,8 +57,7 @@ def _show_clusters(console: Console, result: LayersResult | EngineComparisonResu
         console.print()
         console.print(table(headers, ((row, "") for row in rows[:_CLUSTERS])))
         say(console, "+ joins the nodes of one kernel, and | separates kernels.", "dim")
-        if len(rows) > _CLUSTERS:
-            say(console, f"{len(rows) - _CLUSTERS} more are in --json and on the page (-o).", "dim")
+        _more(console, len(rows) - _CLUSTERS)
 
 
 def show_layers(console: Console, result: LayersResult) -> None:
@@ -73,13 +70,13 @@ def show_layers(console: Console, result: LayersResult) -> None:
         cells = [layer.op, layer.precision or "-", duration(layer.time_us)]
         rows.append(([*cells, shorten(nodes, 200), evidence], ""))
     console.print(table(["Layer", "Precision", ">Time", "ONNX nodes", "Evidence"], rows))
-    _more(console, working, _LAYERS, "layers")
+    _more(console, len(working) - _LAYERS, "more layers")
     _show_findings(console, result)
     _show_clusters(console, result)
 
 
-def _style(row: Change | GroupRow) -> str:
-    return "red" if round(row.gain_us, 1) < 0 else ""
+def _change_row(labels: list[str], row: Change | GroupRow) -> TableRow:
+    return [*labels, *words.figures(row)], "red" if round(row.gain_us, 1) < 0 else ""
 
 
 def show_comparison(console: Console, result: EngineComparisonResult) -> None:
@@ -88,7 +85,7 @@ def show_comparison(console: Console, result: EngineComparisonResult) -> None:
     console.print()
     say(console, words.headline(result), "bold")
     gains = result.gains
-    rows = [([times(r.kind, r.sites), *words.figures(r)], _style(r)) for r in gains[:_GAINS]]
+    rows = [_change_row([times(row.kind, row.sites)], row) for row in gains[:_GAINS]]
     if rest := gains[_GAINS:]:
         summed = change(sum(row.a_us for row in rest), sum(row.b_us for row in rest))
         rows.append(([f"{len(rest)} smaller kinds", *words.figures(summed)], "dim"))
@@ -97,26 +94,10 @@ def show_comparison(console: Console, result: EngineComparisonResult) -> None:
     say(console, words.alignment(result))
     console.print()
     groups = sorted(result.groups, key=lambda group: -abs(group.gain_us))
-    rows = [
-        ([shorten(g.name, 44), g.kind, words.precisions(g), *words.figures(g)], _style(g))
-        for g in groups[:_GROUPS]
-    ]
+    largest = groups[:_GROUPS]
+    rows = [_change_row([shorten(g.name, 44), g.kind, words.precisions(g)], g) for g in largest]
     console.print(table(["Largest changes", "Ops", "Precision", *_FIGURES], rows))
-    _more(console, groups, _GROUPS, "groups")
+    _more(console, len(groups) - _GROUPS, "more groups")
     _show_findings(console, result.a, "A  ")
     _show_findings(console, result.b, "B  ")
     _show_clusters(console, result)
-
-
-def show_partitions(console: Console, result: PartitionsResult) -> None:
-    say(console, result.model, "bold")
-    say(console, f"ONNX Runtime {result.environment.ort_version}")
-    say(console, partitions.headline(result), "bold")
-    for headers, rows in partitions.tables(result):
-        console.print()
-        console.print(table(headers, ((row, "") for row in rows[:_PARTITIONS])))
-        if len(rows) > _PARTITIONS:
-            say(console, f"{len(rows) - _PARTITIONS} more are in --json.", "dim")
-    console.print()
-    for line in partitions.notes(result):
-        say(console, line)

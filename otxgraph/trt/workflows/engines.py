@@ -5,9 +5,11 @@ from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
+from msgspec import convert
 from msgspec.structs import asdict
 
 from otxgraph.analysis.rows import EnvironmentRow
+from otxgraph.analysis.trace.totals import Totals
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, write_atomically
 from otxgraph.common.progress import silent
@@ -18,14 +20,12 @@ from otxgraph.runtime.specs import RunOptions
 from otxgraph.trt import rows
 from otxgraph.trt.analysis import comparison
 from otxgraph.trt.analysis.align import align
-from otxgraph.trt.analysis.clusters import side_by_side
 from otxgraph.trt.analysis.origins import Mapped, map_layers
-from otxgraph.trt.analysis.summary import engine_row, summarize
+from otxgraph.trt.analysis.summary import engine_row, engine_totals, side_by_side, summarize
 from otxgraph.trt.engine import Engine
-from otxgraph.trt.readers.join import find_files, read_engine
+from otxgraph.trt.readers.join import find_files, read_engine, read_engines
 from otxgraph.trt.readers.parts import read_part
 from otxgraph.trt.report import page, words
-from otxgraph.trt.report.svg import draw_engine
 from otxgraph.trt.results import EngineComparison, EngineLayers
 from otxgraph.workflows.diff.run import DiffRun, diff_levels
 
@@ -46,10 +46,7 @@ def read_log(path: Path) -> rows.LogResult:
     part = read_part(path)
     if not part.is_log:
         raise OtxgraphError(f"{path}: is JSON, not a log. Give what trtexec printed.")
-    profile = None
-    if part.profile:
-        timed = [rows.LayerTimeRow(layer.name, layer.time_us) for layer in part.profile.layers]
-        profile = rows.LoggedProfile(part.profile.samples, timed)
+    profile = convert(part.profile, rows.LoggedProfile | None, from_attributes=True)
     warnings = []
     if part.metadata["passed"] is None:
         warnings.append(f"{path} does not reach trtexec's last line, so it may be cut off.")
@@ -76,14 +73,14 @@ def draw(
     Raises:
         OtxgraphError: A file is unusable or of another engine, or Graphviz is missing.
     """
-    engine = _with_layers([Path(file) for file in (graph, *others)])
+    engine = _read([graph, *others])
     target = Path(f"{os.fspath(graph)}.svg" if output is None else output)
     if target.exists() and any(map(target.samefile, engine.files)):
         raise OtxgraphError(f"{target}: is one of the files to read. Choose another with -o.")
     if warnings is not None:
         warnings += engine.warnings
     mapped = map_layers(engine)
-    drawing = draw_engine(summarize(mapped), mapped.graph)
+    drawing = page.draw_engine(summarize(mapped), mapped.graph)
     if drawing is None:
         raise OtxgraphError(f"{engine.files[0]}: cannot be drawn. {why_not_drawn()}.")
     return write_atomically(target, drawing)
@@ -107,11 +104,10 @@ def layers(
     Raises:
         OtxgraphError: A file is unusable, or is of another engine or model than the rest.
     """
-    read = _with_layers(_files(engine))
-    mapped = map_layers(read, None if model is None else load_graph(model))
+    mapped = map_layers(_read(engine), None if model is None else load_graph(model))
     found = _layers(mapped, engine_row(mapped), _ort_side(model, ort, mapped.warnings))
     if output_dir is not None:
-        page.write_layers(found._result, mapped, Path(output_dir))
+        page.write_engines(found._result, [("", found._result, mapped)], Path(output_dir))
     return found
 
 
@@ -132,7 +128,7 @@ def compare(
     Raises:
         OtxgraphError: A file is unusable, an engine has no profile, or they share nothing.
     """
-    engines = [_with_layers(_files(files)) for files in (a, b)]
+    engines = [_read(a), _read(b)]
     for engine in engines:
         if not engine.layer_us:
             raise OtxgraphError(
@@ -149,9 +145,10 @@ def compare(
     warnings = first.warnings + second.warnings
     result = _compare(first, second, _ort_side(model, ort, warnings), warnings)
     if output_dir is not None:
-        page.write_comparison(result, first, second, Path(output_dir))
-    sides = _layers(first, result.a, None), _layers(second, result.b, None)
-    return EngineComparison(*sides, result.warnings, result)
+        sides = [("A", result.a, first), ("B", result.b, second)]
+        page.write_engines(result, sides, Path(output_dir))
+    both = _layers(first, result.a), _layers(second, result.b)
+    return EngineComparison(*both, result.warnings, result)
 
 
 def _compare(
@@ -163,7 +160,7 @@ def _compare(
             f"{first.engine.files[0]} and {second.engine.files[0]}: no layer of one "
             "matches a layer of the other. Compare two engines of one model."
         )
-    groups = [comparison.group_row(group, first, second) for group in aligned]
+    groups = list(map(comparison.group_row, aligned))
     a, b, shares = engine_row(first), engine_row(second), comparison.aligned_shares(groups)
     assert a.layer_us and b.layer_us
     return rows.EngineComparisonResult(
@@ -181,14 +178,21 @@ def _compare(
     )
 
 
-def _files(engine: Files) -> list[Path]:
-    if isinstance(engine, str | os.PathLike):
-        return find_files(Path(engine))
-    return list(map(Path, engine))
+def sum_engines(paths: Sequence[Path], model: StrPath | None) -> list[Totals]:
+    """For ``trace``, the totals of each engine that the files describe."""
+    graph = None if model is None else load_graph(model)
+    totals = []
+    for engine in read_engines(paths):
+        mapped = map_layers(engine, graph)
+        summary = summarize(mapped)
+        totals.append(engine_totals(mapped, summary, words.trace_notes(summary)))
+    return totals
 
 
-def _with_layers(files: list[Path]) -> Engine:
-    engine = read_engine(files)
+def _read(files: Files) -> Engine:
+    if isinstance(files, str | os.PathLike):
+        files = find_files(Path(files))
+    engine = read_engine(list(map(Path, files)))
     if not engine.layers:
         raise OtxgraphError(
             f"{', '.join(engine.files)}: no layers are listed there. Give the file that trtexec "
@@ -197,7 +201,7 @@ def _with_layers(files: list[Path]) -> Engine:
     return engine
 
 
-def _layers(mapped: Mapped, engine: rows.EngineRow, ort: DiffRun | None) -> EngineLayers:
+def _layers(mapped: Mapped, engine: rows.EngineRow, ort: DiffRun | None = None) -> EngineLayers:
     clusters = side_by_side(mapped.model, {"tensorrt": mapped}, ort.history if ort else None)
     environment = EnvironmentRow.of(ort.environment) if ort else None
     result = rows.LayersResult(

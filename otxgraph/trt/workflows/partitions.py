@@ -18,8 +18,7 @@ from otxgraph.runtime.providers import CUDA, TENSORRT, WEBGPU
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions, SessionSpec
 from otxgraph.trt.analysis.partitions import Assignment, add_times, describe
-from otxgraph.trt.report.page import write_partitions
-from otxgraph.trt.report.partitions import task_warning
+from otxgraph.trt.report.partitions import task_warning, write_partitions
 from otxgraph.trt.results import Partitions
 from otxgraph.workflows.diff.float16 import Sparing
 from otxgraph.workflows.diff.run import record_levels

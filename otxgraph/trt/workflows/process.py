@@ -55,6 +55,7 @@ def process(
     chosen = [step for step in possible if step in steps or not steps]
     prefix = Path(output_dir, f"{path.name}.engine" if is_model else path.name)
     engine = prefix if is_model else path
+    graph = Path(f"{prefix}.graph.json")
     program = tool.find_trtexec(trtexec) or trtexec or "trtexec"
     commands = {
         "build": tool.build_command(program, path, engine, flags),
@@ -65,10 +66,8 @@ def process(
         return result
     if chosen[0] == "profile" and not engine.is_file():
         raise OtxgraphError(f"{engine}: no such file. Build it first, with -b.")
-    if chosen[0] == "draw" and not Path(f"{prefix}.graph.json").is_file():
-        raise OtxgraphError(
-            f"{prefix}.graph.json: no such file. Profile the engine first, with -p."
-        )
+    if chosen[0] == "draw" and not graph.is_file():
+        raise OtxgraphError(f"{graph}: no such file. Profile the engine first, with -p.")
     if chosen[0] == "build":
         # trtexec would copy external data from outside the model's folder into the engine.
         open_source(path, weights=False)
@@ -79,7 +78,8 @@ def process(
             if step == "draw":
                 if "profile" not in chosen:
                     _retire_stale(prefix, result)
-                _draw(prefix, result)
+                profile = filter(os.path.isfile, [f"{prefix}.profile.json"])
+                result.files.append(engines.draw(graph, *profile, warnings=result.warnings))
             else:
                 _run(step, path, prefix, result)
     finally:
@@ -142,18 +142,11 @@ def _retire_stale(prefix: Path, result: Processed) -> None:
     """A new engine's layers may have the old one's names, and would be given its times."""
     if prefix not in result.files:
         return
-    files = (
-        Path(f"{prefix}{suffix}")
-        for suffix in (*_FILES["profile"], *_FILES["draw"], ".profile.log")
-    )
+    suffixes = *_FILES["profile"], *_FILES["draw"], ".profile.log"
+    files = (Path(f"{prefix}{suffix}") for suffix in suffixes)
     stale = [file for file in files if file.is_file() and file not in result.files]
     for file in stale:
         file.replace(f"{file}.previous")
     if stale:
         names = ", ".join(file.name for file in stale)
         result.warnings.append(f"Files of the engine before now end in .previous: {names}.")
-
-
-def _draw(prefix: Path, result: Processed) -> None:
-    files = [f"{prefix}.graph.json", *filter(os.path.isfile, [f"{prefix}.profile.json"])]
-    result.files.append(engines.draw(*files, warnings=result.warnings))
