@@ -11,16 +11,15 @@ from msgspec.structs import replace
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EstimateRow, figures
-from otxgraph.browser.cells import Cell, gain_over_tfjs
 from otxgraph.browser.config import BACKENDS, ORT, TFJS, RunConfig
 from otxgraph.browser.graphs import derive_levels, disagreement, verify
-from otxgraph.browser.logs import Span
 from otxgraph.browser.model_under_test import ModelUnderTest
 from otxgraph.browser.profiling import Profiling
-from otxgraph.browser.rows import AgreementRow, BackendRow, CellRow, NodeTimeRow
+from otxgraph.browser.rows import AgreementRow, BackendRow, CellRow, GainOverTfjsRow, NodeTimeRow
 from otxgraph.browser.session import Build, Device, PageHost
+from otxgraph.browser.spans import Span
 from otxgraph.browser.specs import OrtSpec, PageSpec, ort_runtime, tfjs_spec
-from otxgraph.browser.survey import node_times, survey
+from otxgraph.browser.survey import Cell, node_times, survey
 from otxgraph.capture.records import CONTROL, LEVELS, Capture, Failure
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress, within
@@ -29,6 +28,7 @@ from otxgraph.runtime.replicate import Configuration, ConfigurationError, unprof
 from otxgraph.workflows.timing.latencies import measure_latencies
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|softpipe|software|basic render", re.I)
+_NO_SUCH_LEVEL = "unsupported graph optimization level"  # An older build's error.
 _MAX_EVENTS_PER_RUN = 20_000
 
 
@@ -112,12 +112,19 @@ class Backend:
             software_gpu=bool(device.fallback or _SOFTWARE.search(device.name)) if device else None,
             pages=len(latencies.replicates) if latencies else 0,
             control=EstimateRow(*figures(latencies.control)) if latencies else None,
-            against_tfjs=gain_over_tfjs(self._working(), latencies) if latencies else None,
+            against_tfjs=self._gain_over_tfjs(),
             agreement=self._agreement,
             times=self._times,
             log=self._log,
             explanation=explanation_result(self.analysis) if self.analysis else None,
         )
+
+    def _gain_over_tfjs(self) -> GainOverTfjsRow | None:
+        last = {cell.framework: cell for cell in self._working()}
+        if not (self._latencies and ORT in last and TFJS in last):
+            return None
+        gain = self._latencies.gain(TFJS, last[ORT].timed_as)
+        return GainOverTfjsRow(*figures(gain), last[ORT].level)
 
     def _report(self, stage: str, done: float) -> None:
         self._progress(f"{self.name}: {stage}", done)
@@ -139,7 +146,7 @@ class Backend:
             raise OtxgraphError(str(job.model))
         model = self._model.model
         if name == "webgl":
-            model = self._model.for_webgl(job.host.server, self._warnings)
+            model = self._model.for_webgl(self._warnings)
         runtime = ort_runtime(job.host.server, job.build, name, job.config)
         # WebGL has an optimizer of its own, which no level controls.
         for level in [None] if name == "webgl" else LEVELS:
@@ -159,13 +166,8 @@ class Backend:
         return True
 
     def _survey(self) -> None:
-        trials = survey(self._job.host, self._specs, self._log)
-        for cell in self._working():
-            cell.trial = trials[cell.key]
-            if "unsupported graph optimization level" in str(cell.trial.error):
-                self._cells.remove(cell)
-            elif cell.trial.error:
-                cell.fail(cell.trial.error.kind, cell.trial.error)
+        self._log = survey(self._job.host, self._working(), self._specs)
+        self._cells = [cell for cell in self._cells if _NO_SUCH_LEVEL not in (cell.message or "")]
         cells, model = [cell for cell in self._working() if cell.framework == ORT], self._model
         if not (cells and model):
             return
@@ -174,7 +176,7 @@ class Backend:
                 cell.same_as = before.timed_as
         ops = {node.name: node.op for node in model.runner.model.graph.nodes}
         for cell in cells:
-            cell.differences = model.compare(cell.key, cell.trial.outputs)
+            cell.outputs = model.check(cell.key, cell.trial.outputs)
             if cell.trial.spans and not cell.same_as:
                 self.spans[f"{self.name} {cell.level or ''}".strip()] = cell.trial.spans
                 if self.name != "wasm":
@@ -251,7 +253,11 @@ class Backend:
                 break
         trials = {cell.key: cell.trial for cell in self._cells}
         baseline, native, browser = trials["disable"], runner.environment(), self._job.host.browser
-        failed = next((cell for cell in self._cells if cell.level and cell.status != "ok"), None)
+        failures = (
+            Failure(cell.key, cell.stage, cell.status, cell.message or "")
+            for cell in self._cells
+            if cell.level and cell.status != "ok"
+        )
         return Capture(
             model=runner.model.label,
             file_nodes=len(runner.model.graph.nodes),
@@ -263,7 +269,7 @@ class Backend:
                 threads=baseline.build.threads,
             ),
             levels=profiling.levels,
-            failure=_failure(failed) if failed else None,
+            failure=next(failures, None),
             inputs=model.feed.inputs,
             assumed=model.feed.assumed,
             seed=self._job.seed,
@@ -280,11 +286,6 @@ class Backend:
             warnings=warnings,
             file_graph=runner.model.graph,
         )
-
-
-def _failure(cell: Cell) -> Failure:
-    stage = cell.trial.error.stage if cell.trial.error else "run"
-    return Failure(cell.key, stage, cell.status, cell.message or "")
 
 
 def _unfair(model: ModelUnderTest, ort: Build, tfjs: Build) -> list[str]:

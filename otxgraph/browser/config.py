@@ -18,8 +18,11 @@ DEFAULT_FILE = "run_config.json"
 ORT, TFJS = "ort-web", "tensorflow.js"
 BACKENDS = ("wasm", "webgl", "webgpu")
 
+_ONLY_SIMD = "ortweb.wasm.simd no longer chooses a build: since 1.19 there is only one, with SIMD."
+
 _Count = Annotated[int, Meta(ge=0, le=1_000_000)]
 _Threads = Annotated[int, Meta(ge=0, le=4096)]
+_Names = Annotated[list[str], Meta(min_length=1)]
 _Shapes = dict[str, list[Annotated[int, Meta(ge=0)]]]
 
 
@@ -70,12 +73,8 @@ class RunConfig(_Section):
     """``min_queries`` and ``min_duration``, in seconds, together replace ``run_iteration``."""
 
     benchmark_name: str | None = None
-    frameworks_to_test: Annotated[list[str], Meta(min_length=1)] = field(
-        default_factory=lambda: [ORT]
-    )
-    backends_to_test: Annotated[list[str], Meta(min_length=1)] = field(
-        default_factory=lambda: ["wasm"]
-    )
+    frameworks_to_test: _Names = field(default_factory=lambda: [ORT])
+    backends_to_test: _Names = field(default_factory=lambda: ["wasm"])
     warmup_iteration: _Count | None = None
     run_iteration: Annotated[int, Meta(ge=1, le=1_000_000)] | None = None
     min_queries: _Count = field(default=0, name="min_queries")
@@ -90,6 +89,13 @@ class RunConfig(_Section):
         if self.min_queries and self.min_duration:
             return Counts(self.warmup_iteration, self.min_queries, self.min_duration)
         return Counts(self.warmup_iteration, self.run_iteration)
+
+    def retired_options(self, build: Path) -> list[str]:
+        """Warnings for options that are set, but that this build of onnxruntime-web has lost."""
+        chooses = isinstance(self.ortweb.wasm.simd, bool) and "wasm" in self.backends_to_test
+        if chooses and all("simd" in file.name for file in build.glob("*.wasm")):
+            return [_ONLY_SIMD]
+        return []
 
 
 def read_config(path: StrPath, warnings: list[str]) -> RunConfig:

@@ -1,36 +1,49 @@
 """The ONNX model of a browser run: its inputs, native ORT's outputs, and the copy to serve."""
 
-from dataclasses import dataclass
 from functools import partial
-from pathlib import Path
 
 import msgspec
 import onnx
 
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.browser.rows import OutputsRow
 from otxgraph.browser.server import Server
 from otxgraph.browser.specs import OrtModel, ort_model
 from otxgraph.capture.records import OutputDifference
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.model.prepare import prepare_inline
 from otxgraph.runtime.feeding import feed_for
-from otxgraph.runtime.inputs.feed import Feed, InputOptions
+from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import Values
 
 
-@dataclass(frozen=True)
 class ModelUnderTest:
-    """``native`` holds the outputs at ``disable``, or is None if they vary from run to run."""
+    """Runs the model natively and serves it. Raises OtxgraphError if it does not run.
 
-    runner: ModelRunner
-    feed: Feed
-    native: Values | None
-    served: Path
-    model: OrtModel
-    probe: OrtModel
+    Attributes:
+        native: The outputs at ``disable``, or None if they vary from run to run.
+    """
+
+    def __init__(self, runner: ModelRunner, server: Server, wanted: InputOptions) -> None:
+        runner.working_levels(runner.optimize, levels=["disable"])
+        self.runner, self._server, self.feed = runner, server, feed_for(runner, wanted)
+        native = run_baseline(runner.model.graph, partial(runner.reference_outputs, self.feed))
+        self.native = native.outputs if native.deterministic else None
+        if self.native is None:
+            runner.warnings.append("Outputs were not compared: they vary from run to run.")
+        # The browser gets the weights where the file has them, and the same names for its nodes.
+        (runner.folder / "web").mkdir()
+        self._served = served = prepare_inline(runner.model, runner.folder / "web")
+        external = {
+            span.file.relative_to(served.data_folder).as_posix(): span.file
+            for span in served.places.values()
+            if served.data_folder
+        }
+        self.model = ort_model(server, served.path, external, self.feed.values)
+        self.probe = ort_model(server, runner.probe, {}, probe_feed())
 
     def compare(
         self, level: str, outputs: Values, baseline: Values | None = None
@@ -41,7 +54,16 @@ class ModelUnderTest:
         wanted = {name: v for name, v in (baseline or self.native).items() if name in outputs}
         return compare_outputs(level, wanted, outputs, self.runner.model.graph)
 
-    def for_webgl(self, server: Server, warnings: list[str]) -> OrtModel:
+    def check(self, level: str, outputs: Values) -> OutputsRow | None:
+        """The same against native ORT's, in one row."""
+        differences = self.compare(level, outputs)
+        errors = [found.max_abs for found in differences if found.max_abs is not None]
+        largest = max(errors, default=None)
+        if wrong := next((found for found in differences if not found.same), None):
+            return OutputsRow("differs", largest, f"{wrong.output}, {wrong.detail}")
+        return OutputsRow("same", largest, None) if differences else None
+
+    def for_webgl(self, warnings: list[str]) -> OrtModel:
         """WebGL takes no symbolic dimension, so it gets a copy with the sizes that are fed."""
         if self.model.external_data:
             raise OtxgraphError("WebGL cannot read external data. Save the model as one file")
@@ -51,7 +73,7 @@ class ModelUnderTest:
         }
         if not loose:
             return self.model
-        proto = onnx.ModelProto.FromString(self.served.read_bytes())
+        proto = onnx.ModelProto.FromString(self._served.path.read_bytes())
         for value in proto.graph.input:
             if value.name in loose:
                 element = value.type.tensor_type.elem_type
@@ -60,30 +82,5 @@ class ModelUnderTest:
             "This backend refuses symbolic dimensions, so it ran a copy with fixed input shapes. "
             "Export the model that way to use it."
         )
-        (url,) = server.publish({"model.onnx": proto.SerializeToString()})
+        (url,) = self._server.publish({"model.onnx": proto.SerializeToString()})
         return msgspec.structs.replace(self.model, url=url)
-
-
-def load_model(runner: ModelRunner, server: Server, wanted: InputOptions) -> ModelUnderTest:
-    """Raises OtxgraphError unless the model runs natively."""
-    runner.working_levels(runner.optimize, levels=["disable"])
-    feed = feed_for(runner, wanted)
-    native = run_baseline(runner.model.graph, partial(runner.reference_outputs, feed))
-    if not native.deterministic:
-        runner.warnings.append("Outputs were not compared: they vary from run to run.")
-    # The browser gets the weights where the file has them, and the same names for its nodes.
-    (runner.folder / "web").mkdir()
-    served = prepare_inline(runner.model, runner.folder / "web")
-    external = {
-        span.file.relative_to(served.data_folder).as_posix(): span.file
-        for span in served.places.values()
-        if served.data_folder
-    }
-    return ModelUnderTest(
-        runner,
-        feed,
-        native.outputs if native.deterministic else None,
-        served.path,
-        ort_model(server, served.path, external, feed.values),
-        ort_model(server, runner.probe, {}, probe_feed()),
-    )

@@ -3,7 +3,7 @@
 
 // Printing through the browser's console would cost more than the work being profiled.
 let printed = [];
-const complaints = [];
+const complaints = []; // Each reply takes those that have come since the last.
 console.log = console.info = console.debug = (...parts) => printed.push(parts.join(" "));
 console.warn = console.error = (...parts) =>
   complaints.push(parts.join(" ").replace(/\x1b\[[\d;]*m/g, ""));
@@ -233,18 +233,19 @@ const functions = {
     printed = [];
     return lines.join("\n");
   },
-  complaints: () => [...new Set(complaints)],
   pause: ({ ms }) => pause(ms),
 };
 
 async function call(name, given) {
   const earlier = complaints.length;
   try {
-    return { value: await functions[name](given) };
+    const value = await functions[name](given);
+    return { value, complaints: complaints.splice(0) };
   } catch (error) {
     // Some builds throw only the address of a C++ exception, and log its text.
     const logged = complaints.slice(earlier).at(-1) ?? `the runtime threw ${error}`;
     const text = typeof error === "number" ? logged : String(error?.message ?? error);
-    return { error: text, kind: error instanceof WebAssembly.RuntimeError ? "crash" : "error" };
+    const kind = error instanceof WebAssembly.RuntimeError ? "crash" : "error";
+    return { error: text, kind, complaints: complaints.splice(0) };
   }
 }

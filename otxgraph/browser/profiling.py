@@ -6,9 +6,9 @@ from msgspec.structs import replace
 
 from otxgraph.analysis.profiles import add_shapes, execution_of, summarize
 from otxgraph.browser.graphs import place
-from otxgraph.browser.logs import Span, profile_spans
 from otxgraph.browser.model_under_test import ModelUnderTest
 from otxgraph.browser.session import PageHost
+from otxgraph.browser.spans import Span, profile_spans
 from otxgraph.browser.specs import OrtSpec, PageSpec
 from otxgraph.capture.records import CPU, Execution, Level, Replicate, ablation_key, distinct
 from otxgraph.runtime.replicate import Configuration, Timed, unprofiled

@@ -11,13 +11,13 @@ from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.rows import EnvironmentRow, InputRow
 from otxgraph.browser import packages
 from otxgraph.browser.backend import Backend, WebJob
-from otxgraph.browser.chrome_trace import chrome_trace
 from otxgraph.browser.chromium import Browser
 from otxgraph.browser.config import BACKENDS, DEFAULT_FILE, ORT, RunConfig, read_config
-from otxgraph.browser.model_under_test import ModelUnderTest, load_model
+from otxgraph.browser.model_under_test import ModelUnderTest
 from otxgraph.browser.rows import WebResult
 from otxgraph.browser.server import Server
 from otxgraph.browser.session import PageHost
+from otxgraph.browser.spans import chrome_trace
 from otxgraph.capture.file import FILE_NAME, save_capture
 from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.files import StrPath, earlier_files, make_directory, staged, write_atomically
@@ -72,7 +72,7 @@ def run_web(
             shapes = {**config.ortweb.shape, **options.inputs.shapes}
             try:
                 runner = stack.enter_context(open_runner(config.ortweb.path, options.native))
-                model = load_model(runner, server, replace(options.inputs, shapes=shapes))
+                model = ModelUnderTest(runner, server, replace(options.inputs, shapes=shapes))
                 warnings += runner.warnings
             except OtxgraphError as error:
                 if source is not None or isinstance(error, MachineError):
@@ -81,7 +81,7 @@ def run_web(
         if isinstance(model, ModelUnderTest):
             progress(f"Getting onnxruntime-web {options.ort_web}", 0.03)
             build = packages.ort_web(options.ort_web)
-            warnings += _retired(config, build)
+            warnings += config.retired_options(build)
         directory = None if output_dir is None else make_directory(output_dir)
         if browser is not given:
             stack.enter_context(browser)
@@ -149,13 +149,3 @@ def _configure(model: StrPath | None, options: WebOptions, warnings: list[str]) 
     if threads is not None:
         config.ortweb.wasm.num_threads = config.tfjs.wasm.num_threads = threads
     return config
-
-
-def _retired(config: RunConfig, build: Path) -> list[str]:
-    """Options that the file may set, but this build has lost."""
-    chooses = isinstance(config.ortweb.wasm.simd, bool) and "wasm" in config.backends_to_test
-    if chooses and all("simd" in file.name for file in build.glob("*.wasm")):
-        return [
-            "ortweb.wasm.simd no longer chooses a build: since 1.19 there is only one, with SIMD."
-        ]
-    return []

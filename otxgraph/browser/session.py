@@ -12,8 +12,8 @@ import numpy as np
 from msgspec import Struct
 
 from otxgraph.browser.chromium import CLOSE_S, START_S, Browser
-from otxgraph.browser.logs import read_profile
 from otxgraph.browser.server import Server
+from otxgraph.browser.spans import read_profile
 from otxgraph.browser.specs import NUMERIC_TYPES, OrtSpec, PageSpec
 from otxgraph.common.errors import WorkerError
 from otxgraph.runtime.client import brief
@@ -133,6 +133,7 @@ class PageHost:
         native: The runner of the ONNX model, which knows this machine's memory.
 
     Attributes:
+        complaints: The warnings and errors that its pages have printed.
         printed: What the page's workers wrote to the console. The page keeps its own lines.
     """
 
@@ -140,6 +141,7 @@ class PageHost:
         self, browser: Browser, server: Server, timeout: float, native: Runner | None = None
     ) -> None:
         self.browser, self.server, self._timeout, self._native = browser, server, timeout, native
+        self.complaints: list[str] = []
         self.printed: list[str] = []
         self._tab: Any = None
 
@@ -177,10 +179,6 @@ class PageHost:
         """The GPU of webgl or webgpu. Raises WorkerError if the browser lacks that backend."""
         return self.call("device", Device, backend=backend)
 
-    def complaints(self) -> list[str]:
-        """The warnings and errors that were printed in this page."""
-        return self.call("complaints", list[str])
-
     def call(self, function: str, returns: type[_Reply], **arguments: object) -> _Reply:
         """Call page.js. After a WorkerError of any kind but ``error``, :meth:`restart`."""
         self.wait_until_ready()
@@ -193,6 +191,7 @@ class PageHost:
                 self._tab = None
                 self.browser.quit()
             raise
+        self.complaints += reply["complaints"]
         if "error" in reply:
             raise WorkerError(brief(reply["error"], 300).rstrip("."), reply["kind"])
         return msgspec.convert(reply.get("value"), returns)

@@ -1,16 +1,19 @@
-"""A first trial of a backend: which sessions work, what they give, and which nodes they run."""
+"""The cells of a backend, and their first trial: which work, what they give, what they run."""
 
 import math
 import re
 from collections import Counter
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Literal
 
 from msgspec.structs import replace
 
-from otxgraph.browser.logs import Span, profile_spans, read_log
-from otxgraph.browser.rows import NodeTimeRow
+from otxgraph.analysis.latencies import Latencies
+from otxgraph.analysis.rows import optional_figures
+from otxgraph.browser.rows import CellRow, NodeTimeRow, OutputsRow
 from otxgraph.browser.session import BrowserSession, Build, PageHost
+from otxgraph.browser.spans import Span, profile_spans, read_log
 from otxgraph.browser.specs import OrtSpec, PageSpec
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.common.groups import grouped
@@ -34,7 +37,6 @@ class Trial:
     outputs: Values = field(default_factory=dict)
     last_run: list[NodeEvent] = field(default_factory=list)
     spans: list[Span] = field(default_factory=list)
-    error: WorkerError | None = None
     unprofiled: str | None = None
 
     @property
@@ -50,23 +52,76 @@ class Trial:
         return bool(ours) and ours == theirs
 
 
+@dataclass
+class Cell:
+    """One framework at one level, if it has levels. :class:`CellRow` describes its fields.
+
+    Attributes:
+        stage: Whether it failed while its session was being created or run.
+    """
+
+    framework: str
+    level: str | None = None
+    status: str = "ok"
+    message: str | None = None
+    stage: Literal["create", "run"] = "run"
+    same_as: str | None = None
+    trial: Trial = field(default_factory=Trial)
+    outputs: OutputsRow | None = None
+
+    @property
+    def key(self) -> str:
+        return self.level or self.framework
+
+    @property
+    def timed_as(self) -> str:
+        return self.same_as or self.key
+
+    def fail(self, status: str, message: object) -> "Cell":
+        self.status, self.message = status, str(message).rstrip(".")
+        return self
+
+    def row(self, backend: str, latencies: Latencies | None) -> CellRow:
+        timed, key = latencies if self.status == "ok" else None, self.timed_as
+        gain = None
+        if timed and self.level and self.key != timed.baseline:
+            gain = timed.gain(timed.baseline, key)
+        return CellRow(
+            *optional_figures(gain),
+            framework=self.framework,
+            backend=backend,
+            level=self.level,
+            status=self.status,
+            message=self.message,
+            version=self.trial.build.version,
+            threads=self.trial.build.threads,
+            nodes=self.trial.nodes,
+            same_as=self.same_as,
+            latency_us=timed.latency_us(key) if timed else None,
+            runs=len(timed.runs(key)) if timed else None,
+            percentiles_us=timed.percentiles_us(key) if timed else None,
+            outputs=self.outputs,
+        )
+
+
 def stem(name: str) -> str:
     """A node's name without the number that ORT adds, which differs between sessions."""
     return re.sub(r"(_token_\d+)+$", "", name)
 
 
-def survey(host: PageHost, specs: Mapping[str, PageSpec], log: list[str]) -> dict[str, Trial]:
-    """Try each session, and add the page's complaints to ``log``."""
-    trials = {}
+def survey(host: PageHost, cells: Sequence[Cell], specs: Mapping[str, PageSpec]) -> list[str]:
+    """Give each cell its trial or its failure. Returns the pages' complaints."""
+    host.complaints.clear()
     with host:
-        for key, spec in specs.items():
+        for cell in cells:
             try:
-                trials[key] = _try(host, spec)
-                log += [line for line in host.complaints() if line not in log]
-            except WorkerError as error:  # It took the page down, so the rest get a new one.
-                trials[key] = Trial(error=error)
-                host.restart()
-    return trials
+                cell.trial = _try(host, specs[cell.key])
+            except WorkerError as error:
+                cell.fail(error.kind, error)
+                cell.stage = error.stage
+                if _took_the_page_down(error):
+                    host.restart()
+    return list(dict.fromkeys(host.complaints))
 
 
 def _try(host: PageHost, spec: PageSpec) -> Trial:
@@ -76,25 +131,17 @@ def _try(host: PageHost, spec: PageSpec) -> Trial:
         try:
             return _profile(host.open(replace(spec, profiled=True)))
         except OtxgraphError as error:
-            if _is_fatal(error):
+            if _took_the_page_down(error) or isinstance(error, MachineError):
                 raise
             unprofiled = str(error)
-    try:
-        session = host.open(spec)
-        outputs = session.run()
-        session.close()
-    except WorkerError as error:
-        if _is_fatal(error):
-            raise
-        return Trial(error=error)
+    session = host.open(spec)
+    outputs = session.run()
+    session.close()
     return Trial(session.build, outputs, unprofiled=unprofiled)
 
 
-def _is_fatal(error: OtxgraphError) -> bool:
-    """Whether the page, or the machine, is of no more use."""
-    if isinstance(error, WorkerError):
-        return error.kind != "error"
-    return isinstance(error, MachineError)
+def _took_the_page_down(error: OtxgraphError) -> bool:
+    return isinstance(error, WorkerError) and error.kind != "error"
 
 
 def _profile(session: BrowserSession) -> Trial:

@@ -8,6 +8,7 @@ from rich.console import Console
 from otxgraph.analysis.attribution.rows import ExplanationResult
 from otxgraph.browser.rows import AgreementRow, BackendRow, CellRow, NodeTimeRow, WebResult
 from otxgraph.capture.records import CPU
+from otxgraph.common.groups import grouped
 from otxgraph.common.units import count, duration
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.text import tally
@@ -72,13 +73,10 @@ def _row(cell: CellRow) -> tuple[list[str], str]:
 
 def _show_failures(console: Console, cells: list[CellRow]) -> None:
     """One line for each error, then the first level whose outputs are wrong."""
-    failures: dict[tuple[str, str | None], list[str]] = {}
-    for cell in cells:
-        if cell.status != "ok":
-            failures.setdefault((cell.framework, cell.message), []).append(cell.level or "")
-    for (framework, message), levels in failures.items():
-        every = len(levels) == sum(cell.framework == framework for cell in cells)
-        where = "" if every else f" at {', '.join(levels)}"
+    failed = (cell for cell in cells if cell.status != "ok")
+    for (framework, message), alike in grouped(failed, lambda c: (c.framework, c.message)).items():
+        every = len(alike) == sum(cell.framework == framework for cell in cells)
+        where = "" if every else f" at {', '.join(cell.level or '' for cell in alike)}"
         say(console, f"{framework} on {cells[0].backend}{where}: {message}.", "red")
     for cell in cells:
         if cell.status == "ok" and cell.outputs and cell.outputs.detail:

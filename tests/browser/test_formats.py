@@ -14,10 +14,9 @@ from hypothesis import strategies as st
 
 import otxgraph
 from otxgraph.browser import packages
-from otxgraph.browser.chrome_trace import chrome_trace
 from otxgraph.browser.config import TfjsSection, read_config
-from otxgraph.browser.logs import Span, read_log
 from otxgraph.browser.server import Server
+from otxgraph.browser.spans import Span, chrome_trace, read_log
 from otxgraph.browser.specs import _tfjs_files, tfjs_spec
 from otxgraph.common.errors import OtxgraphError
 from tests.browser.models import config, dense_layers
