@@ -168,7 +168,7 @@ class Annotations:
         truths, guesses = [], []
         for number, (path, detections) in enumerate(found.items()):
             for note in self._notes[path]:
-                if note.bbox is None or [*map(math.isfinite, note.bbox)] != [True] * 4:
+                if not (note.bbox and len(note.bbox) == 4 and all(map(math.isfinite, note.bbox))):
                     raise OtxgraphError(
                         f"{self.file}: an annotation of {path.name} has no bbox of four numbers. "
                         "Give the file of instances."

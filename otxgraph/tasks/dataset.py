@@ -8,7 +8,7 @@ from collections.abc import Callable, Mapping, Sequence
 from contextlib import ExitStack
 from itertools import pairwise
 from statistics import median
-from typing import Any, NamedTuple
+from typing import Any
 
 import msgspec
 import numpy as np
@@ -23,17 +23,9 @@ from otxgraph.runtime.client import Worker
 from otxgraph.runtime.providers import TENSORRT, Purpose
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import RunOptions
+from otxgraph.tasks import samples
 from otxgraph.tasks.dataset_run import DatasetRun, cuda_graph_warnings, run_dataset
-from otxgraph.tasks.samples import (
-    Ports,
-    Task,
-    expected_samples,
-    read_samples,
-    require_dataset,
-    sendable,
-    unreadable_files,
-    unreadable_warnings,
-)
+from otxgraph.tasks.samples import Ports, Task
 
 _TF32_DIFFERS = (
     "The dataset ran with TF32 on, as the model was timed, and that alone can make samples differ. "
@@ -42,21 +34,11 @@ _TF32_DIFFERS = (
 _SHOWN_SCORES = 3
 
 
-class _WrongSample(NamedTuple):
-    """A sample on which a level failed, or else gave raw outputs ``error`` from the baseline's."""
-
-    level: str
-    position: int
-    file: str | None
-    failed: bool = False
-    error: float = 0.0
-
-
 class TaskDataset:
     """Implements :class:`otxgraph.workflows.job.Dataset`."""
 
     def __init__(self, task: Task) -> None:
-        require_dataset(task)
+        samples.require_dataset(task)
         self._task = task
 
     def options(self, given: RunOptions) -> RunOptions:
@@ -73,7 +55,7 @@ class TaskDataset:
 
     def sample(self, runner: ModelRunner, index: int) -> Mapping[str, Any]:
         ports = self._ports(runner)
-        feed = sendable(next(read_samples(self._task, ports, index)).feed)
+        feed = samples.sendable(next(samples.read_samples(self._task, ports, index)).feed)
         # One inference is given one element of a sequence.
         sequences = {port.name for port in ports.inputs if port.type.startswith("seq(")}
         return {name: np.array(v[0] if name in sequences else v) for name, v in feed.items()}
@@ -110,15 +92,14 @@ class TaskDataset:
         baseline = runs[0]
         interleaved = runner.fits(len(runs) * runner.model.weight_bytes, len(runs))
         groups = [runs] if interleaved else [[run] for run in runs]
-        wrong: list[_WrongSample] = []
         for done, group in enumerate(groups):
             part = within(progress, done / len(groups), (done + 1) / len(groups))
-            wrong += _run_group(task, runner, group, baseline, interleaved, tolerance, part)
+            _run_group(task, runner, group, baseline, interleaved, tolerance, part)
         progress("Scoring", 1)
         with warnings.catch_warnings(record=True) as caught:
             warnings.simplefilter("always", UserWarning)
-            rows = {run.level: _row(task, run, baseline, wrong) for run in runs}
-        notes = [*unreadable_warnings(task), *(str(each.message) for each in caught)]
+            rows = {run.level: _row(task, run, baseline) for run in runs}
+        notes = [*samples.unreadable_warnings(task), *(str(each.message) for each in caught)]
         runner.warnings.extend(dict.fromkeys(notes))
         for previous, name in pairwise(runner.levels):
             if name in repeats:
@@ -129,12 +110,13 @@ class TaskDataset:
             with_tf32 = runner.environment(purpose).provider_options.get("use_tf32") == "1"
             if with_tf32 and any(row.differing for row in rows.values()):
                 runner.warnings.append(_TF32_DIFFERS)
+        wrong = (sample for run in runs for sample in run.wrong)
         worst = max(wrong, key=lambda each: (each.failed, each.error, -each.position), default=None)
         return DatasetScores(
             task=type(task).__name__,
             samples=len(baseline.outputs),
             levels=[rows[name] for name in runner.levels],
-            unreadable=unreadable_files(task),
+            unreadable=samples.unreadable_files(task),
             columns=_columns(task, rows[baseline.level].scores),
             agreement_name=_headline(rows[baseline.level].comparison, "agreement_ratio"),
             interleaved=interleaved,
@@ -148,7 +130,7 @@ class TaskDataset:
             return self._task._ports
         try:
             with runner.open(runner.spec("disable")) as session:
-                return Ports(session.get_inputs(), session.get_outputs())
+                return Ports.of(session)
         except WorkerError as error:
             raise runner.baseline_error(error) from error
 
@@ -161,9 +143,8 @@ def _run_group(
     interleaved: bool,
     tolerance: Tolerance,
     progress: Progress,
-) -> list[_WrongSample]:
+) -> None:
     """One pass over the dataset for some levels, each of which is held against the baseline."""
-    wrong = []
     # A later pass compares with the baseline's raw results, which must then be kept whole.
     condense = task._condenser() if interleaved else None
     with ExitStack() as stack:
@@ -175,20 +156,16 @@ def _run_group(
         assert baseline.session
         computed_in = precisions(runner.model.graph)
         types = [computed_in.get(port.name) for port in baseline.session.get_outputs()]
-        total = expected_samples(task)
+        total = samples.expected_samples(task)
         for sample, ran in run_dataset(task, baseline.session, group):
             index = sample.position
             if index >= len(baseline.outputs):
                 break
             expected = baseline.outputs[index]
             for run in ran:
-                if run.failure:
-                    wrong.append(_WrongSample(run.level, index, sample.file, failed=True))
-                    continue
                 if run is not baseline:
-                    error = _largest_error(expected, run.outputs[index], types, tolerance)
-                    if error is not None:
-                        wrong.append(_WrongSample(run.level, index, sample.file, error=error))
+                    pairs = zip(expected, run.outputs[index], types, strict=True)
+                    run.judge(sample, [compare(a, b, tolerance, kind) for a, b, kind in pairs])
                 if condense:
                     run.outputs[index] = condense(sample.data, run.outputs[index])
             progress("Running the dataset", min((index + 1) / total, 1) if total else 0)
@@ -197,24 +174,11 @@ def _run_group(
             f"{type(task).__name__}'s dataset gave other samples when it was read again. "
             "Make it give the same ones, in the same order, every time."
         )
-    return wrong
 
 
-def _largest_error(
-    expected: list[Any], result: list[Any], types: list[str | None], tolerance: Tolerance
-) -> float | None:
-    """Among the raw outputs that are outside the tolerance. None if there are none."""
-    found = (compare(a, b, tolerance, t) for a, b, t in zip(expected, result, types, strict=True))
-    errors = (math.inf if each.max_abs is None else each.max_abs for each in found if not each.same)
-    return max(errors, default=None)
-
-
-def _row(
-    task: Task, run: DatasetRun, baseline: DatasetRun, wrong: Sequence[_WrongSample]
-) -> LevelScore:
+def _row(task: Task, run: DatasetRun, baseline: DatasetRun) -> LevelScore:
     if run.failure:
         return LevelScore(run.level, failure=run.failure)
-    differing = sum(sample.level == run.level for sample in wrong)
     try:
         scores = _numbers(task, task.score_output, run.outputs)
         comparison = _numbers(task, task.compare_outputs, baseline.outputs, run.outputs)
@@ -223,14 +187,14 @@ def _row(
             raise
         # The same code took the baseline's outputs, so these are what is wrong.
         failure = f"gives outputs that cannot be scored ({type(error).__name__}: {error})"
-        return LevelScore(run.level, differing=differing, failure=failure)
+        return LevelScore(run.level, differing=len(run.wrong), failure=failure)
     return LevelScore(
         run.level,
         accuracy=scores.get(_headline(scores, "accuracy") or ""),
         agreement=comparison.get(_headline(comparison, "agreement_ratio") or ""),
         scores=scores,
         comparison=comparison,
-        differing=differing,
+        differing=len(run.wrong),
         latency_us=median(run.times_us),
         host_bytes=run.host_bytes,
         device_bytes=run.device_bytes,

@@ -1,13 +1,15 @@
 """The one loop over a dataset: each sample through some sessions, in a worker or in process."""
 
+import math
 import os
 import random
 from collections.abc import Callable, Iterator, Sequence
 from contextlib import contextmanager
-from typing import Any, Self
+from typing import Any, NamedTuple, Self
 
 import numpy as np
 
+from otxgraph.analysis.outputs import Comparison
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.nvml import Gpu
@@ -16,6 +18,15 @@ from otxgraph.runtime.providers import Provider, Purpose
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.worker_session import WorkerSession
 from otxgraph.tasks.samples import Sample, Task, read_samples, sendable
+
+
+class WrongSample(NamedTuple):
+    """A sample on which a session failed, or else gave outputs ``error`` from the baseline's."""
+
+    position: int
+    file: str | None
+    failed: bool = False
+    error: float = 0.0
 
 
 class DatasetRun:
@@ -43,6 +54,7 @@ class DatasetRun:
         self.session: WorkerSession | None = None
         self.outputs: list[Any] = []
         self.times_us: list[float] = []
+        self.wrong: list[WrongSample] = []
         self.host_bytes: int | None = None
         self.device_bytes: int | None = None
         self.error: WorkerError | None = None
@@ -77,6 +89,13 @@ class DatasetRun:
                 result = [v.copy() if isinstance(v, np.ndarray) else v for v in result]
             self.outputs.append(result)
             self.times_us.append(time_us)
+        if self.failure:
+            self.wrong.append(WrongSample(sample.position, sample.file, failed=True))
+
+    def judge(self, sample: Sample, outputs: Sequence[Comparison]) -> None:
+        """Keep the sample as wrong if any of its raw outputs is not the baseline's."""
+        if errors := [math.inf if c.max_abs is None else c.max_abs for c in outputs if not c.same]:
+            self.wrong.append(WrongSample(sample.position, sample.file, error=max(errors)))
 
     @contextmanager
     def _watched(self, problem: str) -> Iterator[None]:
@@ -103,7 +122,7 @@ def run_dataset(
         session: What the task's ``prepare_input_feed`` is given.
 
     Yields:
-        The sample, and the runs that it was given to.
+        The sample, and the runs that gave a result for it.
 
     Raises:
         OtxgraphError: A sample fails with optimization off.
@@ -120,7 +139,7 @@ def run_dataset(
                     f"{os.fspath(task)}: {run.failure}. That is with optimization off, so check "
                     f"that {type(task).__name__} fits this model."
                 ) from run.error
-        yield sample, working
+        yield sample, [run for run in working if not run.failure]
 
 
 def cuda_graph_warnings(provider: Provider) -> list[str]:

@@ -19,6 +19,8 @@ from otxgraph.tasks.recipes import Recipe, Size
 from otxgraph.tasks.samples import Ports
 from otxgraph.tasks.vision import VisionModel, check_same_length
 
+_SIZE_TYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64, "tensor(float16)": np.float16}
+
 
 class Detector(VisionModel):
     """A model that finds boxes. Its inputs and outputs tell which member of its family it is.
@@ -60,7 +62,7 @@ class Detector(VisionModel):
     def prepare_input_feed(self, data: Any, session: Any) -> dict[str, Any]:
         image = self._picture(data).image
         # ORT infers shapes that the file leaves out, and scoring will have no session to ask.
-        self._ports = Ports(_copies(session.get_inputs()), _copies(session.get_outputs()))
+        self._ports = Ports.of(session)
         architecture = self._architecture()
         recipe = self.recipe or architecture.recipe
         if recipe.fit == "crop":
@@ -130,11 +132,9 @@ class Detector(VisionModel):
             return result
         architecture, (inputs, outputs) = self._architecture(), self._ports
         recipe = self.recipe or architecture.recipe
-        frame = recipe.frame(_image_first(inputs)[0])
+        frame, names = recipe.frame(_image_first(inputs)[0]), [port.name for port in outputs]
         try:
-            return architecture.decode(
-                result, Setting(recipe, size, frame, [p.name for p in outputs])
-            )
+            return architecture.decode(result, Setting(recipe, size, frame, names))
         except (ValueError, IndexError) as error:
             raise self._misfit(self._expected) from error
 
@@ -161,13 +161,6 @@ class Detector(VisionModel):
                 "mAP is unknown. Name the model's classes with classes= or --classes."
             )
         return ids
-
-
-_SIZE_TYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64, "tensor(float16)": np.float16}
-
-
-def _copies(ports: Sequence[Any]) -> list[Port]:
-    return [Port(port.name, port.shape, port.type) for port in ports]
 
 
 def _image_first(inputs: Sequence[Port]) -> list[Port]:

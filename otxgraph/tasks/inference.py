@@ -61,7 +61,7 @@ def infer(
                 for sample, _ in with_progress_bar(ran, samples.expected_samples(task)):
                     if sample.position == 0:
                         first_feed = sample.feed
-        stats = _time_stats([us / 1000 for us in run.times_us]) | _gpu_stats(readings)
+        stats = _stats([us / 1000 for us in run.times_us], readings)
         if program:
             feed = samples.sendable(first_feed)
             try:
@@ -109,19 +109,14 @@ def _gpu_readings(runner: Runner, wanted: bool) -> Iterator[list[GpuSample]]:
         runner.warnings.append("Other processes use this GPU, and the GPU stats include them.")
 
 
-def _time_stats(times_ms: list[float]) -> dict[str, Any]:
+def _stats(times_ms: list[float], readings: list[GpuSample]) -> dict[str, Any]:
+    busy = [r.utilization_percent for r in readings if r.utilization_percent is not None]
+    used = [r.memory_bytes for r in readings if r.memory_bytes is not None]
     return {
         "inference_times_ms": times_ms,
         "avg_inference_time_ms": fmean(times_ms),
         "median_inference_time_ms": median(times_ms),
         "total_inference_time_ms": sum(times_ms),
-    }
-
-
-def _gpu_stats(readings: list[GpuSample]) -> dict[str, Any]:
-    busy = [r.utilization_percent for r in readings if r.utilization_percent is not None]
-    used = [r.memory_bytes for r in readings if r.memory_bytes is not None]
-    return {
         "avg_gpu_util": fmean(busy) if busy else None,
         "peak_memory_mb": max(used) / 2**20 if used else None,
     }

@@ -81,10 +81,8 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
         return {}, len(rows)
     first = next(i for i, (_, _, at) in enumerate(rows) if at is not None)
     name_at = max(set(columns), key=columns.count)
-    header = next(
-        (cells for _, cells, _ in rows[:first][::-1] if _label_column(cells, name_at)), []
-    )
-    titled = _label_column(header, name_at)
+    headers = (_label_column(cells, name_at) for _, cells, _ in reversed(rows[:first]))
+    label_at = next((at for at in headers if at is not None), None)
     labels: dict[Path, str] = {}
     absent = 0
     for number, cells, _ in rows:
@@ -95,8 +93,8 @@ def read_labels(file: Path, index: FileIndex) -> tuple[dict[Path, str], int]:
             continue
         place = f"{file}, line {number}"
         others = [cell for at, cell in enumerate(cells) if at != name_at and cell]
-        if titled:
-            others = [cell for cell in cells[titled[0] : titled[0] + 1] if cell]
+        if label_at is not None:
+            others = [cell for cell in cells[label_at : label_at + 1] if cell]
         if len(others) > 1:
             raise OtxgraphError(
                 f"{place}: has {len(others)} values beside the file name. Keep one, or add a "
@@ -153,13 +151,14 @@ def _spaced_cells(line: str) -> list[str]:
     return line.strip().split(maxsplit=1)
 
 
-def _label_column(header: Sequence[str], name_at: int) -> list[int]:
-    """The column that a header calls the label, as a list of at most one."""
+def _label_column(header: Sequence[str], name_at: int) -> int | None:
+    """The column that a header calls the label."""
     titles = {at: plain(cell) for at, cell in enumerate(header) if at != name_at}
     if name_at >= len(header) or PurePosixPath(header[name_at].lower()).suffix in SUFFIXES:
-        return []
+        return None
     exact = [at for word in _LABEL_HEADERS for at, title in titles.items() if title == word]
-    return (exact or [at for at, title in titles.items() if title.startswith(_LABEL_HEADERS)])[:1]
+    alike = [at for at, title in titles.items() if title.startswith(_LABEL_HEADERS)]
+    return next(iter(exact + alike), None)
 
 
 def read_classes(file: Path) -> list[list[str]]:

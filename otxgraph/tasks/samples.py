@@ -3,7 +3,6 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from dataclasses import dataclass
 from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
 
 import numpy as np
@@ -11,6 +10,7 @@ import onnx
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.units import count
+from otxgraph.model.convert import shape_of
 from otxgraph.report.text import listed
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.worker_session import Port
@@ -40,8 +40,7 @@ class Task(Protocol):
         """A function of a sample and its result that keeps only what scoring needs."""
 
 
-@dataclass(frozen=True)
-class Sample:
+class Sample(NamedTuple):
     """One item of a dataset, as the dataset gave it and as arrays by input name."""
 
     position: int
@@ -64,6 +63,12 @@ class Ports(NamedTuple):
     inputs: list[Port]
     outputs: list[Port]
 
+    @staticmethod
+    def of(session: Any) -> "Ports":
+        """Copies, which outlive the session."""
+        sides = session.get_inputs(), session.get_outputs()
+        return Ports(*([Port(port.name, port.shape, port.type) for port in side] for side in sides))
+
     def get_inputs(self) -> list[Port]:
         return list(self.inputs)
 
@@ -76,12 +81,9 @@ def declared_ports(graph: onnx.GraphProto) -> Ports:
 
     def port(value: onnx.ValueInfoProto) -> Port:
         tensor = value.type.tensor_type
-        shape: list[int | str | None] = [
-            d.dim_value or d.dim_param or None for d in tensor.shape.dim
-        ]
         known = tensor.elem_type in onnx.TensorProto.DataType.values()
         element = onnx.TensorProto.DataType.Name(tensor.elem_type if known else 0).lower()
-        return Port(value.name, shape, f"tensor({element})")
+        return Port(value.name, list(shape_of(value.type) or ()), f"tensor({element})")
 
     weights = {tensor.name for tensor in graph.initializer}
     inputs = [port(value) for value in graph.input if value.name not in weights]
@@ -121,19 +123,18 @@ def read_samples(task: Task, session: Any, start: int = 0) -> Iterator[Sample]:
     """
     name, index = type(task).__name__, None
     for index, data in itertools.islice(enumerate(require_dataset(task)), start, None):
+        sample = Sample(index, data, {})
         try:
             feed = task.prepare_input_feed(data, session)
         except Exception as error:
-            error.add_note(
-                f"Raised by {name}.prepare_input_feed on {Sample(index, data, {}).name}."
-            )
+            error.add_note(f"Raised by {name}.prepare_input_feed on {sample.name}.")
             raise
         if not isinstance(feed, Mapping):
             raise OtxgraphError(
                 f"{name}.prepare_input_feed returned a {type(feed).__name__}. "
                 "Return a dict of arrays by input name."
             )
-        yield Sample(index, data, dict(feed))
+        yield sample._replace(feed=dict(feed))
     if index is None:
         (why,) = unreadable_warnings(task) or ["Check what setup_dataset found."]
         raise OtxgraphError(f"{name}'s dataset has no samples. {why}")
