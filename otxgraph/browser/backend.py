@@ -18,7 +18,7 @@ from otxgraph.browser.profiling import Profiling
 from otxgraph.browser.rows import AgreementRow, BackendRow, CellRow, GainOverTfjsRow, NodeTimeRow
 from otxgraph.browser.session import Build, Device, PageHost
 from otxgraph.browser.spans import Span
-from otxgraph.browser.specs import OrtSpec, PageSpec, ort_runtime, tfjs_spec
+from otxgraph.browser.specs import OrtSpec, PageSpec, ort_spec, tfjs_spec
 from otxgraph.browser.survey import Cell, node_times, survey
 from otxgraph.capture.records import CONTROL, LEVELS, Capture, Failure
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
@@ -144,14 +144,12 @@ class Backend:
             raise OtxgraphError(f"there is no such framework. Use {ORT} or {TFJS}")
         if self._model is None or job.build is None:
             raise OtxgraphError(str(job.model))
-        model = self._model.model
-        if name == "webgl":
-            model = self._model.for_webgl(self._warnings)
-        runtime = ort_runtime(job.host.server, job.build, name, job.config)
+        model = self._model.for_webgl(self._warnings) if name == "webgl" else self._model.model
+        spec = ort_spec(job.host.server, job.build, name, job.config, model)
         # WebGL has an optimizer of its own, which no level controls.
         for level in [None] if name == "webgl" else LEVELS:
             self._cells.append(cell := Cell(ORT, level))
-            self._specs[cell.key] = OrtSpec(runtime, model, level)
+            self._specs[cell.key] = replace(spec, level=level)
 
     def _find_device(self) -> bool:
         """Whether the browser has the GPU that this backend needs, if it needs one."""

@@ -54,7 +54,7 @@ async function device({ backend }) {
   return { name, fallback: info.isFallbackAdapter ?? adapter.isFallbackAdapter };
 }
 
-async function startOrt({ script, backend, wasm, webgl, logLevel }, profiled) {
+async function startOrt({ script, backend, wasm, webgl, logLevel, profiled }) {
   await load(script);
   ort.env.wasm.wasmPaths = new URL(".", script).href;
   Object.assign(ort.env.wasm, wasm);
@@ -93,8 +93,8 @@ function encode({ type, dims, data }) {
   return { type, dims, base64: btoa(text) };
 }
 
-function sessionOptions({ runtime, model, level, disabled, profiled }) {
-  const options = { executionProviders: [runtime.backend], enableProfiling: profiled };
+function sessionOptions({ backend, model, level, disabled, profiled }) {
+  const options = { executionProviders: [backend], enableProfiling: profiled };
   const external = Object.entries(model.externalData).map(([path, data]) => ({ path, data }));
   if (external.length) options.externalData = external;
   if (level) options.graphOptimizationLevel = level === "disable" ? "disabled" : level;
@@ -105,11 +105,10 @@ function sessionOptions({ runtime, model, level, disabled, profiled }) {
 }
 
 async function openOrt(spec) {
-  const { runtime, model: { url, inputs }, profiled } = spec;
-  await once("ort", () => startOrt(runtime, profiled));
-  const { backend } = runtime;
+  const { backend, wasm, model: { url, inputs }, profiled } = spec;
+  await once("ort", () => startOrt(spec));
   const file = await once(url, () => download(url));
-  const bytes = new Uint8Array(runtime.wasm.proxy ? file.slice() : file); // The proxy takes it.
+  const bytes = new Uint8Array(wasm.proxy ? file.slice() : file); // The proxy takes it.
   const session = await ort.InferenceSession.create(bytes, sessionOptions(spec));
   const values = await Promise.all(
     inputs.map(async ({ type, url, strings }) => strings ?? new ARRAYS[type](await download(url))),
@@ -163,8 +162,9 @@ function tfjsInput({ name, shape, dtype }, hints) {
   return { name, sizes, dtype, data };
 }
 
-async function openTfjs({ runtime, url, layers, shapes }) {
-  await once("tfjs", () => startTfjs(runtime));
+async function openTfjs(spec) {
+  const { backend, url, layers, shapes } = spec;
+  await once("tfjs", () => startTfjs(spec));
   const model = await (layers ? tf.loadLayersModel(url) : tf.loadGraphModel(url));
   const inputs = model.inputs.map((input) => tfjsInput(input, shapes));
   const unknown = Object.keys(shapes).find((name) => !inputs.some((input) => input.name === name));
@@ -182,7 +182,7 @@ async function openTfjs({ runtime, url, layers, shapes }) {
   return {
     build: {
       version: tf.version_core,
-      threads: runtime.backend === "wasm" ? tf.wasm.getThreadsCount() : null,
+      threads: backend === "wasm" ? tf.wasm.getThreadsCount() : null,
       shapes: inputs.map(({ sizes }) => sizes),
     },
     prepare: () => null,

@@ -1,5 +1,6 @@
 """A loopback server that knows only the files it was given."""
 
+import io
 import secrets
 import shutil
 import threading
@@ -45,13 +46,10 @@ class Server:
                 for name, value in {**_HEADERS, "Content-Type": kind}.items():
                     self.send_header(name, value)
                 self.send_header("Content-Length", str(size))
-                with suppress(ConnectionError):  # The page was closed meanwhile.
+                file = content.open("rb") if isinstance(content, Path) else io.BytesIO(content)
+                with file, suppress(ConnectionError):  # The page was closed meanwhile.
                     self.end_headers()
-                    if isinstance(content, bytes):
-                        self.wfile.write(content)
-                        return
-                    with content.open("rb") as file:
-                        shutil.copyfileobj(file, self.wfile, 1 << 20)
+                    shutil.copyfileobj(file, self.wfile, 1 << 20)
 
             def log_message(self, *_: Any) -> None:
                 pass

@@ -109,7 +109,7 @@ class BrowserSession(Session):
         page, spec, self._closed = self._page, self._spec, True
         page.printed.clear()
         self.printed = self._run("close", str)
-        if isinstance(spec, OrtSpec) and spec.profiled and spec.runtime.in_worker:
+        if isinstance(spec, OrtSpec) and spec.profiled and spec.in_worker:
             # A worker's console reaches us on its own time.
             for _ in range(600):
                 if "]" in page.printed[-5:]:

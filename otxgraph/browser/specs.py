@@ -23,20 +23,6 @@ class _Message(Struct, frozen=True, rename="camel"):
     """page.js reads these fields by name."""
 
 
-class OrtRuntime(_Message, frozen=True):
-    """The script of onnxruntime-web to load, and the settings of its ``ort.env``."""
-
-    script: str
-    backend: str
-    wasm: OrtWasm
-    webgl: OrtWebgl
-    log_level: str
-
-    @property
-    def in_worker(self) -> bool:
-        return bool(self.wasm.proxy) and self.backend != "webgl"
-
-
 class OrtInput(_Message, frozen=True):
     """A tensor of strings holds them itself. Any other has its bytes at ``url``."""
 
@@ -56,26 +42,30 @@ class OrtModel(_Message, frozen=True):
 
 
 class OrtSpec(_Message, frozen=True, tag_field="framework", tag=ORT):
-    """A session of onnxruntime-web. On WebGL, ``level`` is None."""
+    """A session of onnxruntime-web, with the settings of ``ort.env``. WebGL has no ``level``."""
 
-    runtime: OrtRuntime
+    script: str
+    backend: str
+    wasm: OrtWasm
+    webgl: OrtWebgl
+    log_level: str
     model: OrtModel
-    level: str | None
+    level: str | None = None
     disabled: tuple[str, ...] = ()
     profiled: bool = False
 
-
-class TfjsRuntime(_Message, frozen=True):
-    scripts: list[str]
-    backend: str
-    flags: dict[str, bool]
-    threads: int | None
+    @property
+    def in_worker(self) -> bool:
+        return bool(self.wasm.proxy) and self.backend != "webgl"
 
 
 class TfjsSpec(_Message, frozen=True, tag_field="framework", tag=TFJS):
     """A layers model or a graph model of TensorFlow.js."""
 
-    runtime: TfjsRuntime
+    scripts: list[str]
+    backend: str
+    flags: dict[str, bool]
+    threads: int | None
     url: str
     layers: bool
     shapes: dict[str, list[int]]
@@ -84,9 +74,13 @@ class TfjsSpec(_Message, frozen=True, tag_field="framework", tag=TFJS):
 PageSpec = OrtSpec | TfjsSpec
 
 
-def ort_runtime(server: Server, folder: Path, backend: str, config: RunConfig) -> OrtRuntime:
+def ort_spec(
+    server: Server, folder: Path, backend: str, config: RunConfig, model: OrtModel
+) -> OrtSpec:
+    """Serve a build of onnxruntime-web."""
     script, *_ = server.publish({file.name: file for file in packages.ort_files(folder, backend)})
-    return OrtRuntime(script, backend, config.ortweb.wasm, config.ortweb.webgl, config.log_level)
+    section = config.ortweb
+    return OrtSpec(script, backend, section.wasm, section.webgl, config.log_level, model)
 
 
 def ort_model(
@@ -127,8 +121,8 @@ def tfjs_spec(server: Server, section: TfjsSection, backend: str) -> TfjsSpec:
             and section.wasm.threading,
         }
     chosen = {flag: value for flag, value in flags.items() if value is not None}
-    runtime = TfjsRuntime(scripts, backend, chosen, section.wasm.num_threads)
-    return TfjsSpec(runtime, server.publish(files)[0], layers, section.shape)
+    url, *_ = server.publish(files)
+    return TfjsSpec(scripts, backend, chosen, section.wasm.num_threads, url, layers, section.shape)
 
 
 def _tfjs_files(name: str | None) -> tuple[dict[str, Path], bool]:

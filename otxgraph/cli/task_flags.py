@@ -43,7 +43,7 @@ def open_task(model: str, given: dict[str, Any]) -> StrPath:
         raise OtxgraphError(f"--task is missing. Name one of {NAMES}, or FILE.py:CLASS.")
     if directory is None:
         raise OtxgraphError("--data is missing. Name the folder that holds the samples.")
-    kind = _own_class(name) if ":" in name else _ready_class(name)
+    kind = _task_class(name)
     if not Path(directory).exists():
         raise OtxgraphError(f"--data {directory}: no such folder. Check the path.")
     made = kind(model)
@@ -59,18 +59,14 @@ def open_task(model: str, given: dict[str, Any]) -> StrPath:
     return opened
 
 
-def _ready_class(name: str) -> Any:
+def _task_class(name: str) -> Any:
+    """A ready class by its name, or the user's own from ``FILE.py:CLASS`` or ``MODULE:CLASS``."""
     from otxgraph import tasks
 
-    kind = tasks.find(name)
-    if kind is None:
+    if ":" not in name:
+        if ready := tasks.find(name):
+            return ready
         raise OtxgraphError(f"--task {name}: is not known. Use {NAMES}, or FILE.py:CLASS.")
-    return kind
-
-
-def _own_class(name: str) -> Any:
-    from otxgraph.tasks.model import Model
-
     home, _, class_name = name.rpartition(":")
     if home.endswith(".py"):
         if not Path(home).is_file():
@@ -86,7 +82,7 @@ def _own_class(name: str) -> Any:
                 f"--task {name}: cannot be imported ({error}). Write it as FILE.py:CLASS."
             ) from error
     kind = names.get(class_name)
-    if not (isinstance(kind, type) and issubclass(kind, Model)):
+    if not (isinstance(kind, type) and issubclass(kind, tasks.Model)):
         raise OtxgraphError(
             f"--task {name}: {home} has no subclass of otxgraph.Model named {class_name}. "
             "Check the name."

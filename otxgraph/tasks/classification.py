@@ -8,9 +8,8 @@ from numpy.typing import NDArray
 
 from otxgraph.common.files import StrPath
 from otxgraph.tasks import recipes
-from otxgraph.tasks.images import ImageFolder
+from otxgraph.tasks.images import ImageFolder, VisionModel, check_same_length
 from otxgraph.tasks.labels import Classes, Labels, find_classes, find_labels
-from otxgraph.tasks.vision import VisionModel, check_same_length
 
 _TOP = 5
 _EXPECTED = "one image as its input and a score for each class as its first output"

@@ -13,11 +13,10 @@ from otxgraph.runtime.worker_session import Port
 from otxgraph.tasks import boxes, coco, detectors
 from otxgraph.tasks.boxes import Detections
 from otxgraph.tasks.detectors import Architecture, Setting
-from otxgraph.tasks.images import ImageFolder
+from otxgraph.tasks.images import ImageFolder, VisionModel, check_same_length
 from otxgraph.tasks.labels import Classes, find_classes
 from otxgraph.tasks.recipes import Recipe, Size
 from otxgraph.tasks.samples import Ports
-from otxgraph.tasks.vision import VisionModel, check_same_length
 
 _SIZE_TYPES = {"tensor(int32)": np.int32, "tensor(int64)": np.int64, "tensor(float16)": np.float16}
 

@@ -1,4 +1,4 @@
-"""A folder of images as a dataset that holds one of them at a time."""
+"""A folder of images as a dataset, read one at a time, and the base of the models that take it."""
 
 import copy
 import os
@@ -7,12 +7,16 @@ from collections.abc import Iterator
 from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from pathlib import Path
-from typing import TYPE_CHECKING, overload
+from typing import TYPE_CHECKING, Any, overload
 
 import numpy as np
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.report.text import printable
+from otxgraph.tasks.model import Model
+from otxgraph.tasks.recipes import Size
+from otxgraph.tasks.samples import require_dataset
 
 if TYPE_CHECKING:
     from PIL import Image
@@ -74,7 +78,7 @@ class ImageFolder:
         total = len(self.found)
         kept = min(limit or total, total)
         self._chosen = [self.found[index * total // kept] for index in range(kept)]
-        self._sizes: dict[Path, tuple[int, int]] = {}
+        self._sizes: dict[Path, Size] = {}
 
     @property
     def files(self) -> list[Path]:
@@ -82,7 +86,7 @@ class ImageFolder:
         return list(self.sizes)
 
     @property
-    def sizes(self) -> dict[Path, tuple[int, int]]:
+    def sizes(self) -> dict[Path, Size]:
         """The upright width and height of each sample, in order."""
         for file in self._chosen:
             if file not in self._sizes:
@@ -166,3 +170,48 @@ def _reason(error: Exception) -> str:
     if type(error).__name__ == "UnidentifiedImageError":
         return "not an image that Pillow reads"
     return str(getattr(error, "strerror", None) or error).rstrip(".") or type(error).__name__
+
+
+class VisionModel(Model):
+    """A model whose samples are the pictures of an :class:`ImageFolder`."""
+
+    def _sizes(self, outputs: list[Any]) -> list[tuple[Path, Size]]:
+        """The file and size of the image that each result is for."""
+        samples = require_dataset(self)
+        if isinstance(samples, ImageFolder):
+            sizes = list(samples.sizes.items())
+        else:
+            sizes = [(each.path, each.image.size) for each in map(self._picture, samples)]
+        if len(sizes) != len(outputs):
+            raise OtxgraphError(
+                f"There are {len(outputs):,} results for {len(sizes):,} readable images. Give the "
+                "outputs that inference returned for this dataset."
+            )
+        return sizes
+
+    def _picture(self, data: Any) -> Picture:
+        if not isinstance(data, Picture):
+            raise OtxgraphError(
+                f"{type(self).__name__} takes the samples of an ImageFolder, not a "
+                f"{type(data).__name__}. Call setup_dataset(directory)."
+            )
+        return data
+
+    def _misfit(self, expected: str) -> OtxgraphError:
+        return OtxgraphError(
+            f"{os.fspath(self)}: is not a model that {type(self).__name__} knows, which has "
+            f"{expected}. Choose another task, or subclass otxgraph.Model."
+        )
+
+    @staticmethod
+    def _warn(*notes: str) -> None:
+        for note in notes:
+            warnings.warn(printable(note), stacklevel=3)
+
+
+def check_same_length(outputs_a: list[Any], outputs_b: list[Any]) -> None:
+    if len(outputs_a) != len(outputs_b) or not outputs_a:
+        raise OtxgraphError(
+            f"Runs of {len(outputs_a):,} and {len(outputs_b):,} samples cannot be compared. Give "
+            "the outputs of two runs over one dataset."
+        )
