@@ -1,5 +1,6 @@
 """The graphs that wasm runs. It cannot save them, so they are derived natively and verified."""
 
+import math
 from collections import Counter
 from collections.abc import Mapping, Sequence
 
@@ -38,7 +39,7 @@ def derive_levels(
         trials: The browser's levels, from ``disable`` to the last that works.
     """
     off: list[str] = []
-    best: tuple[int, list[Level], list[str], list[str]] | None = None
+    fewest_wrong = math.inf
     for _ in range(_ATTEMPTS):
         native = runner.without([*_NOT_IN_WASM, *off])
         levels, failure = record_levels(native, silent)
@@ -50,22 +51,19 @@ def derive_levels(
         levels = _for_browser(levels, trials)
         gaps = [(level, *_gaps(graph, trials[level.name])) for level, graph in distinct(levels)]
         wrong = sum(len(extra) + len(missing) for _, extra, missing in gaps)
-        if best and wrong >= best[0]:
+        if wrong >= fewest_wrong:
             break
-        best = wrong, levels, list(off), native.warnings
-        blamed = _blame(gaps)
-        if not blamed:
+        fewest_wrong, best, notes = wrong, levels, native.warnings
+        if off:
+            notes.append(
+                f"The browser's build does not do what {', '.join(off)} does natively, so its "
+                "graphs were derived without."
+            )
+        if not (blamed := _blame(gaps)):
             break
         off += blamed
-    assert best
-    _, levels, off, notes = best
     warnings += notes
-    if off:
-        warnings.append(
-            f"The browser's build does not do what {', '.join(off)} does natively, so its graphs "
-            "were derived without."
-        )
-    return levels
+    return best
 
 
 def _for_browser(levels: list[Level], trials: Mapping[str, Trial]) -> list[Level]:

@@ -27,11 +27,6 @@ _SCRIPTS = {
 }
 
 
-def cache_folder() -> Path:
-    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
-    return Path(os.environ.get("OTXGRAPH_CACHE") or Path(base, "otxgraph")) / "npm"
-
-
 def ort_web(source: StrPath) -> Path:
     """The folder with onnxruntime-web's scripts, for a version, a tag or a local build."""
     text = os.fspath(source)
@@ -65,7 +60,9 @@ def fetch(name: str, version: str) -> Path:
         if not versions:
             raise OtxgraphError(f"npm has no {name}@{version}. See `npm view {name} versions`.")
         version = max(versions, key=lambda each: [*map(int, re.findall(r"\d+", each))])
-    target = cache_folder() / f"{name.replace('/', '+')}@{version}"
+    base = os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache"
+    cache = os.environ.get("OTXGRAPH_CACHE") or Path(base, "otxgraph")
+    target = Path(cache, "npm", f"{name.replace('/', '+')}@{version}")
     if target.is_dir():
         return target
     try:

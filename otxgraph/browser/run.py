@@ -18,12 +18,11 @@ from otxgraph.browser.rows import WebResult
 from otxgraph.browser.server import Server
 from otxgraph.browser.session import PageHost
 from otxgraph.browser.spans import chrome_trace
-from otxgraph.capture.file import FILE_NAME, save_capture
+from otxgraph.capture.file import FILE_NAME
 from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.files import StrPath, earlier_files, make_directory, staged, write_atomically
 from otxgraph.common.progress import Progress, within
 from otxgraph.common.rows import as_json
-from otxgraph.report.page.html import write_report
 from otxgraph.report.page.view import View
 from otxgraph.report.templating import REPORT_FILE
 from otxgraph.runtime.benchmark import check_budget
@@ -31,6 +30,7 @@ from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.machine import describe_machine
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
+from otxgraph.workflows.explain.run import write_files
 
 RESULT_FILE, TRACE_FILE = "web.json", "trace.json"
 DEFAULT_TIMEOUT_S = 120.0
@@ -61,7 +61,7 @@ def run_web(
     """Measure every backend. The analysis is wasm's, if its gains could be attributed."""
     warnings: list[str] = []
     config = _configure(source, options, warnings)
-    given = options.chromium
+    given, wanted = options.chromium, options.inputs
     browser = given if isinstance(given, Browser) else Browser(given)
     with ExitStack() as stack:
         server = stack.enter_context(Server())
@@ -69,10 +69,10 @@ def run_web(
         build = runner = None
         if ORT in config.frameworks_to_test and config.ortweb.path:
             progress("Running the model natively", 0)
-            shapes = {**config.ortweb.shape, **options.inputs.shapes}
+            shapes = {**config.ortweb.shape, **wanted.shapes}
             try:
                 runner = stack.enter_context(open_runner(config.ortweb.path, options.native))
-                model = ModelUnderTest(runner, server, replace(options.inputs, shapes=shapes))
+                model = ModelUnderTest(runner, server, replace(wanted, shapes=shapes))
                 warnings += runner.warnings
             except OtxgraphError as error:
                 if source is not None or isinstance(error, MachineError):
@@ -86,9 +86,7 @@ def run_web(
         if browser is not given:
             stack.enter_context(browser)
         host = PageHost(browser, server, options.timeout, runner)
-        job = WebJob(
-            config, model, build, host, options.budget, options.inputs.seed, options.ablate
-        )
+        job = WebJob(config, model, build, host, options.budget, wanted.seed, options.ablate)
         names = list(dict.fromkeys(config.backends_to_test))
         share = 0.9 / len(names)
         backends = [
@@ -119,9 +117,8 @@ def _write_files(directory: Path, result: WebResult, backends: Sequence[Backend]
     with staged(directory) as staging:
         for backend, row in zip(backends, result.backends, strict=True):
             if backend.analysis and row.explanation:
-                save_capture(backend.analysis.capture, staging / FILE_NAME)
                 view = View(row.explanation, backend.analysis.history)
-                result.warnings.extend(write_report(view, staging))
+                result.warnings.extend(write_files(backend.analysis.capture, view, staging))
         result.warnings.extend(earlier_files(directory, staging, [FILE_NAME, REPORT_FILE]))
         spans = {title: each for backend in backends for title, each in backend.spans.items()}
         write_atomically(staging / TRACE_FILE, chrome_trace(spans))

@@ -226,6 +226,22 @@ const ort = { env: { wasm: {}, webgl: {} }, Tensor: class {}, InferenceSession: 
 """
 
 
+CRASHES = """
+const ort = { env: { wasm: {}, webgl: {} }, InferenceSession: { async create() {
+  console.error("cannot grow memory");
+  throw new WebAssembly.RuntimeError("unreachable");
+} } };
+"""
+
+
+def test_what_a_session_printed_before_it_crashed_is_in_the_log(web, tmp_path):
+    (tmp_path / "ort.js").write_text(CRASHES)
+    model = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Tanh(x) }")
+    result = web(model, ort_web=tmp_path)
+    assert {cell["status"] for cell in cells(result, "wasm").values()} == {"crash"}
+    assert backend(result, "wasm")["log"] == ["cannot grow memory"]
+
+
 def test_timing_stops_after_three_converged_looks_in_a_row(web, tmp_path, monkeypatch):
     monkeypatch.setattr(benchmark, "_FIRST_LOOK", 1)
     monkeypatch.setattr(Latencies, "all_converged", lambda self: len(self.replicates) != 2)
