@@ -1,4 +1,4 @@
-// The rows that page_data.py writes, as objects, and a way to make elements.
+// The rows that page/data.py writes, as objects, and a way to make elements.
 // Names from a model only ever become text nodes or attribute values.
 
 const data = JSON.parse(document.getElementById("data").textContent);

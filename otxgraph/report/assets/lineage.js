@@ -52,13 +52,13 @@ function looseLine(node, level) {
   return twin ? [`${node.op} merged with `, nodeLine(twin)] : `${node.op} was ${node.fate || "replaced"}.`;
 }
 
-function timeline(steps, subject, inFile) {
+function timeline(steps, chosen, inFile) {
   const rows = steps.map(({ found, through, loose }, level) => (found.length || through.length) && make(
     "li",
     make("b", data.levels[level]),
     through.length ? listOf(through, rewriteLine) : level > 0 && make("span.quiet", " unchanged"),
     listOf(loose, (node) => looseLine(node, level)),
-    listOf(found, (node) => markCurrent(make("span", nodeLine(node, level)), node === subject)),
+    listOf(found, (node) => markCurrent(make("span", nodeLine(node, level)), node === chosen)),
   ));
   const fileLine = (node) => [nodeLine(node), make("span.quiet", `: ${node.fate}`)];
   return make("ol", inFile.length && make("li", make("b", "in the file"), listOf(inFile, fileLine)), rows);
@@ -107,8 +107,8 @@ function showTensor(tensor) {
     const source = maker < 0 ? SOURCES[maker] : ["written by ", nodeLine(nodes[maker], level)];
     return make("li", make("b", data.levels[level]), make("ul", rewrite && make("li", rewriteLine(rewrite)), make("li", source)));
   });
-  const readers = nodes.filter((node) => node.inputs.includes(index));
-  present(`Tensor ${tensor.type}`, tensor.name, make("ol", rows), section("Read by", readers, nodeLine));
+  const consumers = nodes.filter((node) => node.inputs.includes(index));
+  present(`Tensor ${tensor.type}`, tensor.name, make("ol", rows), section("Read by", consumers, nodeLine));
   const maker = nodes[tensor.makers.findLast((found) => found >= 0)];
   if (maker) locate(lineageOf(maker));
 }

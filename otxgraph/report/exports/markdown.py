@@ -63,4 +63,5 @@ def _misses(missed: Sequence[Miss]) -> str:
         ]
         for row in missed[:_MISSES]
     ]
-    return markup.table("Missed fusion | Blocker | Remedy, not timed | At stake", "-|-|-|-:", rows)
+    heading = "Missed fusion | Blocker | Remedy, not timed | Gain at most"
+    return markup.table(heading, "-|-|-|-:", rows)
