@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 from onnx import NodeProto
 
-from otxgraph.fusions.site import Candidate, respelling
+from otxgraph.fusions.site import Candidate, by_edit
 from otxgraph.model.editable import Edit
 from otxgraph.model.scope import Array, Scope
 
@@ -119,6 +119,5 @@ def other_spelling(
         parts.append(f"{'in place of' if extra else 'without the last'} {' and '.join(lacking)}")
     how = " ".join(parts) or "with its steps in another order"
     message = f"This {name} is written {how}. ORT looks for {', '.join(usual.split())}."
-    sentence = f"Write the {name} as ORT expects it" if keeps_results else None
-    candidate = respelling(nodes[-1], message, sentence, edit)
-    return replace(candidate, node=odd.name, likely=bool(parts))
+    remedy = f"Write the {name} as ORT expects it" if keeps_results else ""
+    return replace(by_edit("pattern", nodes[-1], message, edit, remedy, bool(parts)), node=odd.name)

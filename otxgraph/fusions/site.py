@@ -171,17 +171,20 @@ def makes(*ops: str) -> Test:
     return lambda result: bool(result.of_type(*ops))
 
 
-def respelling(node: NodeProto, message: str, sentence: str | None, edit: Edit) -> Candidate:
-    """Other ops than ORT looks for. With a ``sentence``, the edit keeps the results."""
-    fix = Fix("respell", sentence, node.name, edit) if sentence else None
-    return Candidate("pattern", node.name, message, edit, fix)
+def by_edit(
+    code: Code, node: NodeProto, message: str, edit: Edit, remedy: str = "", likely: bool = True
+) -> Candidate:
+    """A candidate whose counterfactual is its fix too, if there is a ``remedy`` to say so."""
+    fix = Fix("respell", remedy, node.name, edit) if remedy else None
+    return Candidate(code, node.name, message, edit, fix, likely)
 
 
-def in_the_way(node: NodeProto, where: str, fix: Fix | None = None) -> Candidate:
-    """A step that ORT does not look past."""
-    return Candidate(
-        "pattern", node.name, f"This {node.op_type} stands {where}.", bypass(node), fix
-    )
+def in_the_way(steps: Iterable[NodeProto], where: str, fix: Fix | None = None) -> list[Candidate]:
+    """Steps that ORT does not look past."""
+    return [
+        Candidate("pattern", step.name, f"This {step.op_type} stands {where}.", bypass(step), fix)
+        for step in steps
+    ]
 
 
 def reordering(nodes: Iterable[NodeProto], message: str, likely: bool = True) -> Candidate:

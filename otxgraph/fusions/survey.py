@@ -11,7 +11,7 @@ from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules import RULES
 from otxgraph.fusions.rules.nchwc import LAYOUT
-from otxgraph.fusions.rules.qdq import QDQ
+from otxgraph.fusions.rules.quantized import QDQ
 from otxgraph.fusions.site import OFFLINE, UNLIST, Candidate, Fix, Known, Site, makes, sentence
 from otxgraph.model.graph import Graph
 from otxgraph.model.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE, PRECISION_CAST

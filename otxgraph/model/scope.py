@@ -123,6 +123,16 @@ class Scope:
         node = self.producer.get(tensor)
         return node if node is not None and node.op_type in ops else None
 
+    def behind(self, tensor: str, steps: Sequence[str], *ops: str) -> list[NodeProto]:
+        """One of ``ops`` that leads to a tensor, and then the one of ``steps`` between, if any."""
+        step = self.made_by(tensor, *steps)
+        node = self.made_by(step.input[0] if step else tensor, *ops)
+        return list(filter(None, [node, step])) if node else []
+
+    def onward(self, tensor: str, *steps: str) -> list[tuple[list[NodeProto], str]]:
+        """The tensor itself, then what each of these consumers makes of it, with that consumer."""
+        return [([], tensor), *(([n], n.output[0]) for n in self.consumers(tensor, *steps))]
+
     def of_type(self, *ops: str) -> list[NodeProto]:
         return [node for node in self.nodes if node.op_type in ops]
 

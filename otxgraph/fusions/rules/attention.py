@@ -25,6 +25,7 @@ from otxgraph.fusions.site import (
     Fix,
     Known,
     Site,
+    by_edit,
     makes,
     not_a_vector,
     reordering,
@@ -102,9 +103,9 @@ def _shapes(scope: Scope, block: Block) -> Iterator[Candidate]:
                 wanted = [0, 0, *target[2:]]
                 copied = with_constant(node, 1, wanted)
                 edit = together(copied, with_attribute(node, "allowzero", None))
-                fix = Fix("respell", "Reshape with 0 for batch and sequence", node.name, edit)
+                remedy = "Reshape with 0 for batch and sequence"
                 message = f"The Reshape's target is {target}, and ORT looks for {wanted}."
-                yield Candidate("shape", node.name, message, edit, fix, likely=False)
+                yield by_edit("shape", node, message, edit, remedy, likely=False)
 
 
 def _values(scope: Scope, block: Block) -> Iterator[Candidate]:
@@ -121,12 +122,12 @@ def _values(scope: Scope, block: Block) -> Iterator[Candidate]:
 
 
 def _attributes(scope: Scope, block: Block) -> Iterator[Candidate]:
-    name, axis = block.softmax.name, attribute(block.softmax, "axis", -1 if scope.opset > 12 else 1)
+    axis = attribute(block.softmax, "axis", -1 if scope.opset > 12 else 1)
     if axis != 3:
         edit = with_attribute(block.softmax, "axis", 3)
-        fix = Fix("respell", "Write the Softmax's axis as 3", name, edit) if axis == -1 else None
+        remedy = "Write the Softmax's axis as 3" if axis == -1 else ""
         message = f"The Softmax's axis is {axis}, and ORT looks for 3."
-        yield Candidate("attribute", name, message, edit, fix, likely=not fix)
+        yield by_edit("attribute", block.softmax, message, edit, remedy, likely=not remedy)
     for path in (*block.heads, block.tail):
         moves, perm = path.all("Transpose"), KEYS_LAST if path is block.heads[1] else HEADS_FIRST
         if len(moves) == 1 and (found := attribute(moves[0], "perm")) != perm:

@@ -9,7 +9,7 @@ from onnx import NodeProto, TensorProto
 from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.attention import ATTENTION
 from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_candidates
-from otxgraph.fusions.site import Candidate, Fix, Known, Site, makes, respelling
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, by_edit, makes
 from otxgraph.model.editable import EditableModel, Writer, respell, together, with_constant
 from otxgraph.model.scope import Scope, show
 
@@ -70,8 +70,7 @@ def _site(
             names = [name for name in step.input if name != ids and step.op_type != "Shape"]
             work += filter(None, (scope.made_by(name, *_INDEX_WORK) for name in names))
     nodes = [*adds, words, *work, *filter(None, [segments])]
-    site = Site("EmbedLayerNormFusion", nodes, adds[-1].output[0], makes("EmbedLayerNormalization"))
-    site.joint = words.output[0]
+    site = Site("EmbedLayerNormFusion", nodes, words.output[0], makes("EmbedLayerNormalization"))
     site.shared = {norm.output, *(name for step in work[1:] for name in step.output)}
     site.constants = dict.fromkeys(n.input[0] for n in filter(None, [words, positions, segments]))
     site.candidates = native_candidates(scope, norm)
@@ -86,20 +85,19 @@ def _site(
     if last.op_type == "LayerNormalization" and not any(last.input[2:]):
         edit = with_constant(last, 2, np.zeros(width), dtype)
         message = "The layer norm has no bias, and ORT needs one, if only of zeros."
-        site.candidates.append(
-            respelling(last, message, "Give the layer norm a bias of zeros", edit)
-        )
+        remedy = "Give the layer norm a bias of zeros"
+        site.candidates.append(by_edit("pattern", last, message, edit, remedy))
     if positions is not None:
         site.candidates.append(_spelling(scope, adds[0], words, positions, segments))
     site.building_on(scope, norm)
     fused = scope.consumers(norm.output, "Attention")[:1]
-    block = next((s for s in known.of(ATTENTION) if last.name in {n.name for n in s.nodes}), None)
+    block = known.holding(last, ATTENTION)
     if fused or block:
         site.nodes += fused
         return site.building_on(scope, block)
     message = "ORT fuses the embeddings only when a fused Attention reads them, and none does."
     edit = partial(_suppose_attention, last, width, dtype)
-    site.candidates.append(respelling(last, message, None, edit))
+    site.candidates.append(by_edit("pattern", last, message, edit))
     return site
 
 

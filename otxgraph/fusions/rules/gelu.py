@@ -12,7 +12,7 @@ from onnx import NodeProto, helper
 from otxgraph.fusions import formulas
 from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.formulas import Use
-from otxgraph.fusions.site import Candidate, Fix, Known, Site, alone, makes, respelling
+from otxgraph.fusions.site import Candidate, Fix, Known, Site, alone, by_edit, makes
 from otxgraph.model.editable import Writer, drop_outputs, respell, with_constant, with_input
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Array, Scope, show
@@ -85,7 +85,7 @@ def _other_gate(scope: Scope, anchor: NodeProto) -> Iterator[Site]:
     for source, nodes in _stretches(scope, anchor) if anchor.op_type == "Sigmoid" else ():
         if nodes[-1].op_type == "Mul" and set(nodes[-1].input) == {source, gate}:
             message = "The Sigmoid's input is not a constant multiple of what it gates."
-            blocker = respelling(nodes[0], message, None, with_input(anchor, 0, source))
+            blocker = by_edit("pattern", nodes[0], message, with_input(anchor, 0, source))
             yield Site(ACTIVATIONS[2], nodes, gate, makes("QuickGelu"), [blocker], source)
             return
 
@@ -200,10 +200,9 @@ def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Cand
         stored = float(np.asarray(wanted).astype(helper.tensor_dtype_to_np_dtype(dtype)))
         if abs(value - stored) > 1e-6 * abs(stored):
             edit = with_constant(node, use[1], wanted, dtype)
-            fix = Fix("respell", "Write the constant in full", node.name, edit)
             message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {wanted:.7g}."
-            rounded = abs(value / wanted - 1) < _NEAR
-            yield Candidate("constant_value", node.name, message, edit, fix if rounded else None)
+            remedy = "Write the constant in full" if abs(value / wanted - 1) < _NEAR else ""
+            yield by_edit("constant_value", node, message, edit, remedy)
 
 
 def _write(scope: Scope, form: _Form, match: _Match, w: Writer) -> str:

@@ -1,24 +1,26 @@
-"""A BatchNormalization, Add or Mul that could be folded into the weights of the Conv before it."""
+"""What a Conv takes in: a BatchNormalization, Add or Mul into its weights, and a residual Add."""
 
 from collections.abc import Iterator
 from functools import partial
 
+import numpy as np
 from onnx import NodeProto
 
-from otxgraph.fusions.counterfactuals import suppose_float, suppose_shape
+from otxgraph.fusions.counterfactuals import suppose_float, suppose_shape, suppose_shapes
+from otxgraph.fusions.rules.addition import as_add, unequal_addends
 from otxgraph.fusions.rules.gelu import ACTIVATIONS
-from otxgraph.fusions.rules.skip_layer_norm import as_add
 from otxgraph.fusions.site import (
     Candidate,
     Fix,
     Known,
     Site,
     alone,
+    by_edit,
     in_the_way,
     reordering,
-    respelling,
 )
-from otxgraph.model.editable import repoint, respell
+from otxgraph.model.editable import repoint, respell, together, with_constant, without_attributes
+from otxgraph.model.ops import PRECISION_CAST
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, other, show
 
@@ -36,23 +38,21 @@ def convolutions(scope: Scope, known: Known) -> list[Site]:
     """Each Conv alone, and with every step that might be folded into it."""
     plain = [alone(node) for node in scope.of_type("Conv")]
     folded = [
-        s for s in known.of(*FOLDS) if all(n.op_type in ("Conv", *_OPTIMIZER) for n in s.nodes)
+        site
+        for site in known.of(*FOLDS)
+        if all(node.op_type in ("Conv", *_OPTIMIZER) for node in site.nodes)
+        and all(name in scope.stored for name in site.constants if name)
     ]
-    return plain + [site for site in folded if _steady(scope, site)]
+    return plain + folded
 
 
-def _steady(scope: Scope, site: Site) -> bool:
-    return all(name in scope.stored for name in site.constants if name)
-
-
-def find(scope: Scope, known: Known) -> Iterator[Site]:
+def find_folding(scope: Scope, known: Known) -> Iterator[Site]:
     heads = [alone(node) for node in scope.of_type("Conv", "ConvTranspose")]
     for head in heads:
-        for between in (None, *scope.consumers(head.output, *_BETWEEN)):
-            tensor = between.output[0] if between else head.output
+        for between, tensor in scope.onward(head.output, *_BETWEEN):
             for node in scope.consumers(tensor, *_OPTIMIZER):
-                if _is_step(scope, known, node, tensor, between is not None):
-                    site = _site(scope, head, between, node, tensor)
+                if _is_step(scope, known, node, tensor, bool(between)):
+                    site = _folding_site(scope, head, [*between, node], tensor)
                     heads += [] if between else [site]
                     yield site
 
@@ -77,9 +77,8 @@ def _is_folded(scope: Scope, name: str) -> bool:
     return node is not None and scope.is_given(node.input[0])
 
 
-def _site(
-    scope: Scope, head: Site, between: NodeProto | None, node: NodeProto, tensor: str
-) -> Site:
+def _folding_site(scope: Scope, head: Site, nodes: list[NodeProto], tensor: str) -> Site:
+    *between, node = nodes
     conv, candidates = head.nodes[0], list[Candidate]()
     if node.op_type == "BatchNormalization":
         operands = list(node.input[1:])
@@ -94,23 +93,18 @@ def _site(
     else:
         operands = [other(node, tensor)]
         candidates += _elementwise(scope, conv, node, operands[0])
-    if between:
-        candidates.append(in_the_way(between, f"between the Conv and the {node.op_type}"))
+    candidates += in_the_way(between, f"between the Conv and the {node.op_type}")
     if conv.op_type == "ConvTranspose" and node.op_type != "BatchNormalization":
         message = f"ORT folds this {node.op_type} into a Conv, but not into a ConvTranspose."
         candidates.append(Candidate("pattern", conv.name, message))
-    constants = dict.fromkeys([*conv.input[1:], *operands])
-    nodes = [between, node] if between else [node]
-    site = Site(
-        _OPTIMIZER[node.op_type], nodes, tensor, partial(_fired, node), candidates, "", constants
-    )
+    site = Site(_OPTIMIZER[node.op_type], nodes, tensor, partial(_folding_fired, node), candidates)
+    site.constants = dict.fromkeys([*conv.input[1:], *operands])
     return site.building_on(scope, head)
 
 
-def _fired(node: NodeProto, result: Scope) -> bool:
+def _folding_fired(node: NodeProto, result: Scope) -> bool:
     family = [op for op, name in _OPTIMIZER.items() if name == _OPTIMIZER[node.op_type]]
-    residual = any(len(conv.input) > 3 for conv in result.of_type("FusedConv"))
-    return not result.of_type(*family) and not residual
+    return not result.of_type(*family) and not _residual_fired(result)
 
 
 def _elementwise(
@@ -137,6 +131,55 @@ def _elementwise(
     if node.op_type == "Div":
         edit = respell(node, lambda w: w.op("Mul", node.input[0], w.op("Reciprocal", operand)))
         message = "The scaling is written as Div, and ORT looks for Mul."
-        yield respelling(node, message, "Multiply by the reciprocal", edit)
+        yield by_edit("pattern", node, message, edit, "Multiply by the reciprocal")
     elif node.op_type != "Mul":
         yield from as_add(node)
+
+
+def find_residual(scope: Scope, known: Known) -> Iterator[Site]:
+    seen = set()
+    for head in convolutions(scope, known):
+        for add in scope.consumers(head.output, "Add", "Sum"):
+            skip = other(add, head.output)
+            plain = len(add.input) == 2 and skip not in scope.stored
+            if plain and add.name not in seen and not known.holding(add, *ACTIVATIONS):
+                seen.add(add.name)
+                site = Site("ConvAddActivationFusion", [add], head.output, _residual_fired)
+                site.candidates += _residual_shapes(scope, head, add)
+                site.candidates += _no_bias(scope, head) + as_add(add)
+                site.missed = partial(_residual_missed, add)
+                yield site.building_on(scope, head)
+
+
+def _residual_fired(result: Scope) -> bool:
+    return any(len(node.input) > 3 for node in result.of_type("FusedConv"))
+
+
+def _residual_missed(add: NodeProto, result: Scope) -> bool:
+    taken = (name for node in result.of_type("FusedConv") for name in node.input[3:])
+    return not any(name.removeprefix(PRECISION_CAST) in add.input for name in taken)
+
+
+def _residual_shapes(scope: Scope, head: Site, add: NodeProto) -> list[Candidate]:
+    conv = head.nodes[0]
+    weights = [size for size in scope.shape(conv.input[1]) or () if isinstance(size, int)]
+    if len(weights) < 2:
+        return []
+    edit = together(
+        without_attributes(conv),
+        # With 17 channels, NchwcTransformer does not take it first.
+        suppose_shapes(conv.input, [1, 17, 4, 4], [weights[0], 17, 1, 1]),
+        suppose_shape(other(add, head.output), [1, weights[0], 4, 4]),
+    )
+    return unequal_addends(scope, add, 4, edit, curable=len(weights) == 4)
+
+
+def _no_bias(scope: Scope, head: Site) -> list[Candidate]:
+    conv = head.nodes[0]
+    channels = (scope.shape(conv.input[1]) or (None,))[0]
+    biased = any(conv.input[2:]) or any(node.op_type not in ("Conv", "Mul") for node in head.nodes)
+    if biased or not isinstance(channels, int):
+        return []
+    edit = with_constant(conv, 2, np.zeros(channels), scope.dtype(conv.input[1]))
+    message = "The Conv has no bias, and ORT folds a residual only into one that has."
+    return [by_edit("pattern", conv, message, edit, "Give the Conv a bias of zeros")]
