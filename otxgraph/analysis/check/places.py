@@ -172,7 +172,7 @@ class _Scan:
     def _to_sources(self) -> "nx.DiGraph[str]":
         """The measured tensors, each with an edge to its sources in either graph."""
         scopes = self._pair.before, self._pair.after
-        sources = {name: self._sources([name], scopes) for name in self.total}
+        sources: dict[str, Iterable[str]] = {n: self._sources([n], scopes) for n in self.total}
         return nx.DiGraph(sources).subgraph(self.total)
 
     def place(self, name: str) -> Place:
