@@ -39,11 +39,8 @@ def brief(message: str, limit: int = 400) -> str:
     for noise in (_LOG_PREFIX, _ERROR_PREFIX, _SOURCE_LOCATION):
         message = noise.sub("", message)
     message = " ".join(message.split())
-    return (
-        message
-        if len(message) <= limit
-        else f"{message[: limit // 2]} ... {message[-limit // 2 :]}"
-    )
+    half = limit // 2
+    return message if len(message) <= limit else f"{message[:half]} ... {message[-half:]}"
 
 
 @dataclasses.dataclass(frozen=True)
@@ -114,7 +111,7 @@ class Worker:
     @property
     def description(self) -> Description:
         if self._description is None:
-            self._start()
+            self.wait_until_ready()
         assert self._description
         return self._description
 
@@ -183,12 +180,8 @@ class Worker:
         return result
 
     def _answer(self, method: str, arguments: dict[str, Any]) -> Any:
-        process = self._process if self._process and self._greeted else self._start()
-        return self._exchange(process, method, arguments, self.timeout)
-
-    def wait_until_ready(self) -> None:
-        if not (self._process and self._greeted):
-            self._start()
+        self.wait_until_ready()
+        return self._exchange(method, arguments, self.timeout)
 
     def log(self) -> str:
         """What the worker printed during the latest request, ORT's native log included."""
@@ -243,13 +236,15 @@ class Worker:
             ) from error
         return process
 
-    def _start(self) -> subprocess.Popen[bytes]:
+    def wait_until_ready(self) -> None:
+        if self._process and self._greeted:
+            return
         flag = f"--python {self._python}"
-        process = self.launch()
+        self.launch()
         self._greeted = True
         try:
             timeout = max(self._options.timeout, _START_TIMEOUT_S)
-            self._description = Description(**self._exchange(process, "describe", {}, timeout))
+            self._description = Description(**self._exchange("describe", {}, timeout))
         except WorkerError as error:
             if self._launcher:
                 raise
@@ -258,15 +253,9 @@ class Worker:
                 f"({self._last_words() or error}). Install onnxruntime or onnxruntime-gpu there, "
                 "and only one of them."
             ) from error
-        return process
 
-    def _exchange(
-        self,
-        process: subprocess.Popen[bytes],
-        method: str,
-        arguments: dict[str, Any],
-        timeout: float,
-    ) -> Any:
+    def _exchange(self, method: str, arguments: dict[str, Any], timeout: float) -> Any:
+        process = self.launch()
         assert process.stdin and process.stdout
         self._log_start = self._log.stat().st_size if self._description else 0
         expired = threading.Event()

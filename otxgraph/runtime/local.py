@@ -36,7 +36,7 @@ class LocalWorker(Worker):
 
     def inference_session(self, session: WorkerSession) -> Any:
         """ORT's own object behind a session of this worker."""
-        return self._server.runners[session.key].session
+        return self._server.opened[session.key].session
 
     def kill(self) -> None:
         """Drop every session."""

@@ -17,8 +17,6 @@ CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 INSTALL_CUDA = "Install otxgraph's `cuda` extra"
-
-
 _CUDA_GRAPHS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 
 

@@ -15,6 +15,8 @@ from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import CUDA, UnavailableError, short_name, start_provider, try_cupti
 from otxgraph.runtime.specs import RunOptions
 
+_NO_NVML = "NVML cannot read it; reinstall the driver"
+
 
 def doctor(python: str | None = None) -> DoctorResult:
     options = RunOptions(python=python)
@@ -44,32 +46,24 @@ def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[Docto
         yield DoctorCheck("Package", "ok", listed or "not from a wheel")
     started = set()
     for name in found.providers:
+        title = f"Provider {short_name(name)}"
         try:
             start_provider(worker, probe, name, options)
         except UnavailableError as error:
             needed = name == CPU or (name == CUDA and found.gpus)
-            yield DoctorCheck(
-                f"Provider {short_name(name)}", "problem" if needed else "absent", str(error)
-            )
+            yield DoctorCheck(title, "problem" if needed else "absent", str(error))
         else:
             started.add(name)
-            yield DoctorCheck(f"Provider {short_name(name)}", "ok", "starts")
+            yield DoctorCheck(title, "ok", "starts")
     for device in range(found.gpus):
         with open_gpu(worker.bus_id(device)) as gpu:
-            if gpu:
-                yield DoctorCheck(f"GPU {device} (NVML)", "ok", f"{gpu.name}, driver {gpu.driver}")
-            else:
-                yield DoctorCheck(
-                    f"GPU {device} (NVML)", "problem", "NVML cannot read it; reinstall the driver"
-                )
+            state = f"{gpu.name}, driver {gpu.driver}" if gpu else _NO_NVML
+            yield DoctorCheck(f"GPU {device} (NVML)", "ok" if gpu else "problem", state)
     if not found.gpus:
         yield DoctorCheck("GPU (NVML)", "absent", "No NVIDIA GPU is visible")
     elif CUDA not in found.providers:
-        yield DoctorCheck(
-            "Provider cuda",
-            "problem",
-            "A GPU is present; replace this build with onnxruntime-gpu",
-        )
+        remedy = "A GPU is present; replace this build with onnxruntime-gpu"
+        yield DoctorCheck("Provider cuda", "problem", remedy)
     if CUDA not in started:
         yield DoctorCheck("CUPTI", "absent", "Needs the CUDA provider")
         return

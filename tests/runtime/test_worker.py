@@ -7,7 +7,8 @@ import pytest
 
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker
-from otxgraph.runtime.inputs.feed import InputOptions, from_wire, make_feed
+from otxgraph.runtime.inputs.feed import InputOptions, make_feed
+from otxgraph.runtime.inputs.wire import from_wire
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from tests.support import parse, save

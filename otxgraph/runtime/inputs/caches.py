@@ -76,7 +76,7 @@ def fixed_by_seed(feed: Feed) -> list[Any]:
     return list((feed.values | computed).values())
 
 
-def told_like(feed: Feed, source: Feed, names: Mapping[str, str | None]) -> Feed:
+def mark_cache_like(feed: Feed, source: Feed, names: Mapping[str, str | None]) -> Feed:
     """Mark the computed cache among values that were taken from ``source``, by their ``names``."""
     computed = {fed.name for fed in source.inputs if fed.values == OWN_CACHE}
     inputs = [

@@ -48,9 +48,9 @@ class Pipeline:
     def columns(self, name: str, width: int) -> dict[int, Column]:
         """The columns of which something is known, by the first operator that interprets each."""
         found: dict[int, Column] = {}
-        queue: list[tuple[str, Layout]] = (
-            [(name, tuple(range(width)))] if width <= _MAX_WIDTH else []
-        )
+        if width > _MAX_WIDTH:
+            return found
+        queue: list[tuple[str, Layout]] = [(name, tuple(range(width)))]
         seen, places = set(queue), 0
         for tensor, layout in queue:
             for node in self._graph.consumers.get(tensor, ()):

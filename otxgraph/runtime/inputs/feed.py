@@ -21,9 +21,7 @@ from otxgraph.model.convert import describe_type
 from otxgraph.model.prepare import Prepared
 from otxgraph.runtime.inputs.generator import Generator
 from otxgraph.runtime.inputs.sizes import encoded_length, label_shapes, resolve_shapes
-from otxgraph.runtime.inputs.wire import Array, to_wire
-from otxgraph.runtime.inputs.wire import from_wire as from_wire
-from otxgraph.runtime.inputs.wire import pack as pack
+from otxgraph.runtime.inputs.wire import Array, pack
 
 _MAX_RANK = 32  # Of numpy 1.
 _STRING_BYTES = 64
@@ -85,8 +83,7 @@ def make_feed(model: Prepared, options: InputOptions) -> Feed:
             array, how = _cast(given[name], element, f"{flag}: {name}"), "given"
         else:
             array, how = generator.tensor(name, generated[name][1])
-        value = to_wire(array, element)
-        values[name] = [value] if is_sequence else value
+        values[name] = pack([array] if is_sequence else array)
         inputs.append(Input(name, describe_type(kind)[0] or "", array.shape, how))
     for each in maps:
         element = each.type.map_type.value_type.tensor_type.elem_type
@@ -113,9 +110,8 @@ def npz_bytes(arrays: Mapping[str, Array]) -> bytes:
 
 def _tensor_type(value: onnx.ValueInfoProto, label: str) -> tuple[onnx.TypeProto, bool]:
     """An input's tensor type, and whether it is a sequence of such, which gets one element."""
-    kind = (
-        value.type.optional_type.elem_type if value.type.HasField("optional_type") else value.type
-    )
+    is_optional = value.type.HasField("optional_type")
+    kind = value.type.optional_type.elem_type if is_optional else value.type
     is_sequence = kind.HasField("sequence_type")
     kind = kind.sequence_type.elem_type if is_sequence else kind
     if not kind.HasField("tensor_type") or describe_type(kind)[0] is None:

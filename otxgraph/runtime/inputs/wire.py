@@ -4,18 +4,11 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from onnx import TensorProto, helper, numpy_helper
+from onnx import TensorProto, numpy_helper
 
 from otxgraph.runtime.worker.wire import RawTensor
 
 Array = NDArray[Any]
-
-
-def to_wire(array: Array, element: int) -> Array | RawTensor:
-    """Pack the element types that the worker's numpy does not know."""
-    if array.dtype.type.__module__ == "numpy":
-        return array
-    return RawTensor(element, array.shape, numpy_helper.from_array(array).raw_data)
 
 
 def pack(value: Any) -> Any:
@@ -29,7 +22,8 @@ def pack(value: Any) -> Any:
     array = np.asarray(value)
     if array.dtype.type.__module__ == "numpy":
         return array
-    return to_wire(array, helper.np_dtype_to_tensor_dtype(array.dtype))
+    packed = numpy_helper.from_array(array)  # The worker's numpy does not know this type.
+    return RawTensor(packed.data_type, array.shape, packed.raw_data)
 
 
 def from_wire(value: Any) -> Any:

@@ -66,7 +66,7 @@ class Recorder:
             )
 
     def _clock_offset(self) -> int:
-        """CUPTI's clock is the epoch's on Linux but not under WSL. Use the tightest of several."""
+        """CUPTI's clock is the epoch's on Linux but not under WSL. Use the quickest reading."""
         readings = []
         for _ in range(20):
             before, stamp, after = time.time_ns(), self._cupti.get_timestamp(), time.time_ns()

@@ -27,7 +27,7 @@ def device_count() -> int:
 def bus_id(ordinal: int) -> str | None:
     """The PCI address of a CUDA device.
 
-    NVML numbers cards differently and ignores CUDA_VISIBLE_DEVICES; the address is the same.
+    NVML numbers GPUs differently and ignores CUDA_VISIBLE_DEVICES; the address is the same.
     """
     driver, device, text = _driver(), ctypes.c_int(), ctypes.create_string_buffer(32)
     if driver is None or driver.cuDeviceGet(ctypes.byref(device), ordinal) != 0:

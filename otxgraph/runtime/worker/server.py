@@ -10,12 +10,17 @@ from typing import IO, Any
 
 import onnxruntime as ort
 
-from . import activity, cuda, memory, reference, runner, sessions, tools, values, wire
+from . import activity, cuda, memory, reference, sessions, timing, tools, values, wire
 
 
 class Server:
+    bus_id = staticmethod(cuda.bus_id)
+    rewrite = staticmethod(tools.rewrite)
+    import_reference = staticmethod(reference.load)
+    evaluate_reference = staticmethod(reference.evaluate)
+
     def __init__(self) -> None:
-        self.runners: dict[int, runner.Runner] = {}
+        self.opened: dict[int, timing.TimedSession] = {}
         self._recorder: activity.Recorder | None = None
 
     def describe(self) -> dict[str, Any]:
@@ -37,9 +42,6 @@ class Server:
             and any(file.as_posix() == "onnxruntime/__init__.py" for file in found.files or ())
         }
 
-    def bus_id(self, device: int) -> str | None:
-        return cuda.bus_id(device)
-
     def create(self, spec: dict[str, Any]) -> dict[str, str]:
         """Create a session and drop it. Returns its provider's options as they took effect."""
         return dict(sessions.create(spec).get_provider_options().get(spec["provider"], {}))
@@ -55,15 +57,6 @@ class Server:
             for part in session.get_provider_graph_assignment_info()
         ]
 
-    def rewrite(self, tool: str, source: str, target: str, data_folder: str) -> None:
-        tools.rewrite(tool, source, target, data_folder)
-
-    def import_reference(self) -> None:
-        reference.load()
-
-    def evaluate_reference(self, path: str) -> dict[str, Any]:
-        return reference.evaluate(path)
-
     def open_session(
         self,
         key: int,
@@ -72,49 +65,49 @@ class Server:
         feed_of: int | None = None,
     ) -> list[Any]:
         """Returns the microseconds that it took, and then the inputs and the outputs."""
-        feed = feed if feed_of is None else self.runners[feed_of].feed
-        self.runners[key] = opened = runner.Runner(spec, feed)
+        feed = feed if feed_of is None else self.opened[feed_of].feed
+        self.opened[key] = opened = timing.TimedSession(spec, feed)
         sides = opened.session.get_inputs(), opened.session.get_outputs()
         return [opened.load_us, *([[v.name, v.shape, v.type] for v in side] for side in sides)]
 
     def run(self, key: int, feed: dict[str, Any] | None) -> dict[str, Any]:
-        opened = self.runners[key]
+        opened = self.opened[key]
         return values.run(opened.session, (opened.feed or {}) if feed is None else feed)
 
     def run_sample(self, key: int, feed: dict[str, Any]) -> tuple[list[Any], float]:
-        session = self.runners[key].session
+        session = self.opened[key].session
         start = time.perf_counter_ns()
         result = session.run(None, feed)
         return result, (time.perf_counter_ns() - start) / 1000
 
     def time_runs(self, key: int, runs: int) -> list[Any]:
-        return [*self.runners[key].time_with_waits(runs)]
+        return [*self.opened[key].time_with_waits(runs)]
 
     def trace_runs(self, key: int, runs: int) -> dict[str, Any]:
         self._recorder = self._recorder or activity.Recorder()
         self._recorder.start()
         try:
-            self.runners[key].time(runs)
+            self.opened[key].time(runs)
         finally:
             records = self._recorder.stop()
         return records
 
     def run_under_ncu(self, key: int) -> None:
         with cuda.profiler_range():
-            self.runners[key].time(1)
+            self.opened[key].time(1)
 
     def host_bytes(self, key: int) -> int | None:
-        before, peak = self.runners[key].bytes_before, memory.resident_bytes()[1]
+        before, peak = self.opened[key].bytes_before, memory.resident_bytes()[1]
         return None if before is None or peak is None else peak - before
 
     def end_profile(self, key: int) -> list[Any]:
         """Returns the profile's path, and its start in epoch nanoseconds."""
-        session = self.runners[key].session
+        session = self.opened[key].session
         start = session.get_profiling_start_time_ns()
         return [session.end_profiling(), start]
 
     def close_session(self, key: int) -> None:
-        del self.runners[key]
+        del self.opened[key]
 
 
 def serve(requests: IO[bytes], replies: IO[bytes]) -> None:

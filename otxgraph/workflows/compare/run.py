@@ -169,7 +169,7 @@ def _feed(runner: ModelRunner, wanted: InputOptions, like: Side | None, first: F
         if len(given) == len(first.values) and not any(isinstance(v, list) for v in given.values()):
             with suppress(OtxgraphError):
                 feed = tried(InputOptions({}, {}, given, wanted.seed))
-                return caches.told_like(feed, first, theirs)
+                return caches.mark_cache_like(feed, first, theirs)
     elif like and not (wanted.dims or wanted.given is not None):
         known = {fed.name: fed.shape for fed in like.inputs}
         theirs = pair_names(names, known)

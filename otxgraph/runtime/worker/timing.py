@@ -17,7 +17,7 @@ from .waits import Waits, thread_ids
 from .wire import RawTensor
 
 
-class Runner:
+class TimedSession:
     """A session, and the inputs that it is timed on."""
 
     def __init__(self, spec: dict[str, Any], feed: dict[str, Any] | None) -> None:
