@@ -2,7 +2,7 @@
 
 import os
 import posixpath
-import select
+import sys
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -135,6 +135,10 @@ def _read(path: Path, label: str, pipe_ok: bool) -> bytes:
 
 
 def _read_pipe(path: Path, label: str) -> bytes:
+    if sys.platform == "win32":
+        raise OtxgraphError(f"{label}: is a pipe. Save the model as a file first.")
+    import select
+
     # A plain open() would wait for ever if a named pipe has no writer.
     with open(os.open(path, os.O_RDONLY | os.O_NONBLOCK), "rb") as pipe:
         select.select([pipe], [], [], _WRITER_WAIT_S)
