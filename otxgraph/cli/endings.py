@@ -18,6 +18,7 @@ _REFUSALS = """ENOSPC EDQUOT EFBIG ENOMEM EAGAIN EMFILE ENFILE EIO EROFS EACCES 
     ELOOP""".split()
 # An impatient user, `timeout` and `uv run` all send a signal twice.
 _CLEANUP_S = 5.0
+_TASK_CALLERS = "otxgraph.tasks.", "otxgraph.cli.task_flags"
 
 
 class Ending(SystemExit):
@@ -113,21 +114,22 @@ def _ending(error: BaseException) -> Ending:
 
 
 def _raised_by_task(frames: list[FrameType]) -> bool:
-    """Whether the user's code is among the calls that otxgraph's own code last made."""
+    """Whether otxgraph's last call was to a task, and led to code of the user's."""
     import site
     import sysconfig
 
     packages = *site.getsitepackages(), site.getusersitepackages()
     installed = sysconfig.get_path("stdlib"), *packages
+    theirs = False
     for frame in reversed(frames):
-        if frame.f_globals.get("__name__", "").partition(".")[0] == "otxgraph":
-            break
+        module = frame.f_globals.get("__name__", "")
+        if module.partition(".")[0] == "otxgraph":
+            return theirs and module.startswith(_TASK_CALLERS)
         bases = type(frame.f_locals.get("self")).__mro__
         in_model = any(base.__module__ == "otxgraph.tasks.model" for base in bases)
         file = frame.f_code.co_filename
         # Generated code and extension modules name no file that is here.
-        if in_model or (os.path.isfile(file) and not file.startswith(installed)):
-            return True
+        theirs |= in_model or (os.path.isfile(file) and not file.startswith(installed))
     return False
 
 

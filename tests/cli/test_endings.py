@@ -42,3 +42,9 @@ def test_an_error_of_our_own_code_is_a_bug_unless_the_system_refused(tmp_path, s
     command = [sys.executable, "-c", OUR_OWN.format(statement=statement)]
     ran = subprocess.run(command, capture_output=True, text=True, cwd=tmp_path)
     assert (ran.returncode, "bug in otxgraph" in ran.stderr) == (status, status == 70)
+
+
+def test_a_library_outside_site_packages_is_not_taken_for_a_task(tmp_path):
+    (tmp_path / "networkx.py").write_text("raise RuntimeError('broken')", "utf-8")
+    ran = cli("clusters", "example:cnn", cwd=tmp_path)
+    assert ran.returncode == 70 and "broken" in ran.stderr and "--task" not in ran.stderr
