@@ -94,10 +94,9 @@ def test_help_imports_only_click_and_our_thin_modules():
     script = """
 import sys
 before = set(sys.modules)
-from otxgraph.cli import commands, main
-import pathlib
-names = [file.stem for file in pathlib.Path(commands.__path__[0]).glob("[a-z]*.py")]
-for words in ([], ["trt", "process"], *([name] for name in names)):
+from otxgraph.cli import main
+from otxgraph.cli.group import group
+for words in ([], ["trt", "process"], *([name] for name in group.commands)):
     sys.argv[1:] = [*words, "--help"]
     try:
         main()
@@ -110,7 +109,7 @@ print(*set(sys.modules) - before, file=sys.stderr)"""
     loaded = [name.split(".") for name in done.stderr.split()]
     assert {name[0] for name in loaded} - sys.stdlib_module_names == {"click", "otxgraph"}
     ours = {name[1] for name in loaded if name[0] == "otxgraph" and name[1:]}
-    assert ours <= {"cli", "errors", "files", "limits"}
+    assert ours <= {"cli", "common"}
 
 
 def test_names_in_errors_cannot_drive_the_terminal(tmp_path):
