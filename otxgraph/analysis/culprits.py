@@ -86,8 +86,9 @@ class Search:
         yield from self._singles(others, candidates[half:])
 
     def _first_harmful(self, found: list[str], rest: Sequence[str]) -> int:
-        """With ``found`` off, disabling ``rest[low:]`` repairs and ``rest[high:]`` does not."""
+        """The index of the first of ``rest`` whose turning on brings the fault back."""
         fired = self._fired(tuple(found)) or set()
+        # With ``found`` off, disabling ``rest[low:]`` repairs and ``rest[high:]`` does not.
         low, high = 0, len(rest)
         while high - low > 1:
             likely = [index for index in range(low + 1, high) if rest[index] in fired]

@@ -38,7 +38,7 @@ def run_baseline(
     tolerance: Tolerance = DEFAULT,
     second_session: bool = False,
 ) -> Baseline:
-    """An output varies if it leaves the tolerance, or depends on a draw and changes at all.
+    """Find the outputs that vary: beyond the tolerance, or at all if they depend on a draw.
 
     Args:
         run: The outputs of that many runs of a new session.

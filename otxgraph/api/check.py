@@ -134,7 +134,7 @@ def check(
 
 
 def _public(result: CheckResult) -> Check:
-    """Its attributes are the result's fields, each converted to the type that it promises."""
+    """A :class:`Check` of the result's fields, each converted to the type that it declares."""
     types = {each.name: each.type for each in fields(Check) if each.name != "_result"}
     record = as_json(result)
     return Check(

@@ -5,7 +5,6 @@ untouched and saves the result, and tensors are read from that graph, run at ``d
 """
 
 from collections.abc import Iterable, Sequence
-from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -24,60 +23,48 @@ from otxgraph.model.protos import all_graphs, nested
 from otxgraph.model.scope import Scope
 
 
-@dataclass(frozen=True)
 class Pair:
-    """The graphs at ``disable`` and at ``level``.
+    """The graphs that ORT saved at ``disable`` and at ``level``. Both are edited in place.
+
+    Args:
+        folded: Also compare tensors that the level has turned into constants.
 
     Attributes:
         shared: The tensors that should be equal in both, in the order of the first.
     """
 
-    level: str
-    history: History
-    before: Scope
-    after: Scope
-    shared: dict[str, None]
+    def __init__(
+        self,
+        runner: PartRunner,
+        first: onnx.ModelProto,
+        second: onnx.ModelProto,
+        history: History,
+        level: str,
+        folded: bool,
+    ) -> None:
+        self.level, self._history = level, history
+        self._levels = LEVELS[: LEVELS.index(level) + 1]
+        _make_runnable(first)
+        _make_runnable(second)
+        open_branches(runner, first, second)
+        for step in history.steps:
+            if step.target in self._levels:
+                _unblock(second, step)
+        self.before, self.after = before, after = Scope(first), Scope(second)
+        self.shared = dict.fromkeys(
+            name
+            for name in before.producer
+            if name in before.outputs
+            or (folded and name in after.stored)
+            or (name in after.producer and not _rescaled(name, before, after))
+        )
 
     def rewrites_of(self, nodes: Iterable[onnx.NodeProto]) -> list[Rewrite]:
         """The rewrites that changed these nodes, or what earlier levels made of them."""
-        lives = self.history.lives
+        lives = self._history.lives
         vertices = (("disable", node.name) for node in nested(nodes))
         found = lives.rewrites_of(lives.at[vertex] for vertex in vertices if vertex in lives.at)
-        return [rewrite for rewrite in found if rewrite.level in _up_to(self.level)]
-
-
-def _up_to(level: str) -> Sequence[str]:
-    return LEVELS[: LEVELS.index(level) + 1]
-
-
-def make_pair(
-    runner: PartRunner,
-    first: onnx.ModelProto,
-    second: onnx.ModelProto,
-    history: History,
-    level: str,
-    folded: bool,
-) -> Pair:
-    """Pair the graphs that ORT saved at ``disable`` and at ``level``. Both are edited in place.
-
-    Args:
-        folded: Also compare tensors that the level has turned into constants.
-    """
-    _make_runnable(first)
-    _make_runnable(second)
-    open_branches(runner, first, second)
-    for step in history.steps:
-        if step.target in _up_to(level):
-            _unblock(second, step)
-    before, after = Scope(first), Scope(second)
-    shared = (
-        name
-        for name in before.producer
-        if name in before.outputs
-        or (folded and name in after.stored)
-        or (name in after.producer and not _rescaled(name, before, after))
-    )
-    return Pair(level, history, before, after, dict.fromkeys(shared))
+        return [rewrite for rewrite in found if rewrite.level in self._levels]
 
 
 def open_branches(runner: PartRunner, *models: onnx.ModelProto) -> None:
@@ -103,7 +90,7 @@ def _make_runnable(model: onnx.ModelProto) -> None:
 
 
 def _rescaled(name: str, before: Scope, after: Scope) -> bool:
-    """Merging two quantizations keeps the first one's name, for integers on another scale."""
+    """Whether it holds integers on another scale, as after ORT merges two quantizations."""
 
     def scale(scope: Scope) -> list[Any]:
         values = map(scope.value, scope.producer[name].input[1:])

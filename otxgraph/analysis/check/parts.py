@@ -99,6 +99,9 @@ class PartRunner(Protocol):
     def test_part(self, part: Part, disabled: Iterable[str]) -> LevelResult:
         """Its outputs at the level of its fault against its baseline."""
 
+    def embed_weights(self, part: onnx.ModelProto) -> None:
+        """Read its external weights into it."""
+
     def read(self, scope: Scope, tensors: Iterable[str]) -> Values:
         """Values from inside a model, which runs as it stands: at ``disable``."""
         names = dict.fromkeys(tensors)

@@ -48,21 +48,18 @@ def find_places(
     Raises:
         NotObservableError: The graphs do not run, or do not show the fault, once saved.
     """
-    scan = _Scan(runner, pair)
-    scan.measure(pair.before.ancestors(wrong))
+    scan = _Scan(runner, pair, wrong)
     differing = [name for name in scan.upstream(wrong, scan.carries) if not scan.total[name].same]
     if not differing:
         raise NotObservableError(
             f"the graph that ORT saves at {pair.level} gives the right outputs"
         )
-    places = {name: scan.place(name) for name in differing}
-    first = differing[0]
-    # What only passes an error on is listed if it is the first to differ, or was rewritten.
-    places = {
-        name: place
-        for name, place in places.items()
-        if name == first or place.rewrites or place.origin == "new"
-    }
+    first, places = differing[0], {}
+    for name in differing:
+        place = scan.place(name)
+        # What only passes an error on is listed if it is the first to differ, or was rewritten.
+        if name == first or place.rewrites or place.origin == "new":
+            places[name] = place
     if places[first].origin == "inherited":
         for name in scan.upstream([first], lambda name: not scan.total[name].identical):
             if name not in places and name in scan.own and not scan.own[name].identical:
@@ -80,9 +77,8 @@ def _worth_a_reference(places: dict[str, Place]) -> list[str]:
         if place.origin == "new":
             kinds.setdefault(tuple(node.op for node in place.after), name)
     rounding = {n: _relative(p.own) for n, p in places.items() if p.origin == "rounding" and p.own}
-    return (
-        list(kinds.values())[:_MOST_REFERENCES] or sorted(rounding, key=rounding.__getitem__)[-1:]
-    )
+    largest = sorted(rounding, key=rounding.__getitem__)[-1:]
+    return list(kinds.values())[:_MOST_REFERENCES] or largest
 
 
 def _relative(found: ComparisonRow) -> float:
@@ -96,16 +92,15 @@ def _bytes(value: Any) -> int:
 class _Scan:
     """Every shared tensor's error in the whole model, and from the baseline's inputs."""
 
-    def __init__(self, runner: PartRunner, pair: Pair) -> None:
+    def __init__(self, runner: PartRunner, pair: Pair, wrong: Collection[str]) -> None:
         self._runner, self._pair = runner, pair
         self.total: dict[str, ComparisonRow] = {}
         self.own: dict[str, ComparisonRow] = {}
         # A tensor with another shape or type, which the optimized graph could not be fed.
         self._unfit: set[str] = set()
 
-    def measure(self, nodes: Collection[int]) -> None:
-        runner, before, inside = self._runner, self._pair.before, set(nodes)
-        names = [name for name in self._pair.shared if before.producer_position[name] in inside]
+        inside = set(pair.before.ancestors(wrong))
+        names = [name for name in pair.shared if pair.before.producer_position[name] in inside]
         names = [name for name in names if name not in runner.comparer.unstable]
         budget = max(_WINDOW_BYTES, runner.weight_bytes // 4)
         size = _FIRST_WINDOW
@@ -206,7 +201,9 @@ class _Scan:
             want = self._runner.read(before, [name, *self._sources([name], [before, after])])
             got = self._alone([name], want)[name]
             known = self._runner.inputs | want
-            truth = reference(_reference_model(before, name, self._pair.shared, known))[name]
+            part = _reference_model(before, name, self._pair.shared, known)
+            self._runner.embed_weights(part)
+            truth = reference(part)[name]
         except (NotObservableError, WorkerError) as error:
             return Reference("unknown", reason=str(error))
         # The evaluator rounds in its own way, so a stricter tolerance than the default would fail

@@ -180,7 +180,7 @@ class _Reducer:
         return model, {name: known[name] for name in fed if name in known}
 
     def _type(self, name: str, value: np.ndarray | list[np.ndarray], fed: bool) -> onnx.TypeProto:
-        """Symbolic sizes stay symbolic, since some fusions apply only to static shapes."""
+        """A value's type. Symbolic sizes stay so, as some fusions apply only to static shapes."""
         if isinstance(value, list):
             return type_of(value)
         tensor = self._runner.comparer.graph.tensors.get(name)

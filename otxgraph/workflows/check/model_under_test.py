@@ -29,7 +29,7 @@ from otxgraph.runtime.trials import Trials, patience
 
 
 class ModelUnderTest(PartRunner):
-    """Runs the baseline as it is made.
+    """Runs a model and its parts against the baseline, which it records on construction.
 
     Attributes:
         runs: Runs per session. ORT plans memory anew for the second, so a fault may need two.

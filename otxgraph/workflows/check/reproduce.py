@@ -28,14 +28,13 @@ _START_S = 120.0
 
 def prepare_directory(path: StrPath, *sources: object) -> Path:
     """Make the output directory, unless writing there would replace one of the user's files."""
+    written = {Path(path, name).resolve() for name in texts.FILE_NAMES}
     for source in sources:
-        if isinstance(source, str | os.PathLike):
-            for name in texts.FILE_NAMES:
-                if Path(path, name).resolve() == Path(source).resolve():
-                    raise OtxgraphError(
-                        f"{os.fspath(source)}: would be replaced by the new reproducer. "
-                        "Choose another directory with -o."
-                    )
+        if isinstance(source, str | os.PathLike) and Path(source).resolve() in written:
+            raise OtxgraphError(
+                f"{os.fspath(source)}: would be replaced by the new reproducer. "
+                "Choose another directory with -o."
+            )
     return make_directory(path)
 
 
@@ -98,7 +97,7 @@ def _write_and_run(model: ModelUnderTest, part: Part, culprits: list[str], direc
 
 
 def _output_of(command: list[str], limit_s: float) -> str:
-    """The script runs ORT in children of its own, which must end with it."""
+    """What a command prints. The children in which the script runs ORT are ended with it."""
     with subprocess.Popen(
         command,
         stdout=subprocess.PIPE,

@@ -3,10 +3,9 @@
 import json
 from contextlib import nullcontext
 
-import onnx
 from msgspec.structs import replace
 
-from otxgraph.analysis.check.pairing import make_pair
+from otxgraph.analysis.check.pairing import Pair
 from otxgraph.analysis.check.parts import NotObservableError, against_itself, newly_wrong
 from otxgraph.analysis.check.places import Evaluate, find_places
 from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place, Workaround
@@ -25,7 +24,6 @@ from otxgraph.report import reproducer
 from otxgraph.report.words.check import blind_spots
 from otxgraph.runtime.providers import Purpose
 from otxgraph.runtime.reference import open_reference
-from otxgraph.runtime.session import Values
 from otxgraph.workflows.check.model_under_test import ModelUnderTest
 from otxgraph.workflows.check.reproduce import make_reproducer, prepare_directory
 from otxgraph.workflows.diff.run import record_levels
@@ -41,7 +39,7 @@ def run_check(
     output_dir: StrPath | None,
     progress: Progress,
 ) -> CheckResult:
-    """Unless the timeout is fixed, an optimized session's follows from the baseline's time."""
+    """Check a model. Without ``fixed_timeout``, time limits follow from the baseline's time."""
     progress("Reading the model", 0)
     with job.open() as runner:
         sources = job.model, job.inputs.given
@@ -72,7 +70,7 @@ def run_check(
 
 
 def _test_levels(model: ModelUnderTest, progress: Progress) -> list[LevelResult]:
-    """Every level. The user's own file has the last word, where the working copy differs."""
+    """Test every level, and again on the user's own file if that differs from the working copy."""
     levels = [against_itself(model.baseline)]
     names = model.runner.levels[1:]
     for done, name in enumerate(names):
@@ -112,7 +110,7 @@ def _describe(
 
 
 def _with_culprits(model: ModelUnderTest, result: CheckResult) -> CheckResult:
-    """At the highest level with a fault: ``all``, unless a later optimizer hides the fault."""
+    """Add the culprits of the highest faulty level: ``all``, unless that hides the fault."""
     warnings = model.runner.warnings
     faulty = [level.level for level in result.levels if level.faulty]
     first, level = faulty[0], faulty[-1]
@@ -155,11 +153,6 @@ def _with_places(
     model: ModelUnderTest, reference: Evaluate, wrong: dict[str, list[str]], result: CheckResult
 ) -> CheckResult:
     runner = model.runner
-
-    def evaluate(part: onnx.ModelProto) -> Values:
-        model.embed_weights(part)
-        return reference(part)
-
     try:
         with runner.worker.time_limit(model.limit_s()):
             history = History(record_levels(runner, silent)[0])
@@ -173,8 +166,8 @@ def _with_places(
     for level, outputs in wrong.items():
         try:
             saved = model.save("disable", "before"), model.save(level, "after")
-            pair = make_pair(model, *saved, history, level, folded)
-            for place in find_places(model, evaluate, pair, outputs):
+            pair = Pair(model, *saved, history, level, folded)
+            for place in find_places(model, reference, pair, outputs):
                 places.setdefault(place.tensor, place)
         except NotObservableError as error:
             runner.warnings.append(f"The place of the fault at {level} is unknown: {error}.")
