@@ -53,7 +53,15 @@ class RemedyRow(_TimedRow, frozen=True, kw_only=True):
 
 
 class AppliedRow(_TimedRow, frozen=True, kw_only=True):
-    """The JSON of :class:`otxgraph.api.advise.Applied`. ``python`` opens the winner's session."""
+    """What ``apply`` found. Its figures are from samples that played no part in the choice.
+
+    Attributes:
+        remedy: The winner, or None if nothing beat ORT's default.
+        gain: Of the best candidate over the default, also where that was not enough.
+        combinations: Those tried beyond the single remedies.
+        files: The model and its session options, if there is a winner.
+        python: Code that opens the winner's session.
+    """
 
     message: str
     improved: bool = False

@@ -4,8 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
-from otxgraph.analysis.advice import AdviceResult, AppliedRow, RemedyRow
-from otxgraph.analysis.statistics import Estimate
+from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.capture.records import Environment
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
@@ -18,30 +17,6 @@ from otxgraph.workflows.job import Job
 _REMEDY_COLUMNS = (
     "remedy kinds outcome advice gain_us low_us high_us nodes fires stops interface detail"
 )
-
-
-@dataclass(frozen=True)
-class Applied:
-    """What ``apply`` found. Its figures are from samples that played no part in the choice.
-
-    Attributes:
-        remedy: The winner, or None if nothing beat ORT's default.
-        gain: Of the best candidate over the default, also where that was not enough.
-        combinations: Those tried beyond the single remedies.
-        files: The model and its session options, if there is a winner.
-    """
-
-    message: str
-    remedy: RemedyRow | None
-    gain: Estimate | None
-    default_us: float | None
-    combinations: list[RemedyRow]
-    files: list[str]
-    speedup: float
-    _row: AppliedRow = field(repr=False)
-
-    def to_dict(self) -> dict[str, Any]:
-        return self._row.to_dict()
 
 
 @dataclass(frozen=True)
@@ -60,14 +35,9 @@ class Advice(PublicResult):
     _result: AdviceResult = field(repr=False)
 
     @property
-    def applied(self) -> Applied | None:
+    def applied(self) -> AppliedRow | None:
         """None without ``apply``."""
-        if (row := self._result.applied) is None:
-            return None
-        figures = row.gain, row.default_us
-        return Applied(
-            row.message, row.remedy, *figures, row.combinations, row.files, row.speedup, row
-        )
+        return self._result.applied
 
     @property
     def missed(self) -> DataFrame:

@@ -3,23 +3,20 @@
 import time
 from collections import Counter
 from collections.abc import Sequence
-from contextlib import suppress
 from dataclasses import replace
-
-from onnx import ModelProto
 
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress, silent
-from otxgraph.fusions import proof, survey, tidy
+from otxgraph.fusions import proof, survey
 from otxgraph.fusions.editor import Editor, acting_optimizers
 from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules.nchwc import LAYOUT
 from otxgraph.fusions.site import Candidate, Site
 from otxgraph.fusions.survey import Finding, Outcome
+from otxgraph.fusions.tidy import tidy_view
 from otxgraph.model.scope import Scope, scopes
-from otxgraph.model.weights import SMALL, embed_weights
 
 _LATE = "Time ran out before ORT could be asked; `otxgraph advise` takes longer."
 
@@ -31,7 +28,7 @@ class Diagnosis:
         self._editor = editor
         self._acting: list[str] = []
         self._outcomes: dict[tuple[str, ...], dict[str, Outcome]] = {}
-        self._proven: dict[object, tuple[Verdict, tuple[Site, Sequence[Candidate]]]] = {}
+        self._proven: dict[object, Verdict] = {}
         self._has_layout = False
 
     def run(self, seconds: float, progress: Progress = silent) -> list[Finding]:
@@ -43,9 +40,9 @@ class Diagnosis:
         if self._editor.level in ("disable", "basic"):
             return []  # It fails before most fusions have had their turn.
         progress("Looking for missed fusions", 0)
-        outcomes, view = self._outcome(()), self._view()
+        outcomes, view = self._outcome(()), tidy_view(self._editor)
         missed: list[tuple[Scope, Site]] = []
-        judged: list[tuple[Site, Verdict]] = []
+        judged: list[Verdict] = []
         for key, scope in scopes(view).items():
             if key in outcomes:
                 sites = [
@@ -56,26 +53,13 @@ class Diagnosis:
                 ]
                 missed += [(scope, site) for site in sites]
                 rest = survey.epilogues(scope, outcomes[key], sites)
-                judged += [(site, Verdict(site.candidates, False)) for site in rest]
+                judged += [Verdict(site, site.candidates, False) for site in rest]
         self._editor.deadline = time.monotonic() + seconds
         verdicts: dict[int, Verdict] = {}
         for index in _varied_first([site for _, site in missed]):
             progress("Asking ORT about each miss", len(verdicts) / len(missed))
             verdicts[index] = self._judge(*missed[index])
-        return survey.fold([*((site, verdicts[i]) for i, (_, site) in enumerate(missed)), *judged])
-
-    def _view(self) -> ModelProto:
-        editor, off = self._editor, tidy.BASIC_FUSIONS
-        cleaned, saved = editor.optimize(editor.model, level="basic", disabled=off)
-        embed_weights(cleaned, saved.data_folder, SMALL)
-        view = tidy.tidy(editor.model, cleaned)
-        exposing = tidy.exposing(view)
-        tidy.infer_types(view)
-        with suppress(WorkerError):
-            exposed, _ = editor.optimize_hollow(exposing, level="basic", disabled=off)
-            tidy.adopt_types(view, exposed)
-        tidy.drop_idle_casts(view)
-        return view
+        return survey.fold([verdicts[index] for index in sorted(verdicts)] + judged)
 
     def _outcome(self, disabled: tuple[str, ...]) -> dict[str, Outcome]:
         if disabled not in self._outcomes:
@@ -92,19 +76,19 @@ class Diagnosis:
         return self._outcomes[disabled]
 
     def _judge(self, scope: Scope, site: Site) -> Verdict:
-        candidates = [*common_candidates(scope, site), *site.candidates]
+        site = replace(site, candidates=common_candidates(scope, site) + site.candidates)
         subgraph = extract(scope, site)
-        key = site.joint == site.output, survey.kind_of(site, candidates), fingerprint(subgraph)
+        kind = survey.kind_of(site, site.candidates)
+        key = site.joint == site.output, kind, fingerprint(subgraph)
         try:
             if key not in self._proven:
-                verdict = proof.prove(self._editor, site, candidates, subgraph)
-                self._proven[key] = verdict, (site, candidates)
-            verdict = proof.carry_over(*self._proven[key], (site, candidates))
+                self._proven[key] = proof.prove(self._editor, site, subgraph)
+            verdict = self._proven[key].at(site)
             return verdict if verdict.blockers else self._from_outside(scope, site)
         except TimeoutError:
-            verdict = proof.unproven(site, candidates, self._editor.provider)
+            verdict = proof.unproven(site, self._editor.provider)
             late = [replace(b, message=_LATE) for b in verdict.blockers if b.code == "unknown"]
-            return Verdict(late or verdict.blockers, False)
+            return Verdict(site, late or verdict.blockers, False)
 
     def _from_outside(self, scope: Scope, site: Site) -> Verdict:
         """The site fuses on its own, so look for a rival in the whole model."""
@@ -116,9 +100,9 @@ class Diagnosis:
             except WorkerError:
                 outcome = self._outcomes.setdefault((rival,), {}).get(scope.key)
             if outcome and not outcome.missed(scope, site):
-                return Verdict([proof.preempted(site, rival)], True)
+                return Verdict(site, [proof.preempted(site, rival)], True)
         message = "These nodes fuse when they are cut out of the model, but not within it."
-        return Verdict([Candidate("unknown", site.nodes[-1].name, message)], False)
+        return Verdict(site, [Candidate("unknown", site.nodes[-1].name, message)], False)
 
 
 def _last_if_cleaning(optimizer: str) -> tuple[bool, bool, str]:

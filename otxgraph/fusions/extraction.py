@@ -59,14 +59,10 @@ def fingerprint(subgraph: ModelProto) -> tuple[object, ...]:
         return numbers.setdefault(name, len(numbers))
 
     graph = subgraph.graph
-    parts: list[object] = [
-        (
-            n.op_type,
-            *map(number, (*n.input, *n.output)),
-            *(a.SerializeToString() for a in n.attribute),
-        )
-        for n in graph.node
-    ]
+    parts: list[object] = []
+    for node in graph.node:
+        attributes = (found.SerializeToString() for found in node.attribute)
+        parts.append((node.op_type, *map(number, (*node.input, *node.output)), *attributes))
     for values in (graph.input, graph.output, graph.value_info):
         parts.append(tuple((number(v.name), v.type.SerializeToString()) for v in values))
     for tensor in graph.initializer:
@@ -91,12 +87,8 @@ def _leaks(scope: Scope, site: Site) -> Iterator[Candidate]:
     for node in site.nodes[:-1]:
         for name in node.output:
             if name in scope.outputs and name not in site.shared:
-                edit = drop_outputs(name)
-                fix = (
-                    Fix("drop_output", f"Drop the output '{name}'", "", edit)
-                    if not scope.key
-                    else None
-                )
+                edit, remedy = drop_outputs(name), f"Drop the output '{name}'"
+                fix = None if scope.key else Fix("drop_output", remedy, "", edit)
                 message = f"The {node.op_type}'s result '{name}' is also an output of the graph."
                 yield Candidate("graph_output", node.name, message, edit, fix)
         own = (name for name in node.output if name and name not in site.shared)

@@ -23,19 +23,23 @@ _SETTINGS = ("opset", "preempted")  # They have no counterfactual edit: their fi
 class Verdict:
     """``blockers`` is empty, and ``confirmed`` true, if the subgraph fuses as it is."""
 
+    site: Site
     blockers: list[Candidate]
     confirmed: bool
 
+    def at(self, twin: Site) -> "Verdict":
+        """The verdict for another site with the same subgraph and the same candidates."""
+        old, new = (site.candidates + _swaps(site) for site in (self.site, twin))
+        same, last = dict(zip(old, new, strict=True)), twin.nodes[-1].name
+        blockers = [same.get(each) or replace(each, node=last) for each in self.blockers]
+        return Verdict(twin, blockers, self.confirmed)
 
-def swaps(site: Site) -> list[Candidate]:
+
+def _swaps(site: Site) -> list[Candidate]:
     """Each commutative node on its own, for orders that no rule knows to matter."""
-    return [
-        reordering(
-            [node], f"ORT matches this {node.op_type} only with its operands swapped.", False
-        )
-        for node in site.nodes
-        if node.op_type in ("Add", "Mul") and node.input[0] != node.input[1]
-    ]
+    nodes = [n for n in site.nodes if n.op_type in ("Add", "Mul") and n.input[0] != n.input[1]]
+    message = "ORT matches this {} only with its operands swapped."
+    return [reordering([node], message.format(node.op_type), likely=False) for node in nodes]
 
 
 def preempted(site: Site, rival: str) -> Candidate:
@@ -43,40 +47,38 @@ def preempted(site: Site, rival: str) -> Candidate:
     return Candidate("preempted", site.nodes[-1].name, message, None, disable(rival))
 
 
-def unproven(site: Site, candidates: Sequence[Candidate], provider: str) -> Verdict:
+def unproven(site: Site, provider: str) -> Verdict:
     """What the rules alone would say."""
-    likely = [candidate for candidate in candidates if candidate.likely]
+    likely = [candidate for candidate in site.candidates if candidate.likely]
     if site.only_on and site.only_on != provider:
         likely.append(_elsewhere(site, site.only_on))
-    likely = likely or [candidate for candidate in candidates if candidate.code == "dtype"]
+    likely = likely or [candidate for candidate in site.candidates if candidate.code == "dtype"]
     unknown = Candidate("unknown", site.nodes[-1].name, "No cause could be shown.")
-    return Verdict(_by_code(likely) or [unknown], False)
+    return Verdict(site, _by_code(likely) or [unknown], False)
 
 
-def prove(
-    editor: Editor, site: Site, candidates: Sequence[Candidate], model: ModelProto
-) -> Verdict:
+def prove(editor: Editor, site: Site, model: ModelProto) -> Verdict:
     """Try the candidates on the site's extracted ``model``, in the order of their codes.
 
     Raises:
         TimeoutError: The editor's deadline has passed.
     """
     if site.only_on and not editor.has(site.only_on):
-        return unproven(site, candidates, editor.provider)
+        return unproven(site, editor.provider)
     trials = _Trials(editor, site, model)
     control = trials.fires([])
     if control:
-        return Verdict([], True)
-    found = None if control is None else trials.search(_by_code(candidates))
+        return Verdict(site, [], True)
+    found = None if control is None else trials.search(_by_code(site.candidates))
     if found is None:
-        return unproven(site, candidates, editor.provider)
+        return unproven(site, editor.provider)
     for candidate in reversed(found[:-1]):
         fewer = [each for each in found if each is not candidate]
         if trials.fires(fewer):
             found = fewer
     if any(candidate.code == "pattern" and not candidate.likely for candidate in found):
         found = trials.by_swapping([each for each in found if each.code != "pattern"]) or found
-    return Verdict(_by_code(found), True)
+    return Verdict(site, _by_code(found), True)
 
 
 def _by_code(candidates: Sequence[Candidate]) -> list[Candidate]:
@@ -86,6 +88,12 @@ def _by_code(candidates: Sequence[Candidate]) -> list[Candidate]:
 def _elsewhere(site: Site, provider: str) -> Candidate:
     name = provider.removesuffix("ExecutionProvider")
     return Candidate("provider", site.nodes[-1].name, f"ORT fuses this on {name}, but not here.")
+
+
+def _at_opset(site: Site, own: int, target: int) -> Candidate:
+    message = f"The same nodes fuse at opset {target}, but not at the model's opset {own}."
+    fix = Fix("opset", f"Convert the model to opset {target}", opset=target)
+    return Candidate("opset", site.nodes[-1].name, message, None, fix)
 
 
 class _Trials:
@@ -113,22 +121,12 @@ class _Trials:
         return next(filter(self.fires, singly), None) or self.by_swapping([])
 
     def by_swapping(self, removed: list[Candidate]) -> list[Candidate] | None:
-        return next(filter(self.fires, ([*removed, each] for each in swaps(self._site))), None)
+        return next(filter(self.fires, ([*removed, each] for each in _swaps(self._site))), None)
 
     def _surroundings(self, removed: list[Candidate]) -> Iterator[list[Candidate]]:
         """Another opset, provider or set of optimizers."""
         site, opset = self._site, opset_of(self._subgraph)
-        conversions = [
-            Candidate(
-                "opset",
-                site.nodes[-1].name,
-                f"The same nodes fuse at opset {target}, but not at the model's opset {opset}.",
-                None,
-                Fix("opset", f"Convert the model to opset {target}", opset=target),
-            )
-            for target in site.opsets
-            if target != opset
-        ]
+        conversions = [_at_opset(site, opset, n) for n in site.opsets if n != opset]
         yield from ([conversion] for conversion in conversions)
         if self._other != self._editor.provider:
             yield [_elsewhere(site, self._other)]
@@ -166,14 +164,3 @@ class _Trials:
             return None
         self._acting = acting_optimizers(saved.log, model)
         return self._site.fired(Scope(optimized))
-
-
-def carry_over(
-    verdict: Verdict, old: tuple[Site, Sequence[Candidate]], new: tuple[Site, Sequence[Candidate]]
-) -> Verdict:
-    """The verdict on one site, for another with the same subgraph and the same candidates."""
-    twins = dict(zip([*old[1], *swaps(old[0])], [*new[1], *swaps(new[0])], strict=True))
-    blockers = [
-        twins.get(each) or replace(each, node=new[0].nodes[-1].name) for each in verdict.blockers
-    ]
-    return Verdict(blockers, verdict.confirmed)

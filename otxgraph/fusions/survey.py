@@ -8,6 +8,7 @@ from dataclasses import dataclass
 from onnx import NodeProto, TensorProto
 
 from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
+from otxgraph.common.groups import grouped
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules import RULES
 from otxgraph.fusions.rules.nchwc import LAYOUT
@@ -18,7 +19,8 @@ from otxgraph.model.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE, PRECISION_CAS
 from otxgraph.model.scope import Scope
 
 _HEAVY = ANCHORS | CONVOLUTIONS
-_PARTICULARS = re.compile(r"'.*'|\[.*?\]|of unknown rank|[-\d][\d.e+-]*")
+# Names, shapes and numbers. The digits of a type such as float16 are none of these.
+_PARTICULARS = re.compile(r"'.*'|\[.*?\]|of unknown rank|(?<!\w)[-\d][\d.e+-]*")
 
 
 @dataclass(frozen=True)
@@ -105,13 +107,12 @@ def kind_of(site: Site, blockers: Sequence[Candidate]) -> tuple[object, ...]:
     return site.optimizer, *((b.code, _PARTICULARS.sub("", b.message)) for b in blockers)
 
 
-def fold(judged: Iterable[tuple[Site, Verdict]]) -> list[Finding]:
-    groups: dict[object, list[tuple[Site, Verdict]]] = {}
-    for site, verdict in judged:
+def fold(verdicts: Iterable[Verdict]) -> list[Finding]:
+    def key(verdict: Verdict) -> object:
         fixable = all(blocker.fix for blocker in verdict.blockers)
-        kind = kind_of(site, _distinct(verdict.blockers))
-        groups.setdefault((kind, verdict.confirmed, fixable), []).append((site, verdict))
-    return [_finding(group) for group in groups.values()]
+        return kind_of(verdict.site, _distinct(verdict.blockers)), verdict.confirmed, fixable
+
+    return [_finding(group) for group in grouped(verdicts, key).values()]
 
 
 def _distinct(blockers: Sequence[Candidate]) -> list[Candidate]:
@@ -121,29 +122,29 @@ def _distinct(blockers: Sequence[Candidate]) -> list[Candidate]:
     return list(found.values())
 
 
-def _finding(group: list[tuple[Site, Verdict]]) -> Finding:
-    site, verdict = group[0]
-    fixes = [blocker.fix for _, each in group for blocker in each.blockers]
+def _finding(group: list[Verdict]) -> Finding:
+    verdict, sites = group[0], [each.site for each in group]
+    fixes = [blocker.fix for each in group for blocker in each.blockers]
     usable = tuple(dict.fromkeys(filter(None, fixes))) if all(fixes) else ()
     usable = (OFFLINE,) if OFFLINE in fixes else usable  # It brings its own matching.
     first, *also = (Blocker(b.code, b.node, b.message) for b in _distinct(verdict.blockers))
-    places = [[node.name for node in each.nodes] for each, _ in group]
+    places = [[node.name for node in site.nodes] for site in sites]
     miss = Miss(
-        site.optimizer,
-        places[0],
-        first,
-        sentence(usable) if usable else None,
-        "confirmed" if verdict.confirmed else "suspected",
-        also,
-        len(places),
-        places,
+        optimizer=verdict.site.optimizer,
+        nodes=places[0],
+        blocker=first,
+        remedy=sentence(usable) if usable else None,
+        status="confirmed" if verdict.confirmed else "suspected",
+        also=also,
+        sites=len(places),
+        places=places,
     )
-    nodes = {node.name: node for each, _ in group for node in each.nodes}.values()
+    nodes = {node.name: node for site in sites for node in site.nodes}.values()
     # As `Graph.tensors` keys them: the two branches of a merged decoder use the same names.
     tensors = {
-        f"{name}@{each.scope}" if each.scope else name
-        for each, _ in group
-        for node in each.nodes
+        f"{name}@{site.scope}" if site.scope else name
+        for site in sites
+        for node in site.nodes
         for name in node.output
     }
     return Finding(miss, usable, tensors, sum(node.op_type not in _HEAVY for node in nodes))

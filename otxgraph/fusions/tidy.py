@@ -11,30 +11,42 @@ from copy import deepcopy
 import onnx
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, helper
 
+from otxgraph.common.errors import WorkerError
 from otxgraph.fusions.counterfactuals import zeros
+from otxgraph.fusions.editor import Editor
+from otxgraph.model import protos
 from otxgraph.model.editable import prune, sort_nodes
-from otxgraph.model.protos import (
-    all_graphs,
-    attribute,
-    captured,
-    is_external,
-    keep,
-    literal,
-    subgraphs,
-)
 from otxgraph.model.scope import graphs
-from otxgraph.model.weights import is_weight
+from otxgraph.model.weights import SMALL, embed_weights, is_weight
 
 # Off while ORT cleans the graph: at level basic, these merge nodes or rename tensors.
-BASIC_FUSIONS = tuple(
+_BASIC_FUSIONS = tuple(
     """MatMulAddFusion GeluFusionL1 LayerNormFusionL1 TransposeOptimizer DivMulFusion ConvBNFusion
     ConvAddFusion ConvMulFusion GemmSumFusion GemmTransposeFusion FuseReluClip Pad_Fusion
     NotWhereFusion MatMul_BatchNormalization_Fusion QDQPropagationTransformer
     DoubleQDQPairsRemover WeightBiasQuantization""".split()
 )
+# Each small constant's type, shape and bytes.
+_Contents = dict[str, tuple[int, tuple[int, ...], bytes]]
 
 
-def tidy(model: ModelProto, cleaned: ModelProto) -> ModelProto:
+def tidy_view(editor: Editor) -> ModelProto:
+    """The editor's model, cleaned as ORT cleans it and with the types that ORT infers."""
+    cleaned, saved = editor.optimize(editor.model, level="basic", disabled=_BASIC_FUSIONS)
+    embed_weights(cleaned, saved.data_folder, SMALL)
+    view = _tidy(editor.model, cleaned)
+    exposing = _exposing(view)
+    infer_types(view)
+    with suppress(WorkerError):
+        exposed, _ = editor.optimize_hollow(exposing, level="basic", disabled=_BASIC_FUSIONS)
+        typed = {value.name: value for value in exposed.graph.output if value.HasField("type")}
+        protos.keep(view.graph.value_info, lambda value: value.name not in typed)
+        view.graph.value_info.extend(typed.values())
+    _drop_idle_casts(view)
+    return view
+
+
+def _tidy(model: ModelProto, cleaned: ModelProto) -> ModelProto:
     """A copy without weights, given what ORT made of the model with only its cleaning on."""
     view = deepcopy(model)
     after = graphs(cleaned)
@@ -52,14 +64,14 @@ def infer_types(view: ModelProto) -> None:
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         view.CopyFrom(onnx.shape_inference.infer_shapes(view))
     declared = {dim.dim_param for v in view.graph.input for dim in v.type.tensor_type.shape.dim}
-    for graph in all_graphs(view):
+    for graph in protos.all_graphs(view):
         for value in (*graph.value_info, *graph.output):
             for dim in value.type.tensor_type.shape.dim:
                 if dim.dim_param.startswith("unk__") and dim.dim_param not in declared:
                     dim.ClearField("dim_param")  # ORT invents no names.
 
 
-def exposing(view: ModelProto) -> ModelProto:
+def _exposing(view: ModelProto) -> ModelProto:
     """Every value as an output: those are the only ones whose inferred shapes ORT saves."""
     model = deepcopy(view)
     known = {value.name: value for value in model.graph.value_info}
@@ -77,13 +89,6 @@ def exposing(view: ModelProto) -> ModelProto:
     return model
 
 
-def adopt_types(view: ModelProto, exposed: ModelProto) -> None:
-    """Take the main graph's annotations from what ORT saved of :func:`exposing`."""
-    typed = {value.name: value for value in exposed.graph.output if value.HasField("type")}
-    keep(view.graph.value_info, lambda value: value.name not in typed)
-    view.graph.value_info.extend(typed.values())
-
-
 def _store_constants(graph: GraphProto, cleaned: GraphProto) -> None:
     folded = {tensor.name: tensor for tensor in cleaned.initializer}
     twins = {node.name: node for node in cleaned.node}
@@ -99,21 +104,23 @@ def _store_constants(graph: GraphProto, cleaned: GraphProto) -> None:
                 if name not in stored and name not in made:
                     stored.add(name)
                     graph.initializer.append(folded[name])
-        value = literal(node)
+        value = protos.literal(node)
         if value is not None or all(name in folded for name in node.output):
             for name in node.output:
                 graph.initializer.append(folded[name] if value is None else value)
                 graph.initializer[-1].name = name
                 stored.add(name)
-    keep(graph.node, lambda node: not stored.issuperset(node.output))
+    protos.keep(graph.node, lambda node: not stored.issuperset(node.output))
     for tensor in graph.initializer:
-        if is_external(tensor) or (is_weight(tensor) and tensor.data_type != TensorProto.STRING):
+        large = is_weight(tensor) and tensor.data_type != TensorProto.STRING
+        if large or protos.is_external(tensor):
             tensor.CopyFrom(zeros(tensor.name, tensor.data_type, tensor.dims))
 
 
 def _pinned(graph: GraphProto) -> set[str]:
     """Names that cannot be changed from here, as a subgraph or the caller refers to them."""
-    return {name for node in graph.node for name in captured(node)} | {v.name for v in graph.output}
+    captured = {name for node in graph.node for name in protos.captured(node)}
+    return captured | {value.name for value in graph.output}
 
 
 def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
@@ -124,7 +131,7 @@ def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
     content = {
         t.name: (t.data_type, tuple(t.dims), onnx.numpy_helper.to_array(t).tobytes())
         for t in graph.initializer
-        if not is_external(t) and t.name in read
+        if not protos.is_external(t) and t.name in read
     }
     alias: dict[str, str] = {}
     first: dict[object, NodeProto] = {}
@@ -137,7 +144,7 @@ def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
             *(found.SerializeToString() for found in node.attribute),
         )
         twin = first.setdefault(work, node)
-        if not fixed.isdisjoint(node.output) or any(subgraphs(node)):
+        if not fixed.isdisjoint(node.output) or any(protos.subgraphs(node)):
             continue
         if twin.name != node.name and not {twin.name, node.name} <= survivors:
             pairs = zip(node.output, twin.output, strict=True)
@@ -147,9 +154,7 @@ def _drop_idle(graph: GraphProto, survivors: set[str]) -> None:
     _rename_outputs(graph, survivors)
 
 
-def _passed_on(
-    node: NodeProto, content: dict[str, tuple[int, tuple[int, ...], bytes]]
-) -> str | None:
+def _passed_on(node: NodeProto, content: _Contents) -> str | None:
     """The input that a node which ORT removed hands on unchanged, if it does."""
     if node.op_type in ("Identity", "Dropout"):
         return node.input[0]
@@ -176,9 +181,9 @@ def _rename_outputs(graph: GraphProto, survivors: set[str]) -> None:
                 del node.input[:]
 
 
-def drop_idle_casts(view: ModelProto) -> None:
+def _drop_idle_casts(view: ModelProto) -> None:
     """Bypass Casts to the type that a value has already. It takes the annotations to know."""
-    for graph in all_graphs(view):
+    for graph in protos.all_graphs(view):
         fixed = _pinned(graph)
         values = (*graph.input, *graph.value_info)
         dtypes = {value.name: value.type.tensor_type.elem_type for value in values}
@@ -186,7 +191,7 @@ def drop_idle_casts(view: ModelProto) -> None:
         alias: dict[str, str] = {}
         for node in graph.node:
             node.input[:] = [alias.get(name, name) for name in node.input]
-            idle = node.op_type == "Cast" and dtypes.get(node.input[0]) == attribute(node, "to")
-            if idle and node.output[0] not in fixed:
+            free = node.op_type == "Cast" and node.output[0] not in fixed
+            if free and dtypes.get(node.input[0]) == protos.attribute(node, "to"):
                 alias[node.output[0]] = node.input[0]
         prune(graph)

@@ -15,16 +15,8 @@ import onnx
 from msgspec.structs import replace
 from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
+from otxgraph.model import protos
 from otxgraph.model.graph import Graph, Node, Shape, Tensor, collector_paused
-from otxgraph.model.protos import (
-    all_graphs,
-    external_entries,
-    is_external,
-    is_plain,
-    literal,
-    subgraphs,
-    text,
-)
 
 _SHOWN_ELEMENTS = 16
 _SHOWN_BYTES = 2048  # Tree ensembles, encoders and compiled engines keep weights in attributes.
@@ -41,7 +33,7 @@ class Memory:
         adjust: Applied to each node as it is first converted.
     """
 
-    adjust: Callable[[Node], Node] | None = None
+    adjust: Callable[[Node], Node]
     nodes: dict[bytes, Node] = field(default_factory=dict)
     tensors: dict[bytes, Tensor] = field(default_factory=dict)
     types: dict[bytes, tuple[str | None, Shape | None]] = field(default_factory=dict)
@@ -52,7 +44,7 @@ def name_nodes(model: onnx.ModelProto) -> dict[str, str]:
 
     An unnamed node is called after its first output, so its name does not depend on order.
     """
-    graphs = all_graphs(model)
+    graphs = protos.all_graphs(model)
     names = [node.name for graph in graphs for node in graph.node]
     reserved = set(names)
     if len(reserved) == len(names) and all(names):
@@ -121,7 +113,7 @@ class _Converter:
         for index, node in enumerate(nodes):
             implicit: list[str] = []
             if any(type(v) is dict and "subgraph" in v for v in node.attributes.values()):
-                for attribute, inner in subgraphs(graph.node[index]):
+                for attribute, inner in protos.subgraphs(graph.node[index]):
                     results, reads = self.add_graph(inner, visible, node.name, attribute)
                     implicit += reads + results
                     borrowed.update(dict.fromkeys(read for read in reads if read not in own))
@@ -149,7 +141,7 @@ class _Converter:
         data = b"" if proto.op_type in ("If", "Loop", "Scan") else proto.SerializeToString()
         node = memory.nodes.get(data)
         if node is None:
-            node = memory.adjust(self._convert(proto)) if memory.adjust else self._convert(proto)
+            node = memory.adjust(self._convert(proto))
             if 0 < len(data) <= 4 * _SHOWN_BYTES:
                 memory.nodes[data] = node
         return node
@@ -198,15 +190,15 @@ class _Converter:
         return self._types.get(data) or self._types.setdefault(data, describe_type(proto))
 
     def _stored(self, proto: onnx.TensorProto) -> Tensor:
-        shape = tuple(proto.dims[:])
-        cheap = self._memory and (math.prod(shape) <= _REMEMBERED_ELEMENTS or is_external(proto))
-        data = proto.SerializeToString() if cheap else b""
-        tensor = self._memory.tensors.get(data) if self._memory else None
-        if tensor is None:
-            tensor = Tensor(proto.name, dtype_name(proto.data_type), shape, _digest(proto))
-            if self._memory and data:
-                self._memory.tensors[data] = tensor
-        return tensor
+        memory = self._memory
+        if memory and (math.prod(proto.dims) <= _REMEMBERED_ELEMENTS or protos.is_external(proto)):
+            data = proto.SerializeToString()
+            return memory.tensors.get(data) or memory.tensors.setdefault(data, _initializer(proto))
+        return _initializer(proto)
+
+
+def _initializer(proto: onnx.TensorProto) -> Tensor:
+    return Tensor(proto.name, dtype_name(proto.data_type), tuple(proto.dims[:]), _digest(proto))
 
 
 def _names(names: list[str]) -> tuple[str, ...]:
@@ -216,7 +208,7 @@ def _names(names: list[str]) -> tuple[str, ...]:
 
 def _literal(node: onnx.NodeProto) -> onnx.TensorProto | None:
     sparse = (a for a in node.attribute if a.type == AttributeProto.SPARSE_TENSOR)
-    return literal(node) or next((a.sparse_tensor.values for a in sparse), None)
+    return protos.literal(node) or next((a.sparse_tensor.values for a in sparse), None)
 
 
 @functools.cache
@@ -253,15 +245,16 @@ def short_hash(data: bytes) -> str:
     return hashlib.sha256(data).hexdigest()[:16]
 
 
-def place_digest(entries: dict[str, str]) -> str:
+def place_digest(tensor: onnx.TensorProto) -> str:
     """The digest of external data, which says where it is and not what."""
+    entries = protos.external_entries(tensor)
     return "file:" + short_hash(f"{entries.get('location')}:{entries.get('offset', 0)}".encode())
 
 
 def _digest(tensor: onnx.TensorProto) -> str:
-    if is_external(tensor):
-        entries = external_entries(tensor)
-        return f"data:{entries[CONTENT_HASH]}" if CONTENT_HASH in entries else place_digest(entries)
+    if protos.is_external(tensor):
+        content = protos.external_entries(tensor).get(CONTENT_HASH)
+        return place_digest(tensor) if content is None else f"data:{content}"
     if tensor.HasField("raw_data"):
         return "data:" + short_hash(tensor.raw_data)
     if tensor.data_type == TensorProto.STRING:
@@ -277,7 +270,7 @@ def _plain(value: Any) -> Any:
     if isinstance(value, list):
         return [_plain(item) for item in value]
     if isinstance(value, bytes):
-        return text(value)
+        return protos.text(value)
     if isinstance(value, complex) or (isinstance(value, float) and not math.isfinite(value)):
         return str(value)
     return value
@@ -288,14 +281,14 @@ def attribute_value(proto: onnx.AttributeProto) -> Any:
         return {"subgraph": proto.name}
     if proto.type == AttributeProto.TENSOR:
         return _tensor_attribute(proto.t)
-    if is_plain(proto) and proto.ByteSize() <= _SHOWN_BYTES:
+    if protos.is_plain(proto) and proto.ByteSize() <= _SHOWN_BYTES:
         return _plain(helper.get_attribute_value(proto))
     return {"digest": "data:" + short_hash(proto.SerializeToString())}
 
 
 def _tensor_attribute(tensor: onnx.TensorProto) -> dict[str, Any]:
     found: dict[str, Any] = {"dtype": dtype_name(tensor.data_type), "shape": list(tensor.dims)}
-    if math.prod(tensor.dims) <= _SHOWN_ELEMENTS and not is_external(tensor):
+    if math.prod(tensor.dims) <= _SHOWN_ELEMENTS and not protos.is_external(tensor):
         try:
             return found | {"value": _plain(numpy_helper.to_array(tensor).tolist())}
         except (ValueError, TypeError, KeyError):

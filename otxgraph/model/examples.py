@@ -1,7 +1,7 @@
 """Built-in models, generated with seeded weights and spelled as PyTorch exports them."""
 
 import math
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
@@ -107,14 +107,10 @@ def encoder() -> onnx.ModelProto:
         x = b.op(scope, "Add", _linear(b, f"{scope}/mlp/down", hidden, 4 * _WIDTH, _WIDTH), x)
         x = _layer_norm(b, f"{scope}/mlp/norm", x, "hidden_state" if index == _LAYERS - 1 else "")
     tokens = ["batch", "sequence"]
-    return b.model(
-        "encoder",
-        [
-            helper.make_tensor_value_info(n, TensorProto.INT64, tokens)
-            for n in ("input_ids", "attention_mask")
-        ],
-        helper.make_tensor_value_info("hidden_state", TensorProto.FLOAT, [*tokens, _WIDTH]),
-    )
+    names = "input_ids", "attention_mask"
+    inputs = [helper.make_tensor_value_info(name, TensorProto.INT64, tokens) for name in names]
+    output = helper.make_tensor_value_info("hidden_state", TensorProto.FLOAT, [*tokens, _WIDTH])
+    return b.model("encoder", inputs, output)
 
 
 def _conv_bn(b: _Builder, scope: str, x: str, inputs: int, outputs: int, stride: int = 1) -> str:
@@ -137,19 +133,15 @@ def cnn() -> onnx.ModelProto:
     x = b.op("/head", "Flatten", b.op("/head", "GlobalAveragePool", x))
     x = b.op("/head", "Relu", _linear(b, "/head/fc1", x, 32, 64))
     b.op("/head", "Softmax", _linear(b, "/head/fc2", x, 64, 10), output="probabilities")
-    return b.model(
-        "cnn",
-        [helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 96, 96])],
-        helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", 10]),
-    )
-
-
-_EXAMPLES: dict[str, Callable[[], onnx.ModelProto]] = {"encoder": encoder, "cnn": cnn}
+    image = helper.make_tensor_value_info("image", TensorProto.FLOAT, ["batch", 3, 96, 96])
+    output = helper.make_tensor_value_info("probabilities", TensorProto.FLOAT, ["batch", 10])
+    return b.model("cnn", [image], output)
 
 
 def build_example(name: str) -> onnx.ModelProto:
     """Generate the model behind ``example:NAME``."""
-    if name not in _EXAMPLES:
-        known = " or ".join(f"example:{known}" for known in _EXAMPLES)
+    examples = {"encoder": encoder, "cnn": cnn}
+    if name not in examples:
+        known = " or ".join(f"example:{known}" for known in examples)
         raise OtxgraphError(f"example:{name}: no such example. Use {known}.")
-    return _EXAMPLES[name]()
+    return examples[name]()

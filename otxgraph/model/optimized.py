@@ -1,16 +1,19 @@
-"""Reading the graphs that ORT saves, of which one diff needs dozens that differ little."""
+"""Reading a graph as ORT runs it: with default attributes, and without Constant nodes."""
 
 import functools
 import hashlib
+import os
 from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
 from msgspec.structs import replace
 
+from otxgraph.common.files import StrPath
 from otxgraph.model import protos
 from otxgraph.model.convert import CONTENT_HASH, Memory, attribute_value, name_nodes, to_graph
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.sources import open_source, parse_model
 from otxgraph.model.spans import OWN_FILE, Span, span_of, without_weights
 
 # Beside a saved graph: the weights that ORT made, where they are too large to be in it.
@@ -20,6 +23,8 @@ _GRAPHS_KEPT = 4
 
 class OptimizedReader:
     """Reads the optimized forms of one model, filling in what ORT drops.
+
+    One diff needs dozens that differ little, so what they share is converted once.
 
     Args:
         original: The graph of the model that ORT was given.
@@ -31,7 +36,7 @@ class OptimizedReader:
         self._memory = Memory(self._complete)
         self._versions: dict[str, int] = {}
         self._graphs: dict[bytes, Graph] = {}
-        self._hashes: dict[str, str] = {}
+        self._hash_of = functools.cache(Span.hash)
 
     def read(self, path: Path) -> Graph:
         """Read a saved graph and delete its file. Equal files give the same object."""
@@ -55,13 +60,8 @@ class OptimizedReader:
 
     def _convert(self, proto: onnx.ModelProto) -> Graph:
         self._versions = {opset.domain: opset.version for opset in proto.opset_import}
-        graph = to_graph(proto, name_nodes(proto), self._memory)
-        # A subgraph that ORT left alone is saved as it was read. Its Constant nodes never run.
-        stored = {key: t for key, t in graph.tensors.items() if t.literal}
-        if stored:
-            graph.nodes = [n for n in graph.nodes if stored.keys().isdisjoint(n.outputs)]
-            for key, tensor in stored.items():
-                graph.tensors[key] = replace(tensor, digest=tensor.literal, literal=None)
+        # A subgraph that ORT left alone is saved as it was read, with its Constant nodes.
+        graph = _without_constant_nodes(to_graph(proto, name_nodes(proto), self._memory))
         originals = self._original.tensors
         for key, tensor in graph.tensors.items():
             if (known := originals.get(key)) is None:
@@ -72,8 +72,7 @@ class OptimizedReader:
             was, now = known.digest or known.literal or "", tensor.digest or ""
             # ORT saves inline some weights that it only read, and all that it changed.
             if was in self._places and now.startswith("data:"):
-                self._hashes[was] = self._hashes.get(was) or self._places[was].hash()
-                digest = was if self._hashes[was] == now[5:] else f"edit:{now[5:]}"
+                digest = was if self._hash_of(self._places[was]) == now[5:] else f"edit:{now[5:]}"
                 graph.tensors[key] = replace(tensor, digest=digest)
         return graph
 
@@ -82,6 +81,30 @@ class OptimizedReader:
         missing = {a.name: attribute_value(a) for a in defaults if a.name not in node.attributes}
         twin = self._original.by_name.get(node.name, node)
         return replace(node, attributes=node.attributes | missing, scope=twin.scope)
+
+
+def load_as_run(model: StrPath) -> Graph:
+    """A file's graph in a form that compares with one that ORT saved. It needs no external data."""
+    label = os.fspath(model)
+    named = label.startswith(("example:", "hf://"))
+    proto = open_source(label).proto if named else parse_model(Path(label), label, pipe_ok=True)
+    fill_defaults(proto)
+    graph = _without_constant_nodes(to_graph(proto, name_nodes(proto)))
+    for key, tensor in graph.tensors.items():
+        # Each saved graph puts the same weight at another place, so only its name can tell.
+        if tensor.digest and tensor.digest.startswith("file:"):
+            graph.tensors[key] = replace(tensor, digest=f"file:{tensor.name}")
+    return graph
+
+
+def _without_constant_nodes(graph: Graph) -> Graph:
+    """They never run: ORT makes initializers of them as it loads a model."""
+    stored = {key: tensor for key, tensor in graph.tensors.items() if tensor.literal}
+    if stored:
+        graph.nodes = [node for node in graph.nodes if stored.keys().isdisjoint(node.outputs)]
+        for key, tensor in stored.items():
+            graph.tensors[key] = replace(tensor, digest=tensor.literal, literal=None)
+    return graph
 
 
 def fill_defaults(proto: onnx.ModelProto) -> None:

@@ -1,6 +1,7 @@
 """Reading two files so that equal weights have equal digests, however each file stores them."""
 
-from pathlib import Path
+import functools
+from collections.abc import Callable
 
 from otxgraph.common.files import StrPath
 from otxgraph.model import protos
@@ -23,12 +24,8 @@ def load_pair(first: StrPath, second: StrPath, warnings: list[str]) -> tuple[Gra
             "The weights are over 2 GiB, so each was compared by samples. A change to a few "
             "elements may be missed."
         )
-    hashes: dict[Span, str] = {}
-    # A graph that ORT saved elsewhere still points at the data of the model that it came from.
-    return (
-        _graph(one, two.external | one.files, sampled, hashes, warnings),
-        _graph(two, one.external | two.files, sampled, hashes, warnings),
-    )
+    hash_of = functools.cache(lambda span: span.hash(sampled))
+    return _graph(one, two, hash_of, warnings), _graph(two, one, hash_of, warnings)
 
 
 def _size(source: Source) -> int:
@@ -36,22 +33,17 @@ def _size(source: Source) -> int:
 
 
 def _graph(
-    source: Source,
-    files: dict[str, Path],
-    sampled: bool,
-    hashes: dict[Span, str],
-    warnings: list[str],
+    source: Source, other: Source, hash_of: Callable[[Span], str], warnings: list[str]
 ) -> Graph:
-    proto = source.proto
+    # A graph that ORT saved elsewhere still points at the data of the model that it came from.
+    proto, files = source.proto, other.external | source.files
     absent: dict[str, None] = {}
     for tensor in protos.external_tensors(proto):
         location = protos.external_entries(tensor)["location"]
         if location not in source.files:
             absent[location] = None
         if location in files:
-            span = span_of(tensor, files)
-            hashes[span] = hashes.get(span) or span.hash(sampled)
-            protos.set_external(tensor, {CONTENT_HASH: hashes[span]})
+            protos.set_external(tensor, {CONTENT_HASH: hash_of(span_of(tensor, files))})
     for location in absent:
         instead = f"{files[location]} was read" if location in files else "only names are compared"
         warnings.append(f"{source.label}: its weights in {location} are missing, so {instead}.")

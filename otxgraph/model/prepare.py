@@ -9,26 +9,18 @@ from dataclasses import dataclass, field
 from pathlib import Path
 
 import onnx
-from onnx import TensorProto, numpy_helper
+from onnx import helper, numpy_helper
 
 from otxgraph.common.files import StrPath, unwritable
-from otxgraph.model import protos
-from otxgraph.model.convert import CONTENT_HASH, name_nodes, place_digest, short_hash, to_graph
+from otxgraph.model import convert, protos
 from otxgraph.model.graph import Graph, Tensor
 from otxgraph.model.sources import Source, open_source
 from otxgraph.model.spans import OWN_FILE, Span, in_own_file, span_of
 from otxgraph.model.weights import append_weight, is_weight, span_in
 
 _WEIGHTS_FILE = "weights.bin"
-_PLAIN_FIELDS: dict[int, str] = {
-    TensorProto.FLOAT: "float_data",
-    TensorProto.DOUBLE: "double_data",
-    TensorProto.INT64: "int64_data",
-    TensorProto.INT32: "int32_data",
-    TensorProto.INT8: "int32_data",
-    TensorProto.UINT8: "int32_data",
-    TensorProto.FLOAT16: "int32_data",
-}
+# Outside of raw_data, these types are stored as one number for each element.
+_UNPACKED = "float16 float32 float64 int8 uint8 int32 int64".split()
 
 
 @dataclass(frozen=True)
@@ -55,9 +47,9 @@ class Prepared:
     opset: int
     ir_version: int
     weight_bytes: int
-    places: dict[str, Span] = field(default_factory=dict, repr=False)
-    file: Path | None = None
-    unchanged: Source | None = field(default=None, repr=False)
+    places: dict[str, Span] = field(repr=False)
+    file: Path | None
+    unchanged: Source | None = field(repr=False)
 
 
 def load_graph(model: StrPath) -> Graph:
@@ -68,8 +60,8 @@ def load_graph(model: StrPath) -> Graph:
 def hashed_graph(proto: onnx.ModelProto) -> Graph:
     """The graph with inferred shapes. The model's inline weights give way to their hashes."""
     for tensor, data in _take_weights(proto):
-        protos.set_external(tensor, {CONTENT_HASH: short_hash(data)})
-    return _inferred_graph(proto, name_nodes(proto))
+        protos.set_external(tensor, {convert.CONTENT_HASH: convert.short_hash(data)})
+    return _inferred_graph(proto, convert.name_nodes(proto))
 
 
 def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared:
@@ -85,7 +77,7 @@ def prepare_inline(model: Prepared, folder: Path) -> Prepared:
 def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
     unchanged = None if source.file else deepcopy(source)
     proto = source.proto
-    renamed = name_nodes(proto)
+    renamed = convert.name_nodes(proto)
     path = folder / "model.onnx"
     try:
         data_folder = _point_at_real_files(source) if source.external else None
@@ -93,7 +85,8 @@ def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
         if move_weights and not data_files:
             _move_weights(source, folder / _WEIGHTS_FILE)
             data_files.add(folder / _WEIGHTS_FILE)
-        places = _places(proto, data_folder or folder)
+        external = filter(protos.is_external, protos.stored_tensors(proto))
+        places = {convert.place_digest(t): span_in(data_folder or folder, t) for t in external}
         data_files.update(span.file for span in places.values())
         path.write_bytes(proto.SerializeToString())
     except OSError as error:
@@ -108,7 +101,7 @@ def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
         graph=graph,
         # Copies, because any part of a message keeps the memory of all of it alive.
         signature=[onnx.ValueInfoProto.FromString(value.SerializeToString()) for value in fed],
-        overridable=frozenset(value.name for value in proto.graph.input) - set(graph.inputs),
+        overridable=frozenset(value.name for value in proto.graph.input) - needed,
         opset=protos.opset_of(proto),
         ir_version=proto.ir_version,
         weight_bytes=sum(file.stat().st_size for file in (path, *data_files)),
@@ -132,16 +125,16 @@ def _take_weights(proto: onnx.ModelProto) -> Iterator[tuple[onnx.TensorProto, by
     for tensor in protos.stored_tensors(proto):
         if protos.is_external(tensor) or not is_weight(tensor):
             continue
-        values = getattr(tensor, _PLAIN_FIELDS.get(tensor.data_type, ""), [])
         if tensor.HasField("raw_data"):
             data = tensor.raw_data
             tensor.ClearField("raw_data")
-        elif len(values) == math.prod(tensor.dims):
-            data = numpy_helper.to_array(tensor).tobytes()
-            del values[:]
-        else:
-            continue
-        yield tensor, data
+            yield tensor, data
+        elif convert.dtype_name(tensor.data_type) in _UNPACKED:
+            values = getattr(tensor, helper.tensor_dtype_to_field(tensor.data_type))
+            if len(values) == math.prod(tensor.dims):
+                data = numpy_helper.to_array(tensor).tobytes()
+                del values[:]
+                yield tensor, data
 
 
 def _move_weights(source: Source, path: Path) -> None:
@@ -172,17 +165,12 @@ def _point_at_real_files(source: Source) -> Path:
     return folder
 
 
-def _places(proto: onnx.ModelProto, folder: Path) -> dict[str, Span]:
-    tensors = filter(protos.is_external, protos.stored_tensors(proto))
-    return {place_digest(protos.external_entries(t)): span_in(folder, t) for t in tensors}
-
-
 def _inferred_graph(proto: onnx.ModelProto, renamed: dict[str, str]) -> Graph:
     """The graph with the shapes that ONNX can infer. Take the weights out first."""
     # Shapes are a convenience here; whether the model is valid is for ORT to say.
     with suppress(onnx.shape_inference.InferenceError, onnx.checker.ValidationError, ValueError):
         proto = onnx.shape_inference.infer_shapes(proto, data_prop=True)
-    graph = to_graph(proto, renamed)
+    graph = convert.to_graph(proto, renamed)
     declared = {size for name in graph.inputs for size in graph.tensors[name].shape or ()}
 
     def invented(size: int | str | None) -> bool:

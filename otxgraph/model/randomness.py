@@ -3,13 +3,7 @@
 from otxgraph.model.graph import Graph, Node
 from otxgraph.model.ops import RANDOM_OPS
 
-_SEEDED = RANDOM_OPS | {
-    "Dropout",
-    "BiasDropout",
-    "BitmaskDropout",
-    "BitmaskBiasDropout",
-    "Sampling",
-}
+_SEEDED = RANDOM_OPS.union("Dropout BiasDropout BitmaskDropout BitmaskBiasDropout Sampling".split())
 
 
 def random_nodes(graph: Graph) -> list[Node]:

@@ -37,10 +37,7 @@ def topological_order(nodes: Sequence[NodeProto]) -> list[int]:
     }
     if all(need < index for index, some in needs.items() for need in some):
         return list(needs)
-    graph: nx.DiGraph[int] = nx.DiGraph()
-    graph.add_nodes_from(needs)
-    graph.add_edges_from((index, need) for index, some in needs.items() for need in some)
-    return list(nx.dfs_postorder_nodes(graph))
+    return list(nx.dfs_postorder_nodes(nx.from_dict_of_lists(needs, nx.DiGraph)))
 
 
 def other(node: NodeProto, tensor: str) -> str:

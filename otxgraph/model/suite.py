@@ -29,15 +29,11 @@ class Case:
     data: list[tuple[dict[str, Any], dict[str, Any]]]
 
 
-def known_kinds() -> list[str]:
-    """The parts of the suite. Which there are depends on onnx's version."""
-    folders = {path.parent.name for path in Path(DATA_DIR).glob("*/test_*")}
-    return ["node", *sorted(folders - {"node"})]
-
-
 def list_cases(kinds: Iterable[str]) -> list[TestCase]:
     """The cases of some kinds, by name. Nothing is downloaded."""
-    kinds, known = list(dict.fromkeys(kinds)), known_kinds()
+    # Which kinds there are depends on onnx's version.
+    folders = {path.parent.name for path in Path(DATA_DIR).glob("*/test_*")}
+    kinds, known = list(dict.fromkeys(kinds)), ["node", *sorted(folders - {"node"})]
     for kind in kinds:
         if kind not in known:
             raise OtxgraphError(

@@ -8,15 +8,16 @@ import msgspec
 import pandas as pd
 
 import otxgraph
+from otxgraph.analysis.advice import AppliedRow
 from otxgraph.analysis.check.rows import Workaround
-from otxgraph.api.advise import Applied
 from otxgraph.api.check import Reproducer
 from otxgraph.capture.records import Capture
 from otxgraph.cli.group import group
 
 # The package calls these across its modules. They are promised to nobody.
 INTERNAL = """Explanation.of EngineComparison.of Estimate.overlaps Estimate.widened
-    Recipe.frame Recipe.scale Recipe.tensor ImageFolder.found ImageFolder.sizes""".split()
+    Recipe.frame Recipe.scale Recipe.tensor ImageFolder.found ImageFolder.sizes
+    AppliedRow.measured""".split()
 # Their keys are data, such as the names of nodes.
 MAPS = """alternatives assumed build_options by_kind by_precision comparison config details
     device_information flops_per_s_by_dtype fusions inference_options inputs instead lost
@@ -164,5 +165,5 @@ def add_columns(found, result):
         value, path = getattr(result, name), f"{type(result).__name__}.{name}"
         if isinstance(value, pd.DataFrame):
             found.setdefault(path, set()).update(value.columns)
-        elif isinstance(value, Applied | Reproducer | Workaround):
+        elif isinstance(value, AppliedRow | Reproducer | Workaround):
             found.setdefault(path, set()).update(_members(type(value)))

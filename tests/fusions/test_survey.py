@@ -153,3 +153,14 @@ def test_lowering_the_opset_keeps_the_results():
 def test_what_an_older_opset_cannot_say_is_refused(body):
     with pytest.raises(ValueError, match="opset 12"):
         opsets.convert(parse(f"g (float[2,4] x) => (float[2,4] y) {{ {body} }}"), 12)
+
+
+def test_places_that_work_in_different_types_are_different_misses(editor_for):
+    text = """g (int32[4,8] a, int64[4,8] b) => (int32[4,8] y, int64[4,8] z) {
+        m = MatMul(a, w) y = Add(m, c) n = MatMul(b, v) z = Add(n, d) }"""
+    w, c = np.ones((8, 8), np.int32), np.ones(8, np.int32)
+    model = parse(text, w=w, c=c, v=w.astype(np.int64), d=c.astype(np.int64))
+    assert {miss.blocker.message: miss.places for miss in misses(editor_for(model))} == {
+        "The MatMul works in int32, which this provider does not fuse.": [["m", "y"]],
+        "The MatMul works in int64, which this provider does not fuse.": [["n", "z"]],
+    }

@@ -13,8 +13,8 @@ from hypothesis import strategies as st
 import otxgraph
 from otxgraph import OtxgraphError
 from otxgraph.model.arrays import read_npz
+from otxgraph.model.optimized import load_as_run
 from otxgraph.model.prepare import prepare
-from otxgraph.model.saved import load_as_run
 from tests.model.damage import damaged, valid
 from tests.support import parse, save
 

@@ -18,7 +18,7 @@ from otxgraph.fusions.site import (
     not_a_vector,
     shape_fix,
 )
-from otxgraph.model.editable import Edit, Writer, respell, together, with_attribute
+from otxgraph.model.editable import Edit, respell, together, with_attribute
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, show
 
@@ -93,14 +93,10 @@ def find_bias_gelu(scope: Scope, known: Known) -> Iterator[Site]:
         candidates += in_the_way(between, "between the bias and the Gelu")
         last = gelu.nodes[-1]
         if last.op_type == "FastGelu" and len(last.input) > 1:
-            edit = respell(last, _without_bias)
+            edit = respell(last, lambda w: w.op("FastGelu", w.node.input[0], domain=w.node.domain))
             candidates.append(by_edit("pattern", last, "The FastGelu has a bias already.", edit))
         site = Site("BiasGeluFusion", nodes, add.output[0], _bias_gelu_fired, candidates)
         yield site.building_on(scope, gelu)
-
-
-def _without_bias(writer: Writer) -> str:
-    return writer.op("FastGelu", writer.node.input[0], domain=writer.node.domain)
 
 
 def _bias_gelu_fired(result: Scope) -> bool:

@@ -10,12 +10,9 @@ from otxgraph.fusions.rules.attention_block import (
     HEADS_FIRST,
     KEYS_LAST,
     Block,
-    head_size,
     padding_input,
-    projection,
     recognise,
     scalar_slot,
-    total_scale,
     write_as_bert,
 )
 from otxgraph.fusions.rules.layer_norm import LAYER_NORM
@@ -45,8 +42,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         site = Site(ATTENTION, scope.in_order(block.nodes), softmax.output[0], makes("Attention"))
         site.opsets = (12, 17)
         site.shared = {block.mask.nodes[0].output[0]} if block.mask and block.mask.nodes else set()
-        foreign = _foreign(scope, block)
-        if foreign:
+        if foreign := _foreign(scope, block):
             site.shared = {name for node in site.nodes for name in node.output}
             site.candidates = [foreign]
             yield site
@@ -57,10 +53,10 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         site.candidates += [*_attributes(scope, block), *_order(scope, block)]
         site.candidates.append(_spelling(scope, block, norm))
         for path in (*block.heads, block.tail):
-            site.constants |= dict.fromkeys(filter(None, projection(scope, path)))
+            site.constants |= dict.fromkeys(filter(None, [path.weights, path.bias]))
         for node in block.scores.all("Div", "Mul") + block.masking("Mul", "Sub"):
             scalars = (name for name in node.input if scope.size(name) == 1)
-            site.constants |= dict.fromkeys(scalars, _usual(scope, block, node))
+            site.constants |= dict.fromkeys(scalars, _usual(block, node))
         yield site.building_on(scope, norm)
 
 
@@ -68,7 +64,7 @@ def _foreign(scope: Scope, block: Block) -> Candidate | None:
     """An attention of another kind than ORT fuses, which no small change turns into it."""
     node, problem = block.softmax, ""
     for role, path in zip(("query", "key", "value"), block.heads, strict=True):
-        if not problem and not (path.all("MatMul") and head_size(scope, path)):
+        if not problem and not (path.all("MatMul") and path.head_size):
             node = scope.producer.get(path.end, node) if not path.all("MatMul") else path.nodes[0]
             problem = f"The {role} is not a plain MatMul split into heads of a fixed size"
     if not problem and len({path.end for path in block.heads}) > 1:
@@ -80,17 +76,17 @@ def _foreign(scope: Scope, block: Block) -> Candidate | None:
     return Candidate("pattern", node.name, message, None, OFFLINE) if problem else None
 
 
-def _usual(scope: Scope, block: Block, node: NodeProto) -> float:
+def _usual(block: Block, node: NodeProto) -> float:
     """The constant that ORT expects of a node on the scores' or the mask's path."""
     if any(node.name == each.name for each in block.scores.nodes):
-        root = math.sqrt(head_size(scope, block.heads[0]) or 1)
+        root = math.sqrt(block.head_size)
         return root if node.op_type == "Div" else 1 / root
     return 1 if node.op_type == "Sub" else -10000
 
 
 def _shapes(scope: Scope, block: Block) -> Iterator[Candidate]:
     for path in (*block.heads, block.tail):
-        weights, bias = projection(scope, path)
+        weights, bias = path.weights, path.bias
         shape = scope.shape(weights)
         if shape is None or len(shape) != 2 or shape[0] != shape[1]:
             message = f"The projection's weights are {show(shape)}, and ORT needs them square."
@@ -109,11 +105,11 @@ def _shapes(scope: Scope, block: Block) -> Iterator[Candidate]:
 
 
 def _values(scope: Scope, block: Block) -> Iterator[Candidate]:
-    off = abs(total_scale(block) ** 2 * (head_size(scope, block.heads[0]) or 1) - 1) > 1e-5
+    off = abs(block.scale**2 * block.head_size - 1) > 1e-5
     scaling = block.scores.all("Div", "Mul")[:1] if off else []
     for node in scaling + block.masking("Sub", "Mul"):
         slot = next((slot for slot in (1, 0) if scope.size(node.input[slot]) == 1), 0)
-        value, usual = scope.scalar(node.input[slot]), _usual(scope, block, node)
+        value, usual = scope.scalar(node.input[slot]), _usual(block, node)
         if value is not None and value != usual:
             message = f"The {node.op_type}'s constant is {value:.7g}, and ORT needs {usual:.7g}."
             edit = with_constant(node, slot, usual, scope.dtype(node.input[slot]))
@@ -153,30 +149,27 @@ def _order(scope: Scope, block: Block) -> list[Candidate]:
 
 
 def _spelling(scope: Scope, block: Block, norm: Site | None) -> Candidate:
-    last, size = block.tail.nodes[-1], head_size(scope, block.heads[0]) or 1
+    last = block.tail.nodes[-1]
     biased = norm is not None and (len(norm.nodes) > 1 or any(norm.nodes[0].input[2:]))
     residual = last.op_type == "Add" and block.heads[0].end in last.input
     mask = padding_input(scope, block.mask) if block.mask else ""
-    problem = next(_differences(scope, block, biased, residual), None)
+    problem = next(_differences(block, biased, residual), None)
     node, message = problem or (block.softmax, "The block's steps are not those that ORT looks for")
     fix = OFFLINE
-    if biased and residual and mask is not None and math.isfinite(total_scale(block)):
-        edit = respell(last, partial(write_as_bert, scope, block, norm, mask, size))
+    if biased and residual and mask is not None and math.isfinite(block.scale):
+        edit = respell(last, partial(write_as_bert, scope, block, True, mask))
         fix = Fix("respell", "Write the attention as BERT's export does", last.name, edit)
-    supposed = partial(write_as_bert, scope, block, norm if biased else None, None, size)
-    likely = problem is not None
-    return Candidate("pattern", node.name, f"{message}.", respell(last, supposed), fix, likely)
+    supposed = respell(last, partial(write_as_bert, scope, block, biased, None))
+    return Candidate("pattern", node.name, f"{message}.", supposed, fix, problem is not None)
 
 
-def _differences(
-    scope: Scope, block: Block, biased: bool, residual: bool
-) -> Iterator[tuple[NodeProto, str]]:
+def _differences(block: Block, biased: bool, residual: bool) -> Iterator[tuple[NodeProto, str]]:
     if not biased:
         yield block.heads[0].nodes[-1], "The input does not come from a layer norm with a bias"
     if not residual:
         yield block.tail.nodes[-1], "The residual does not add the layer norm's result (pre-norm)"
     for path in (*block.heads, block.tail):
-        if not projection(scope, path)[1]:
+        if not path.bias:
             yield path.all("MatMul")[0], "This projection has no bias"
     scalings = [node for path in (block.scores, *block.heads) for node in path.all("Mul", "Div")]
     if len(scalings) != 1 or not block.scores.all("Div"):

@@ -6,23 +6,49 @@ from dataclasses import dataclass, field
 import numpy as np
 from onnx import NodeProto, TensorProto
 
-from otxgraph.fusions.site import Site
 from otxgraph.model.editable import Writer
 from otxgraph.model.scope import FLOATS, Scope, other
 
 HEADS_FIRST, KEYS_LAST = [0, 2, 1, 3], [0, 2, 3, 1]
+_STEPS = ("MatMul", "Transpose", "Reshape", "Cast", "Add", "Mul", "Div")
 
 
 @dataclass
 class Path:
     """A chain of nodes, from the scores outwards, and the value at which it ends."""
 
+    scope: Scope
     end: str
     nodes: list[NodeProto] = field(default_factory=list)
     factor: float = 1.0
 
     def all(self, *ops: str) -> list[NodeProto]:
         return [node for node in self.nodes if node.op_type in ops]
+
+    @property
+    def weights(self) -> str:
+        return self.all("MatMul")[0].input[1]
+
+    @property
+    def bias(self) -> str:
+        """That of its projection, or ``""``."""
+        scope, product = self.scope, self.all("MatMul")[0].output[0]
+        adds = [other(node, product) for node in self.all("Add") if product in node.input]
+        given = (n for n in adds if n in scope.stored or (scope.is_given(n) and scope.rank(n) != 3))
+        return next(given, "")
+
+    @property
+    def head_size(self) -> int | None:
+        scope, width = self.scope, self.scope.width(self.weights)
+        if not width or not self.all("Reshape"):
+            return None
+        reshape = self.all("Reshape")[-1]
+        concat = scope.made_by(reshape.input[1], "Concat")
+        target = map(scope.scalar, concat.input) if concat else scope.integers(reshape, "shape")
+        heads, size = [0, 0, *(each or 0 for each in target or ())][-2:]
+        if size <= 0 < heads:
+            size = width // heads
+        return int(size) if size > 0 and width % size == 0 else None
 
 
 @dataclass
@@ -37,6 +63,15 @@ class Block:
     def masking(self, *ops: str) -> list[NodeProto]:
         """The nodes of these types that make the mask."""
         return self.mask.all(*ops) if self.mask else []
+
+    @property
+    def head_size(self) -> int:
+        return self.heads[0].head_size or 1
+
+    @property
+    def scale(self) -> float:
+        """Of the scores, wherever it is applied."""
+        return self.scores.factor * self.heads[0].factor * self.heads[1].factor
 
     @property
     def nodes(self) -> list[NodeProto]:
@@ -57,13 +92,12 @@ def recognise(scope: Scope, softmax: NodeProto) -> Block | None:
     mask = None
     if masking is not None:
         first = scores.nodes[0].output[0]
-        mask = _mask(
-            scope, masking.input[0] if masking.op_type == "Where" else other(masking, first)
-        )
+        source = masking.input[0] if masking.op_type == "Where" else other(masking, first)
+        mask = _mask(scope, source)
         scores.nodes.insert(0, masking)
     scores.nodes[:0] = [step for step in after[1:] if step.output[0] in context.input]
     heads = [_walk_back(scope, name) for name in (*scores.nodes[-1].input, context.input[1])]
-    tail = Path(context.output[0])
+    tail = Path(scope, context.output[0])
     for op in ("Transpose", "Reshape", "MatMul", "Add", "Add"):
         for node in scope.consumers(tail.end, op)[:1]:
             tail.nodes.append(node)
@@ -79,11 +113,9 @@ def scalar_slot(scope: Scope, node: NodeProto) -> int | None:
 
 def _walk_back(scope: Scope, tensor: str) -> Path:
     """Through scalings, moves and a bias, up to and including a MatMul."""
-    path = Path(tensor)
+    path = Path(scope, tensor)
     while len(path.nodes) < 12 and not path.all("MatMul"):
-        node = scope.made_by(
-            path.end, "MatMul", "Transpose", "Reshape", "Cast", "Add", "Mul", "Div"
-        )
+        node = scope.made_by(path.end, *_STEPS)
         if node is None:
             break
         slot = scalar_slot(scope, node)
@@ -100,7 +132,7 @@ def _walk_back(scope: Scope, tensor: str) -> Path:
 
 
 def _mask(scope: Scope, tensor: str) -> Path:
-    path = Path(tensor)
+    path = Path(scope, tensor)
     while node := scope.made_by(path.end, "Mul", "Sub", "Cast", "Unsqueeze"):
         data = node.input[:1]
         if node.op_type in ("Mul", "Sub"):
@@ -110,31 +142,6 @@ def _mask(scope: Scope, tensor: str) -> Path:
         path.nodes.append(node)
         path.end = data[0]
     return path
-
-
-def projection(scope: Scope, path: Path) -> tuple[str, str]:
-    """A projection's weights, and its bias or ``""``."""
-    matmul = path.all("MatMul")[0]
-    adds = [other(n, matmul.output[0]) for n in path.all("Add") if matmul.output[0] in n.input]
-    biases = (n for n in adds if n in scope.stored or (scope.is_given(n) and scope.rank(n) != 3))
-    return matmul.input[1], next(biases, "")
-
-
-def head_size(scope: Scope, path: Path) -> int | None:
-    width = scope.width(path.all("MatMul")[0].input[1])
-    for node in path.all("Reshape")[-1:]:
-        concat = scope.made_by(node.input[1], "Concat")
-        target = (
-            [scope.scalar(n) for n in concat.input] if concat else scope.integers(node, "shape")
-        )
-        heads, size = [0, 0, *(target or ())][-2:]
-        size = size if size and size > 0 else width // heads if width and heads and heads > 0 else 0
-        return int(size) if size and width and width % size == 0 else None
-    return None
-
-
-def total_scale(block: Block) -> float:
-    return block.scores.factor * block.heads[0].factor * block.heads[1].factor
 
 
 def padding_input(scope: Scope, mask: Path) -> str | None:
@@ -149,18 +156,15 @@ def padding_input(scope: Scope, mask: Path) -> str | None:
     return found[0] if len(found) == 1 else None
 
 
-def write_as_bert(
-    scope: Scope, block: Block, norm: Site | None, mask: str | None, size: int, w: Writer
-) -> str:
-    """With no ``norm``, or None for a ``mask``, one is made up, which changes the results."""
-    x, dtype = block.heads[0].end, scope.dtype(block.heads[0].end)
-    width = scope.width(block.heads[0].all("MatMul")[0].input[1]) or size
-    if norm is None:
+def write_as_bert(scope: Scope, block: Block, normed: bool, mask: str | None, w: Writer) -> str:
+    """Unless ``normed``, or with None for a ``mask``, one is made up, which changes the results."""
+    x, size = block.heads[0].end, block.head_size
+    dtype, width = scope.dtype(x), scope.width(block.heads[0].weights) or size
+    if not normed:
         x = w.op("LayerNormalization", x, *(w.constant(np.ones(width), dtype) for _ in range(2)))
 
     def linear(path: Path, tensor: str, factor: float = 1) -> str:
-        weights, bias = projection(scope, path)
-        bias = bias or w.constant(np.zeros(width), dtype)
+        weights, bias = path.weights, path.bias or w.constant(np.zeros(width), dtype)
         if abs(factor - 1) > 1e-5:
             weights, bias = (w.op("Mul", n, w.constant(factor, dtype)) for n in (weights, bias))
         return w.op("Add", w.op("MatMul", tensor, weights), bias)
@@ -169,7 +173,7 @@ def write_as_bert(
         heads = w.op("Reshape", linear(path, x, factor), w.constant([0, 0, width // size, size]))
         return w.op("Transpose", heads, perm=perm)
 
-    query = split(block.heads[0], HEADS_FIRST, total_scale(block) * math.sqrt(size))
+    query = split(block.heads[0], HEADS_FIRST, block.scale * math.sqrt(size))
     scores = w.op("MatMul", query, split(block.heads[1], KEYS_LAST))
     scores = w.op("Div", scores, w.constant(math.sqrt(size), dtype))
     if mask is None:
@@ -183,7 +187,5 @@ def write_as_bert(
     penalty = w.op("Mul", w.op("Sub", w.constant(1, dtype), kept), w.constant(-10000, dtype))
     weights = w.op("Softmax", w.op("Add", scores, penalty), axis=3)
     context = w.op("MatMul", weights, split(block.heads[2], HEADS_FIRST, block.heads[2].factor))
-    merged = w.op(
-        "Reshape", w.op("Transpose", context, perm=HEADS_FIRST), w.constant([0, 0, width])
-    )
-    return w.op("Add", linear(block.tail, merged), x)
+    merged = w.op("Transpose", context, perm=HEADS_FIRST)
+    return w.op("Add", linear(block.tail, w.op("Reshape", merged, w.constant([0, 0, width]))), x)

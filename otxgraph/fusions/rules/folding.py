@@ -17,6 +17,7 @@ _WITHOUT_QDQ = Fix(
     "Set session.disable_quant_qdq, so that weights are dequantized once",
     config=(("session.disable_quant_qdq", "1"),),
 )
+_UNFOLDABLE = RANDOM_OPS | {"Dropout"}
 _RESHAPE = "ReshapeFusion"
 _SHAPE_WORK = ("Unsqueeze", "Squeeze", "Gather", "Slice", "Shape", "Cast", "Mul", "Div", "Reshape")
 
@@ -25,9 +26,7 @@ def find_constant(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.nodes:
         inputs = [name for name in node.input if name]
         stored = bool(inputs) and all(name in scope.stored for name in inputs)
-        foldable = (
-            stored and node.op_type not in (*RANDOM_OPS, "Dropout") and not any(subgraphs(node))
-        )
+        foldable = stored and node.op_type not in _UNFOLDABLE and not any(subgraphs(node))
         if foldable or (node.op_type == "Shape" and not is_static(scope.shape(inputs[0]))):
             yield Site(
                 "ConstantFolding",

@@ -65,8 +65,7 @@ class _Match:
 def find(scope: Scope, known: Known) -> Iterator[Site]:
     for node in scope.of_type("Gelu", "FastGelu", "QuickGelu"):
         tanh = node.op_type == "FastGelu" or attribute(node, "approximate") == b"tanh"
-        name = "FastGeluFusion" if tanh else f"{node.op_type}Fusion"
-        yield alone(node, name)
+        yield alone(node, "FastGeluFusion" if tanh else f"{node.op_type}Fusion")
     for anchor in scope.of_type(*_FORMS):
         form = _FORMS[anchor.op_type]
         for attempt in (_as_written, _with_one_changed):
@@ -176,15 +175,13 @@ def _site(scope: Scope, anchor: NodeProto, form: _Form, match: _Match) -> Site:
         message = "ORT does not fuse a tanh Gelu whose own result is an output of the graph."
         counterfactual = drop_outputs(*last.output)
         candidates.append(Candidate("graph_output", last.name, message, counterfactual))
-    optimizer, ops = {
-        _GELU.name: (f"GeluFusionL{1 if scope.opset >= 20 else 2}", ("Gelu", "BiasGelu")),
-        _FAST.name: ("FastGeluFusion", ("FastGelu", "Gelu")),
-        _QUICK.name: ("QuickGeluFusion", ("QuickGelu",)),
-    }[form.name]
+    optimizer, fired = "QuickGeluFusion", makes("QuickGelu")
+    if form is _GELU:
+        optimizer, fired = f"GeluFusionL{1 if scope.opset >= 20 else 2}", makes("Gelu", "BiasGelu")
+    elif form is _FAST:
+        optimizer, fired = "FastGeluFusion", makes("FastGelu", "Gelu")
     constants = {name: match.values[use] for use, name in names.items()}
-    return Site(
-        optimizer, nodes, anchor.output[0], makes(*ops), candidates, match.source, constants
-    )
+    return Site(optimizer, nodes, anchor.output[0], fired, candidates, match.source, constants)
 
 
 def _constant(scope: Scope, use: Use, name: str, wanted: float) -> Iterator[Candidate]:

@@ -90,9 +90,7 @@ def _extend(scope: Scope, norm: _Norm) -> None:
     """Take in the scale and the bias that follow."""
 
     def following(op: str) -> str:
-        end = norm.nodes[-1].output[0]
-        for casts in ([], *([cast] for cast in scope.consumers(end, "Cast"))):
-            tensor = casts[0].output[0] if casts else end
+        for casts, tensor in scope.onward(norm.nodes[-1].output[0], "Cast"):
             for node in scope.consumers(tensor, op):
                 operand = other(node, tensor)
                 if operand != norm.source and _is_parameter(scope, operand):
@@ -113,19 +111,13 @@ def _site(scope: Scope, norm: _Norm) -> Site:
     width = scope.width(norm.source, norm.scale, norm.bias)
     consumers = {name: node for node in nodes for name in node.input}
     parameters = {role: name for role, name in (("scale", norm.scale), ("bias", norm.bias)) if name}
-    vectors = [
-        candidate
-        for role, name in parameters.items()
-        for candidate in not_a_vector(scope, consumers[name], name, width, role)
-    ]
+    vectors: list[Candidate] = []
+    for role, name in parameters.items():
+        vectors += not_a_vector(scope, consumers[name], name, width, role)
     axes = {node.name: scope.integers(node, "axes") for node in reductions}
     fed_axes = [node.input[1] for node in reductions if len(node.input) > 1]
-    stray = [
-        node
-        for node in reductions
-        if axes[node.name] not in ([-1], [rank - 1])
-        and (axes[node.name] is not None or len(node.input) == 1)
-    ]
+    readable = [n for n in reductions if axes[n.name] is not None or len(n.input) == 1]
+    stray = [node for node in readable if axes[node.name] not in ([-1], [rank - 1])]
     scalars = {
         name: 2 if consumers[name].op_type == "Pow" else 1e-5
         for name in formulas.leaves(nodes, norm.source).values()
@@ -149,18 +141,14 @@ def _site(scope: Scope, norm: _Norm) -> Site:
         message = f"The element type changes inside the {name}, which this provider does not fuse."
         retype = suppose_float(set(FLOATS))
         candidates.append(Candidate("dtype", casts[0].name, message, retype, spelling.fix))
-    optimizer = f"{LAYER_NORM}L{1 if scope.opset >= 17 else 2}" if norm.centred else NORMS[1]
-    ops = ("LayerNormalization", "SkipLayerNormalization") if norm.centred else ()
-    return Site(
-        optimizer,
-        nodes,
-        # Without a bias ORT takes the rest for an RMS norm, but leaves the mean.
-        reductions[0].output[0],
-        makes(*ops or ("SimplifiedLayerNormalization", "RMSNormalization")),
-        candidates,
-        norm.source,
-        dict.fromkeys(parameters.values()) | scalars | dict.fromkeys(fed_axes, -1),
-    )
+    optimizer, fired = NORMS[1], makes("SimplifiedLayerNormalization", "RMSNormalization")
+    if norm.centred:
+        optimizer = f"{LAYER_NORM}L{1 if scope.opset >= 17 else 2}"
+        fired = makes("LayerNormalization", "SkipLayerNormalization")
+    # Without a bias ORT takes the rest for an RMS norm, but leaves the mean.
+    joint = reductions[0].output[0]
+    constants = dict.fromkeys(parameters.values()) | scalars | dict.fromkeys(fed_axes, -1)
+    return Site(optimizer, nodes, joint, fired, candidates, norm.source, constants)
 
 
 def _suppose_last_axis(
@@ -216,12 +204,9 @@ def native_candidates(scope: Scope, site: Site) -> list[Candidate]:
     if node.op_type != "LayerNormalization":
         return []
     width, axis = scope.width(*node.input), attribute(node, "axis", -1)
-    vectors = [
-        candidate
-        for role, name in zip(("scale", "bias"), node.input[1:], strict=False)
-        if name
-        for candidate in not_a_vector(scope, node, name, width, role)
-    ]
+    vectors: list[Candidate] = []
+    for role, name in zip(("scale", "bias"), node.input[1:], strict=False):
+        vectors += not_a_vector(scope, node, name, width, role) if name else []
     if axis in (-1, (scope.rank(site.source) or 0) - 1):
         return vectors
     edit = together(with_attribute(node, "axis", -1), partial(_suppose_last_axis, [], vectors))

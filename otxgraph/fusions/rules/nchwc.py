@@ -8,11 +8,11 @@ from onnx import NodeProto
 from otxgraph.fusions.counterfactuals import suppose_shapes
 from otxgraph.fusions.site import Candidate, Known, Site
 from otxgraph.model.editable import together, without_attributes
+from otxgraph.model.ops import NCHWC
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, show
 
 LAYOUT = "NchwcTransformer"
-_DOMAIN = "com.microsoft.nchwc"
 _BLOCK = 16  # With AVX-512. It is 8 with AVX2.
 
 
@@ -36,7 +36,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             LAYOUT,
             [conv],
             conv.output[0],
-            lambda result: any(node.domain == _DOMAIN for node in result.nodes),
+            lambda result: any(node.domain == NCHWC for node in result.nodes),
             [Candidate("shape", conv.name, message, edit, None, likely)],
             constants=dict.fromkeys(conv.input[1:]),
             missed=partial(_missed, conv),
@@ -48,4 +48,4 @@ def _missed(conv: NodeProto, result: Scope) -> bool:
     kept = [] if index is None else [result.nodes[index]]
     # Fused with a residual it has a new name, but the same weights unless they were folded too.
     kept += result.consumers(conv.input[1])
-    return any(node.op_type in ("Conv", "FusedConv") and node.domain != _DOMAIN for node in kept)
+    return any(node.op_type in ("Conv", "FusedConv") and node.domain != NCHWC for node in kept)

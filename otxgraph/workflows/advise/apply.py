@@ -24,8 +24,8 @@ from otxgraph.report.words.session_options import disabling
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
 from otxgraph.workflows.advise.validator import seeded
 
-MODEL_NAME, OPTIONS_NAME = "advised.onnx", "session_options.json"
-DATA_NAME = f"{MODEL_NAME}.data"
+MODEL_NAME, DATA_NAME, OPTIONS_NAME = "advised.onnx", "advised.onnx.data", "session_options.json"
+FILE_NAMES = MODEL_NAME, DATA_NAME, OPTIONS_NAME
 _ONE_FILE_BYTES = 2**31 - 2**24
 # Two sessions of one model can differ by about this much, wherever their memory falls.
 _LEAST_GAIN = 0.01

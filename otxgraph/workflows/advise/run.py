@@ -7,7 +7,6 @@ from contextlib import ExitStack, suppress
 from dataclasses import replace
 
 import numpy as np
-from msgspec import structs
 
 from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.analysis.remedies import DEFAULT, Remedy
@@ -26,13 +25,7 @@ from otxgraph.profiles.placement import place_events
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.runner import ModelRunner
-from otxgraph.workflows.advise.apply import (
-    DATA_NAME,
-    MODEL_NAME,
-    OPTIONS_NAME,
-    Search,
-    check_directory,
-)
+from otxgraph.workflows.advise.apply import FILE_NAMES, Search, check_directory
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
 from otxgraph.workflows.job import Job
 
@@ -75,23 +68,17 @@ def run_advise(
         trials = _start_trials(editor, feed, job.inputs.seed) if feed else None
         if trials and findings:
             _rank_by_time(trials, findings)
-        result = AdviceResult(
-            model=runner.model.label,
-            environment=EnvironmentRow.of(runner.environment()),
-            missed=[finding.miss for finding in findings],
-            warnings=[],
-        )
-        applied = None
+        remedies: list[Remedy] = []
+        default_us = applied = None
         if trials:
             editor.tool_s = max(budget / 3, _LEAST_TOOL_S)
             end, share = time.monotonic() + budget, 0.5 if apply else 1
             try:
                 proposals, step = trials.propose(findings, apply), within(progress, 0.1, share)
-                singles, default_us = _try_each(trials, proposals, budget * share, step)
-                result = _with_remedies(result, trials, singles, default_us)
+                remedies, default_us = _try_each(trials, proposals, budget * share, step)
                 if apply and directory and staging:
                     left, step = max(end - time.monotonic(), budget / 4), within(progress, share, 1)
-                    search = Search(trials, singles, any_interface)
+                    search = Search(trials, remedies, any_interface)
                     applied = search.run(left, directory, staging, step)
             except WorkerError as error:
                 raise OtxgraphError(
@@ -103,8 +90,19 @@ def run_advise(
             applied = AppliedRow(*UNMEASURED, message=message)
         warnings = list(dict.fromkeys(runner.warnings))
         if apply and directory and staging:
-            warnings += earlier_files(directory, staging, [MODEL_NAME, DATA_NAME, OPTIONS_NAME])
-        result = structs.replace(result, applied=applied, warnings=warnings)
+            warnings += earlier_files(directory, staging, FILE_NAMES)
+        result = AdviceResult(
+            model=runner.model.label,
+            environment=EnvironmentRow.of(runner.environment()),
+            missed=[finding.miss for finding in findings],
+            remedies=[r.row() for r in sorted(remedies, key=lambda r: (not r.gain, -r.gain_us))],
+            inputs=list(map(InputRow.of, trials.feed.inputs)) if trials else [],
+            assumed=trials.feed.assumed if trials else {},
+            default_nodes=trials.default.nodes if trials else None,
+            default_us=default_us,
+            applied=applied,
+            warnings=warnings,
+        )
         if staging:
             write_atomically(staging / FILE_NAME, json.dumps(as_json(result)))
     return result
@@ -192,16 +190,3 @@ def _try_each(
     if promising := [each for each in ready if each.gain and each.gain.verdict == "faster"]:
         trials.time(promising, (1 - _SCREENING) * left, within(progress, 0.8, 1))
     return tried, latencies.latency_us(DEFAULT)
-
-
-def _with_remedies(
-    result: AdviceResult, trials: Trials, remedies: list[Remedy], default_us: float | None
-) -> AdviceResult:
-    return structs.replace(
-        result,
-        remedies=[r.row() for r in sorted(remedies, key=lambda r: (not r.gain, -r.gain_us))],
-        inputs=list(map(InputRow.of, trials.feed.inputs)),
-        assumed=trials.feed.assumed,
-        default_nodes=trials.default.nodes,
-        default_us=default_us,
-    )

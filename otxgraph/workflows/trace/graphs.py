@@ -12,7 +12,7 @@ from otxgraph.capture.records import CPU, Level
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress
-from otxgraph.model.saved import load_as_run
+from otxgraph.model.optimized import load_as_run
 from otxgraph.profiles.events import Recording
 from otxgraph.profiles.join import Source
 from otxgraph.report.words.trace import gain_warnings
