@@ -1,8 +1,7 @@
 """Nodes that went without being replaced: folded, merged with a duplicate, or bypassed."""
 
 from collections.abc import Mapping, Sequence
-from dataclasses import dataclass
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from otxgraph.analysis.diff import values
 from otxgraph.analysis.diff.counterparts import Counterparts
@@ -24,8 +23,7 @@ BYPASSES = frozenset(
 _READS_NO_DATA = frozenset({"Shape", "Size"})
 
 
-@dataclass(frozen=True)
-class Fate:
+class Fate(NamedTuple):
     """What became of a node from one graph to the next.
 
     Attributes:
@@ -45,7 +43,7 @@ _NOT_TAKEN = Fate("removed", "its branch is never taken")
 
 
 class Dropped:
-    """Their fates, told by the graphs and, where it is known, by the optimizer that acted.
+    """The fates of such nodes, from the graphs and from the optimizer that acted, if known.
 
     Attributes:
         fates: By node.
@@ -188,7 +186,7 @@ class Dropped:
         if not computed or any(tensor in self.instead for tensor in computed):
             return True
         consumers = self._before.consumers[computed[0]]
-        return any(r is not node and (r.op == node.op or r.name in self.fates) for r in consumers)
+        return any(c is not node and (c.op == node.op or c.name in self.fates) for c in consumers)
 
     def _find_folded(self) -> None:
         before, after = self._before, self._matching.after
@@ -200,9 +198,9 @@ class Dropped:
             consumers = before.successors(node)
             stored = any(t in self._now_constant or values.content(after, t) for t in node.writes)
             # Its consumers' fates are known by now. A merged consumer no longer counts as one.
-            live = [r for r in consumers if self.fates.get(r.name, _FOLDED).kind != "merged"]
-            spent = bool(live) and all(self.fates.get(r.name) in (_FOLDED, UNUSED) for r in live)
-            needed = [r for r in live if self.fates.get(r.name) is not UNUSED]
+            live = [c for c in consumers if self.fates.get(c.name, _FOLDED).kind != "merged"]
+            spent = bool(live) and all(self.fates.get(c.name) in (_FOLDED, UNUSED) for c in live)
+            needed = (c for c in live if self.fates.get(c.name) is not UNUSED)
             if stored or (node.name in self.constant and (first is None or first in FOLDS)):
                 self._settle(node, _FOLDED)
             elif spent and all(consumer.op in _READS_NO_DATA for consumer in needed):

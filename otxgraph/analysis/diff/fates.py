@@ -133,7 +133,7 @@ def _replaced(cut: Cut, region: Region, node: Node, alone: bool, new: list[Node]
 
 
 def _difference(cut: Cut, old: Node, new: Node) -> str:
-    """``attribute pads; weight w``."""
+    """What differs between two nodes of one op, such as ``attribute pads, weight w``."""
     before = cut.matching.before
     names = sorted({*old.attributes, *new.attributes})
     found = [f"attribute {n}" for n in names if old.attributes.get(n) != new.attributes.get(n)]

@@ -64,7 +64,8 @@ class History:
     @cached_property
     def lineage(self) -> Lineage:
         file = {"file": self.file_graph} if self.file_graph else {}
-        return Lineage(file | self.graphs, self.loading, self.steps)
+        steps = [self.loading, *self.steps] if self.loading else self.steps
+        return Lineage(file | self.graphs, steps)
 
     @cached_property
     def lives(self) -> Lives:

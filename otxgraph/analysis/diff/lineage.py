@@ -24,13 +24,13 @@ class Lineage:
     """The steps of a diff, joined into one graph.
 
     Attributes:
-        graphs: By level, from ``start`` on. That is ``file`` where ``loading`` is given.
+        graphs: By level, from ``start`` on. That is ``file`` where the first step is loading.
         graph: An edge from each node to those of the next level that do its work, with its
             :data:`Link` as ``link``.
     """
 
     @collector_paused()
-    def __init__(self, graphs: dict[str, Graph], loading: Step | None, steps: list[Step]) -> None:
+    def __init__(self, graphs: dict[str, Graph], steps: list[Step]) -> None:
         import networkx as nx
 
         self.graphs, self._levels = graphs, list(graphs)
@@ -41,10 +41,10 @@ class Lineage:
         self._changes: dict[Vertex, ChangeRow] = {}
         self._insertions: dict[Vertex, InsertionRow] = {}
         indexes = count()
-        for step in [loading, *steps] if loading else steps:
+        for step in steps:
             self._link(step)
             for rewrite in step.rewrites:
-                self._describe(step, rewrite, None if step is loading else next(indexes))
+                self._describe(step, rewrite, None if step.matching.loading else next(indexes))
 
     def _link(self, step: Step) -> None:
         graph, source, target = self.graph, step.source, step.target

@@ -56,7 +56,7 @@ def _locate(lineage: Lineage, name: str, aliases: Mapping[str, str]) -> list[Ver
 
 
 def _unnamed(graph: Graph, name: str) -> Iterator[str]:
-    """A profile calls an unnamed node by its op and its place among its graph's other nodes."""
+    """The unnamed nodes that a profile would call ``name``: by op and position in their graph."""
     counts: Counter[tuple[str | None, str | None]] = Counter()
     for node in graph.nodes:
         if node.op != "Constant":

@@ -52,7 +52,7 @@ class Cut:
         self._removed = {node.name: node for node in matching.removed}
         self.parts = Counterparts(matching)
         self.dropped = Dropped(matching, self.parts, changed_by)
-        self._pieces = self._find_pieces(matching.added)
+        self._pieces = self._find_pieces()
         self._piece_of = {node.name: piece for piece in self._pieces for node in piece.new}
         self._owner: dict[str, Piece] = {}
         # What belongs in one region. A piece is known by itself, and an old node by its name.
@@ -62,17 +62,17 @@ class Cut:
         self._links += self._owner.items()
         self._find_hosts()
         self._join_dropped()
-        self.regions = self._collect(matching.added, self._join_pushes())
+        self.regions = self._collect(self._join_pushes())
 
-    def _find_pieces(self, added: list[Node]) -> list[Piece]:
-        links = []
+    def _find_pieces(self) -> list[Piece]:
+        added, links = self.matching.added, []
         new = {node.name: node for node in added}
         named = {n.name for n in added if any(self.parts.old(tensor) for tensor in n.writes)}
         for node in added:
             for tensor in node.writes:
                 if self.parts.old(tensor):
                     continue
-                consumers = [r.name for r in self._after.consumers.get(tensor, ()) if r.name in new]
+                consumers = [c.name for c in self._after.consumers.get(tensor, ()) if c.name in new]
                 # A by-product, such as the mask that every Attention reads, joins nothing.
                 if not (named.issuperset(consumers) and (len(consumers) > 1 or node.name in named)):
                     links.append([node.name, *consumers])
@@ -180,15 +180,12 @@ class Cut:
             for piece in order:
                 if piece.host or not (fresh or all(n.op in CARRIERS for n in piece.new)):
                     continue
-                near: list[Node] = []
-                for node in piece.new:
-                    for tensor in node.writes if downstream else node.reads:
-                        if fresh and tensor in known:
-                            continue
-                        if downstream:
-                            near += after.consumers.get(tensor, ())
-                        elif tensor in after.producer:
-                            near.append(after.producer[tensor])
+                edges = [t for n in piece.new for t in (n.writes if downstream else n.reads)]
+                edges = [t for t in edges if not (fresh and t in known)]
+                if downstream:
+                    near = [node for t in edges for node in after.consumers.get(t, ())]
+                else:
+                    near = [after.producer[t] for t in edges if t in after.producer]
                 pieces = (self._piece_of.get(node.name) for node in near)
                 hosts = [p.host or p for p in pieces if p and (p.old or p.host)]
                 if hosts:
@@ -274,7 +271,7 @@ class Cut:
         acted = self._changed_by.get(node.name)
         return not acted or any("TransposeOptimizer" in name for name in acted)
 
-    def _collect(self, added: list[Node], pushed: list[str]) -> list[Region]:
+    def _collect(self, pushed: list[str]) -> list[Region]:
         groups = connected([*self._removed, *self._pieces], self._links)
         regions = [Region() for _ in groups]
         home = {each: r for r, group in zip(regions, groups, strict=True) for each in group}
@@ -282,7 +279,7 @@ class Cut:
             home[node.name].before.append(node)
         for piece in self._pieces:
             home[piece].pieces.append(piece)
-        for node in added:
+        for node in self.matching.added:
             home[self._piece_of[node.name]].after.append(node)
         for name in pushed:
             home[name].pushed = True

@@ -18,7 +18,7 @@ class LevelRow(Row, frozen=True):
 
 
 class RewriteRow(Row, frozen=True):
-    """A :class:`Rewrite`, whose fields these are."""
+    """A :class:`Rewrite` as JSON shows it."""
 
     level: str
     kind: str

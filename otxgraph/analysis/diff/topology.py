@@ -53,7 +53,7 @@ def _names_suffice(matching: Matching) -> bool:
 
 
 def _vagueness(matching: Matching) -> int:
-    """The pairs of an old and a new node that a matching cannot keep apart."""
+    """How many changed nodes there are, plus the pairs of old and new that share a region."""
     regions = Cut(matching, {}).regions
     return sum((1 + len(region.before)) * (1 + len(region.after)) - 1 for region in regions)
 
@@ -90,7 +90,7 @@ class _Naming:
             self._used_names.add(was)
 
     def _pair(self, new: Node, old: Node) -> list[tuple[str, str]]:
-        """Returns what the two read, side by side, unless either already has a partner."""
+        """Pair two nodes, unless either has a partner, and return what they read side by side."""
         if new.name in self._nodes or old.name in self._used_nodes:
             return []
         self._nodes[new.name] = old.name
