@@ -20,6 +20,7 @@ from otxgraph.report.drawing import dot
 from otxgraph.report.drawing.scene import Member, neighbourhood
 from otxgraph.report.page import html
 from otxgraph.report.page.view import View
+from otxgraph.report.templating import REPORT_FILE
 
 PIPER = "hf://rhasspy/piper-voices/en/en_US/ljspeech/medium/en_US-ljspeech-medium.onnx"
 # Name, model, sizes, and the most megabytes and seconds allowed.
@@ -71,7 +72,7 @@ def main(captures: list[str]) -> bool:
                     model, provider="cpu", threads=1, dims=dims, budget=0, output_dir=folder
                 )
             plain = plain_s(capture)
-            written, page = write_s(capture, folder), folder / html.FILE_NAME
+            written, page = write_s(capture, folder), folder / REPORT_FILE
             megabytes, loaded = page.stat().st_size / 1e6, load_s(page)
         stopped = ", stopped unfinished" if plain == PLAIN_LIMIT_S else ""
         print(

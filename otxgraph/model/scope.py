@@ -31,7 +31,7 @@ def graphs(model: ModelProto) -> dict[str, GraphProto]:
 def topological_order(nodes: Sequence[NodeProto]) -> list[int]:
     """The nodes' indexes as given, except that each producer moves before its first consumer."""
     producer = {name: index for index, node in enumerate(nodes) for name in node.output if name}
-    needs = {
+    needs: dict[int, Iterable[int]] = {
         index: [producer[name] for name in reversed(reads(node)) if name in producer]
         for index, node in enumerate(nodes)
     }

@@ -67,7 +67,7 @@ def _listing(
     groups: dict[tuple[str, str], list[_Site]],
     draw: Callable[[_Site], Drawing],
 ) -> str:
-    """``groups`` go by a label and a detail. The largest come first."""
+    """List ``groups``, whose keys are a label and a detail, and draw the largest."""
     ranked = sorted(groups.items(), key=lambda pair: -len(pair[1]))
     rows = []
     for place, ((label, detail), found) in enumerate(ranked[:_LISTED]):

@@ -47,5 +47,5 @@ def gain_row(label: str, optimizers: str, gain: gains.Measured, style: str = "")
 
 
 def sum_row(label: str, gain_us: float) -> TableRow:
-    """The same for a gain that has no interval."""
+    """A row under ``GAIN_HEADERS`` for a gain that has no interval."""
     return [label, "", duration(gain_us, "+") + "  ", ""], "dim"

@@ -17,7 +17,7 @@ CHART_STYLES = "charts.css", "compare.css"
 
 
 def templates() -> jinja2.Environment:
-    """Whatever a template prints is made printable, and escaped."""
+    """An environment in which whatever a template prints is made printable, and escaped."""
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__),
         autoescape=True,

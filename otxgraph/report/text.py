@@ -18,7 +18,7 @@ def printable(name: object) -> str:
 
 
 def shorten(name: str, width: int) -> str:
-    """Keep the end, which is what tells the nodes of one module apart."""
+    """Cut a name to its end, which is what tells the nodes of one module apart."""
     return name if len(name) <= width else "…" + name[1 - width :]
 
 
@@ -45,6 +45,11 @@ def shape(sizes: Iterable[int | str | None] | None) -> str:
     if sizes is None:
         return ""
     return "x".join("?" if size is None else str(size) for size in sizes) or "scalar"
+
+
+def figure(value: float | None, form: str = ".2g") -> str:
+    """A number in a format, or a dash for what is not known."""
+    return "-" if value is None else format(value, form)
 
 
 def percent(part: float | None, whole: float | None) -> str:

@@ -11,6 +11,7 @@ from otxgraph.report.explanation import explanation_result
 from otxgraph.report.exports import export
 from otxgraph.report.page import html
 from otxgraph.report.page.view import View
+from otxgraph.report.templating import REPORT_FILE
 
 
 def run_report(
@@ -26,4 +27,4 @@ def run_report(
     files = export(view, formats, svg, dot)
     page, warnings = html.render(view)
     view.result.warnings.extend(warnings)
-    return view.result, write_together(directory, {html.FILE_NAME: page} | files)
+    return view.result, write_together(directory, {REPORT_FILE: page} | files)

@@ -5,6 +5,7 @@ from playwright import sync_api
 
 import otxgraph
 from otxgraph.report.page import html
+from otxgraph.report.templating import REPORT_FILE
 from tests.report.support import CUDA, odd_model, view_of
 from tests.support import save, unavailable
 
@@ -19,7 +20,7 @@ def cuda():
 def cuda_page(cuda, tmp_path_factory):
     directory = tmp_path_factory.mktemp("cuda")
     assert html.write_report(cuda, directory) == []
-    return directory / html.FILE_NAME
+    return directory / REPORT_FILE
 
 
 @pytest.fixture(scope="session")

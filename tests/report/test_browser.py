@@ -7,6 +7,7 @@ from playwright.sync_api import expect
 from otxgraph.common.units import duration
 from otxgraph.report.drawing import dot
 from otxgraph.report.page import html
+from otxgraph.report.templating import REPORT_FILE
 from otxgraph.report.text import printable
 from tests.report.support import NAMES, altered
 
@@ -180,14 +181,14 @@ def test_nothing_overflows(visit, cuda_page):
 def test_bars_of_one_name_are_told_apart_on_a_narrow_screen(visit, cuda, tmp_path):
     first, *rest = cuda.result.gains
     html.write_report(altered(cuda, gains=[replace(first, kind="BiasGelu"), *rest]), tmp_path)
-    page = visit(tmp_path / html.FILE_NAME, width=800)
+    page = visit(tmp_path / REPORT_FILE, width=800)
     labels = page.locator(".waterfall tbody th").all_inner_texts()
     told = [label.partition("extended: ")[2] for label in labels if "extended" in label]
     assert told == [", ".join(row.optimizers) for row in cuda.result.gains[:2]]
 
 
 def test_names_stay_text(visit, odd_run):
-    page = visit(odd_run[1] / html.FILE_NAME)
+    page = visit(odd_run[1] / REPORT_FILE)
     for name in map(printable, NAMES):
         page.fill("#find", name)
         page.keyboard.press("Enter")
@@ -199,7 +200,7 @@ def test_names_stay_text(visit, odd_run):
 def test_without_graphviz_modules_are_listed(visit, cuda, tmp_path, monkeypatch):
     monkeypatch.setattr("otxgraph.report.drawing.dot.layout_engine", lambda: None)
     html.write_report(cuda, tmp_path)
-    page = visit(tmp_path / html.FILE_NAME, "fusion-1")
+    page = visit(tmp_path / REPORT_FILE, "fusion-1")
     assert dot.NO_ENGINE in page.inner_text("header")
     page.click("#fusion-1 [data-step='1']")
     assert "Erf" in page.inner_text("#fusion-1 .panes")

@@ -22,6 +22,7 @@ from otxgraph.report.drawing.scene import Member, brief, common_module
 from otxgraph.report.page import charts, groups, html, overview
 from otxgraph.report.page.roofline import roofline
 from otxgraph.report.page.view import Graphs
+from otxgraph.report.templating import REPORT_FILE
 from otxgraph.report.text import printable
 from otxgraph.report.words import explain as explain_words
 from tests.report.support import NAMES, Page, altered, view_of
@@ -173,7 +174,7 @@ def test_without_node_times_nothing_is_coloured_or_charted(encoder_run):
 
 def test_every_chart_has_its_figures(encoder_run):
     result = encoder_run[0].to_dict()
-    text = Page((encoder_run[1] / html.FILE_NAME).read_text("utf-8")).text
+    text = Page((encoder_run[1] / REPORT_FILE).read_text("utf-8")).text
     spread = result["levels"][0]["percentiles_us"]
     assert interval(spread["5"], spread["95"]) in text
     assert duration(result["op_times"][0]["before_us"]) in text
@@ -209,7 +210,7 @@ def test_an_old_capture_claims_nothing_that_it_lacks(cuda_page):
 
 
 def test_names_stay_text(odd_run):
-    markup = (odd_run[1] / html.FILE_NAME).read_text("utf-8")
+    markup = (odd_run[1] / REPORT_FILE).read_text("utf-8")
     page = Page(markup)
     assert "img" not in page.tags and page.tags.count("script") == 2
     assert all(printable(name) in page.text for name in NAMES)

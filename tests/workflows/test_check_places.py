@@ -7,12 +7,14 @@ import sys
 import numpy as np
 import onnx
 import pytest
+from msgspec.structs import replace
 from rich.console import Console
 
 import otxgraph
 from otxgraph.common import limits
 from otxgraph.common.errors import WorkerError
 from otxgraph.report.views.check import show_check
+from otxgraph.report.words.check import NO_REPRODUCER, reproducer_line
 from otxgraph.runtime.client import Worker
 from tests.support import parse, save
 from tests.workflows.faults import (
@@ -51,6 +53,14 @@ def among_good(tmp_path_factory):
     model = parse(text, w=(400, 5), b=(5,))
     path = save(folder, model, save_as_external_data=True, location="weights")
     return otxgraph.check(path, provider="cpu", output_dir=folder / "out"), folder / "out"
+
+
+def test_a_reproducer_is_offered_unless_one_was_tried_in_vain(among_good):
+    def line(warning):
+        return reproducer_line(replace(among_good[0]._result, reproducer=None, warnings=[warning]))
+
+    assert line("The match of reproducer_out says little.").startswith("Add -o DIR")
+    assert line(NO_REPRODUCER) is None
 
 
 def test_new_error_is_told_from_inherited(among_good):

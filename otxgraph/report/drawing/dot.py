@@ -70,7 +70,7 @@ def render(source: str) -> str | None:
 
 
 def label(*lines: str) -> Any:
-    """DOT reads backslashes, a leading < and HTML entities in a label."""
+    """Lines as a label, in which DOT reads no backslash, leading < or HTML entity as its own."""
     escaped = (
         printable(line).replace("\\", "\\\\").replace("&", "&amp;") for line in lines if line
     )

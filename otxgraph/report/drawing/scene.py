@@ -6,13 +6,12 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os.path import commonprefix
-from typing import TYPE_CHECKING, Any, Literal
+from typing import Any, Literal
+
+import networkx as nx
 
 from otxgraph.common.units import duration
 from otxgraph.report.text import printable, shape, shorten
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 HEAT_STEPS = 5
 NAME_WIDTH = 24
@@ -71,7 +70,7 @@ class Scene:
 
     @cached_property
     def pattern(self) -> Pattern:
-        """The same for every repeat of a layer, whatever its names, shapes and times."""
+        """Its ops and arrows, without the names, shapes and times in which layers differ."""
         return (
             tuple((box.kind, box.title if box.kind == "op" else "") for box in self.boxes),
             tuple((*ends, bool(label)) for ends, label in sorted(self.arrows.items())),
@@ -79,7 +78,7 @@ class Scene:
 
     @property
     def labels(self) -> list[str]:
-        """Those that are not empty, in the pattern's order."""
+        """The arrows' labels that are not empty, in the pattern's order."""
         return [label for _, label in sorted(self.arrows.items()) if label]
 
     def blank(self) -> "Scene":
@@ -178,8 +177,6 @@ def _reads(graph: "nx.MultiDiGraph[str]", name: str) -> list[tuple[str, _Edge]]:
 
 def _canonical(graph: "nx.MultiDiGraph[str]", members: Mapping[str, Member]) -> list[Member]:
     """Ordered by depth, op and sources, since ORT saves repeats of one layer in varying orders."""
-    import networkx as nx
-
     # graph.subgraph would list the nodes in the order of a set, which varies between runs.
     inner: nx.DiGraph[str] = nx.DiGraph()
     inner.add_nodes_from(members)

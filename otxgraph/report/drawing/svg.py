@@ -4,17 +4,14 @@ import math
 import re
 from collections.abc import Sequence
 from html import escape
-from typing import TYPE_CHECKING
 
+import networkx as nx
 from rich.cells import cell_len
 
 from otxgraph.report.drawing.layout import PADDING, Layout, Point, lay_out
 from otxgraph.report.drawing.scene import Box, Member, Scene, neighbourhood
 from otxgraph.report.templating import asset, light_colours
 from otxgraph.report.text import printable
-
-if TYPE_CHECKING:
-    import networkx as nx
 
 MAX_NODES = 30
 _GAP, _HEADING_CHARACTER, _LINE = 24, 7.3, 20
@@ -26,7 +23,7 @@ def draw(graph: "nx.MultiDiGraph[str]", members: Sequence[Member]) -> str | None
 
 
 def inline(scene: Scene, layout: Layout) -> str:
-    """The page's script fills a copy of this with another scene's words, in document order."""
+    """SVG for the page, whose script fills copies with other scenes' words in document order."""
     width, height = f"{layout.width:.0f}", f"{layout.height:.0f}"
     return (
         f'<svg class="drawing" width="{width}" height="{height}" viewBox="0 0 {width} {height}">'
@@ -62,7 +59,7 @@ def standalone(title: str, panes: Sequence[tuple[str, Scene]]) -> str | None:
 
 
 def _plain_style() -> str:
-    """Editors and converters do not resolve CSS variables."""
+    """The drawings' CSS without variables, which editors and converters do not resolve."""
     colours = light_colours()
     style = re.sub(r"var\(--([\w-]+)\)", lambda found: colours[found[1]], asset("drawing.css"))
     return style.replace(".drawing", ".alone")

@@ -76,7 +76,7 @@ def _graph(view: View, level: str) -> Drawing:
 
 
 def _long_edges(graph: "nx.MultiDiGraph[str]") -> set[tuple[str, str]]:
-    """Graphviz routes an edge through each row it passes, which takes ages in a deep model."""
+    """The edges that pass many rows. Graphviz takes very long to route them through each."""
     depth = {
         name: row for row, names in enumerate(nx.topological_generations(graph)) for name in names
     }

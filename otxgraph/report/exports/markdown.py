@@ -30,7 +30,7 @@ def as_markdown(view: View) -> dict[str, str]:
     lines = [*findings.items(), *(("Warning", warning) for warning in result.warnings)]
     blocks = [
         f"### {markup.text(words.headline(result))}",
-        markup.text(words.bought(result)),
+        markup.text(words.saving(result)),
         f"**Next step:** {markup.with_commands(words.advice(result))}",
         _gains(result) if result.gains else "",
         "\n".join(f"- **{title}:** {markup.text(line)}" for title, line in lines if line),

@@ -3,42 +3,12 @@
 import json
 from collections.abc import Iterator, Mapping
 
-from msgspec import Struct
-
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.common.groups import connected
-from otxgraph.common.rows import as_json
 from otxgraph.report.page.overview import module_paths
 from otxgraph.report.page.view import View
 from otxgraph.report.templating import light_colours
 from otxgraph.report.text import printable, shape
-
-_Pairs = list[dict[str, str]]
-
-
-class _Edge(Struct, rename="camel"):
-    source_node_id: str
-    source_node_output_id: str
-    target_node_input_id: str
-
-
-class _Output(Struct):
-    id: str
-    attrs: _Pairs
-
-
-class _Node(Struct, rename="camel"):
-    id: str
-    label: str
-    namespace: str
-    attrs: _Pairs
-    incoming_edges: list[_Edge]
-    outputs_metadata: list[_Output]
-
-
-class _MappingEntry(Struct, rename="camel"):
-    left_node_ids: list[str]
-    right_node_ids: list[str]
 
 
 def for_model_explorer(view: View) -> dict[str, str]:
@@ -69,44 +39,49 @@ def for_model_explorer(view: View) -> dict[str, str]:
             }
             for side, at in levels.items()
         }
-    return {f"explorer-{name}.json": json.dumps(as_json(data)) for name, data in files.items()}
+    return {f"explorer-{name}.json": json.dumps(data) for name, data in files.items()}
 
 
-def _nodes(view: View, level: str) -> Iterator[_Node]:
+def _nodes(view: View, level: str) -> Iterator[dict[str, object]]:
     graph, paths = view.graph(level), module_paths(view, level)
     for name, node in graph.nodes(data=True):
         attributes = {"name": name, **node["attributes"]}
         if view.life(level, name).made_by is not None:
             attributes["origins"] = ", ".join(view.origin_names(level, name))
         edges = [
-            _Edge(
-                source,
-                str(graph.nodes[source]["outputs"].index(edge["tensor"])),
-                "implicit" if edge["slot"] is None else str(edge["slot"]),
-            )
+            {
+                "sourceNodeId": source,
+                "sourceNodeOutputId": str(graph.nodes[source]["outputs"].index(edge["tensor"])),
+                "targetNodeInputId": "implicit" if edge["slot"] is None else str(edge["slot"]),
+            }
             for source, _, edge in graph.in_edges(name, data=True)
         ]
         shapes = {edge["tensor"]: edge["shape"] for *_, edge in graph.out_edges(name, data=True)}
-        outputs = [
-            _Output(str(slot), _pairs({"tensor_name": tensor, "shape": shape(shapes.get(tensor))}))
-            for slot, tensor in enumerate(node["outputs"])
-        ]
-        namespace = printable("/".join(paths[name]))
-        yield _Node(name, printable(node["op"]), namespace, _pairs(attributes), edges, outputs)
+        outputs = [{"tensor_name": t, "shape": shape(shapes.get(t))} for t in node["outputs"]]
+        yield {
+            "id": name,
+            "label": printable(node["op"]),
+            "namespace": printable("/".join(paths[name])),
+            "attrs": _pairs(attributes),
+            "incomingEdges": edges,
+            "outputsMetadata": [{"id": str(n), "attrs": _pairs(o)} for n, o in enumerate(outputs)],
+        }
 
 
-def _pairs(values: Mapping[str, object]) -> _Pairs:
+def _pairs(values: Mapping[str, object]) -> list[dict[str, str]]:
     return [{"key": printable(k), "value": printable(v)} for k, v in values.items() if v != ""]
 
 
-def _mapping(view: View) -> list[_MappingEntry]:
-    """Model Explorer takes each node to be in one entry only, so entries that share one merge."""
+def _mapping(view: View) -> list[dict[str, list[str]]]:
+    """Which nodes became which. Entries that share a node merge, as Model Explorer requires."""
     baseline = (life for life in view.lives.all if life.made_by is None)
     links = [(life, end) for life in baseline for end in view.lives.fates(life)]
     linked = sorted({life for link in links for life in link}, key=lambda life: life.index)
-    groups = connected(linked, links)
 
     def names(group: list[Life], level: str) -> list[str]:
         return [life.names[level] for life in group if level in life.names]
 
-    return [_MappingEntry(names(group, view.first), names(group, view.last)) for group in groups]
+    return [
+        {"leftNodeIds": names(group, view.first), "rightNodeIds": names(group, view.last)}
+        for group in connected(linked, links)
+    ]

@@ -5,10 +5,7 @@ from collections import Counter
 from collections.abc import Iterator
 from typing import Literal
 
-from msgspec import Struct
-
 from otxgraph.analysis.diff.lives import Life
-from otxgraph.common.rows import as_json
 from otxgraph.common.units import duration
 from otxgraph.report.page.view import View, fate_of
 from otxgraph.report.text import printable, tally
@@ -18,45 +15,39 @@ from otxgraph.report.words import run
 _Kind = Literal["model", "node", "value"]
 
 
-class _Item(Struct):
-    kind: _Kind
-    target: str
-    name: str
-    value: str
-
-    def __post_init__(self) -> None:
-        self.value = printable(self.value)
-
-
 def for_netron(view: View) -> dict[str, str]:
     """For the user's own file: each node's time, and what becomes of it."""
     result = view.result
     metadata = [
-        _Item("model", "", "otxgraph result", words.headline(result)),
-        _Item("model", "", "otxgraph measured on", run.setting(result.environment, timed=True)),
-        _Item("model", "", "otxgraph outputs", words.outputs_checked(result)),
+        _item("model", "", "otxgraph result", words.headline(result)),
+        _item("model", "", "otxgraph measured on", run.setting(result.environment, timed=True)),
+        _item("model", "", "otxgraph outputs", words.outputs_checked(result)),
     ]
     metrics = []
     for life, kind, target in _targets(view):
         history, fates = view.lives.history(life), view.lives.fates(life)
         fate = tally(end.op for end in fates) if history else "unchanged"
         fate += f" ({fate_of(life)})" if life.fate and not life.into else ""
-        metadata.append(_Item(kind, target, "becomes", fate))
+        metadata.append(_item(kind, target, "becomes", fate))
         rewrites = (view.lives.transitions[index].rewrite for index in history)
         if optimizers := dict.fromkeys(name for each in rewrites for name in each.optimizers):
-            metadata.append(_Item(kind, target, "optimizers", ", ".join(optimizers)))
+            metadata.append(_item(kind, target, "optimizers", ", ".join(optimizers)))
         if (before_us := view.times(view.first).get(life.names[view.first])) is not None:
-            metrics.append(_Item(kind, target, "time before", duration(before_us)))
+            metrics.append(_item(kind, target, "time before", duration(before_us)))
         after = [view.times(view.last).get(end.names[view.last]) for end in fates]
         if known := [time_us for time_us in after if time_us is not None]:
             whose = f" for all of {fate}" if history else ""
-            metrics.append(_Item(kind, target, "time after", duration(sum(known)) + whose))
+            metrics.append(_item(kind, target, "time after", duration(sum(known)) + whose))
     attachment = {"signature": "netron:attachment", "metadata": metadata, "metrics": metrics}
-    return {"netron.json": json.dumps(as_json(attachment))}
+    return {"netron.json": json.dumps(attachment)}
+
+
+def _item(kind: _Kind, target: str, name: str, value: str) -> dict[str, str]:
+    return {"kind": kind, "target": target, "name": name, "value": printable(value)}
 
 
 def _targets(view: View) -> Iterator[tuple[Life, _Kind, str]]:
-    """Netron matches a name's first line. A node without one of its own goes by its output."""
+    """What Netron finds each node by: its name's first line if unique, else its output's."""
     nodes = view.graph(view.first).nodes
     lines = {name: original.partition("\n")[0] for name, original in view.in_file.items()}
     uses = Counter(lines.values())

@@ -6,7 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from otxgraph.common.rows import Row, as_json
+from otxgraph.common.rows import as_json
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
 
@@ -22,20 +22,12 @@ _FORMULA_STARTS = ("=", "+", "-", "@")
 _BOM = "\ufeff"  # Excel reads UTF-8 only after it.
 
 
-class _NodeRow(Row, frozen=True):
-    level: str
-    name: str
-    op: str
-    time_us: float | None
-    origins: list[str]
-
-
 def as_csv(view: View) -> dict[str, str]:
     """One file for each table that has rows."""
     tables = {name: as_json(getattr(view.result, name)) for name in _TABLES}
     for row in tables["rewrites"]:
         row |= {side: [node["name"] for node in row[side]] for side in ("before", "after")}
-    tables |= as_json({"outputs": view.result.outputs.differences, "nodes": [*_nodes(view)]})
+    tables |= {"outputs": as_json(view.result.outputs.differences), "nodes": [*_nodes(view)]}
     return {
         f"{name}.csv": _BOM + csv_text(rows, _FIRST_COLUMNS.get(name, "").split())
         for name, rows in tables.items()
@@ -43,11 +35,12 @@ def as_csv(view: View) -> dict[str, str]:
     }
 
 
-def _nodes(view: View) -> Iterator[_NodeRow]:
+def _nodes(view: View) -> Iterator[dict[str, object]]:
     for level, graph in view.history.graphs.items():
-        for node in graph.nodes:
-            time_us, origins = view.times(level).get(node.name), view.origin_names(level, node.name)
-            yield _NodeRow(level, node.name, node.op, time_us, origins)
+        times = view.times(level)
+        for name, node in graph.by_name.items():
+            row = {"level": level, "name": name, "op": node.op, "time_us": times.get(name)}
+            yield row | {"origins": view.origin_names(level, name)}
 
 
 def csv_text(rows: Sequence[Mapping[str, object]], first: Sequence[str] = ()) -> str:

@@ -22,7 +22,7 @@ class Axis:
 
     @classmethod
     def around(cls, values: Iterable[float]) -> "Axis":
-        """It starts at zero, unless that would squeeze the values into its last half."""
+        """An axis from zero, unless that would squeeze the values into its last half."""
         found = list(values)
         low, high = min(found), max(found)
         margin = 0.03 * (high - low) or 0.03 * high or 1.0
@@ -35,7 +35,7 @@ class Axis:
         return f"{100 * self.share(value):.2f}%"
 
     def width(self, one: float, other: float) -> str:
-        """Never so thin that a bar would vanish."""
+        """The width of a bar between two values, never so thin that it would vanish."""
         return f"{max(100 * abs(self.share(one) - self.share(other)), 0.3):.2f}%"
 
     @property
@@ -65,7 +65,7 @@ class Bar:
 
     @property
     def kind(self) -> GainRow | None:
-        """None for the bars that sum others up."""
+        """The kind of rewrite that it stands for. None for a bar that sums others up."""
         return self.row if isinstance(self.row, GainRow) else None
 
     @property
@@ -105,7 +105,7 @@ def waterfall(result: ExplanationResult) -> tuple[Axis, list[Bar]]:
 
 
 def spread_axis(levels: Sequence[TimedLevelRow]) -> Axis:
-    """For the levels' percentiles. The fastest and the slowest runs may lie beyond it."""
+    """An axis for the levels' percentiles. The fastest and slowest runs may lie beyond it."""
     return Axis.around(level.percentiles_us[key] for level in levels for key in ("5", "95"))
 
 

@@ -7,14 +7,8 @@ from typing import Generic, NamedTuple, TypeVar
 
 from otxgraph.analysis.attribution.rows import GainRow
 from otxgraph.capture.misses import Miss
-from otxgraph.report.page.sites import (
-    Site,
-    cluster_site,
-    known_sum,
-    miss_site,
-    places_of,
-    rewrite_site,
-)
+from otxgraph.report.page import sites
+from otxgraph.report.page.sites import Site, complete_sum
 from otxgraph.report.page.view import View
 from otxgraph.report.text import tally
 
@@ -58,7 +52,7 @@ def fusion_groups(view: View) -> list[Group[GainRow]]:
     groups = [Group(f"fusion-{n}", row, []) for n, row in enumerate(view.result.gains)]
     for index, rewrite in enumerate(view.result.rewrites):
         if len(found := groups[rewrite.gain_row].sites) < LISTED_SITES:
-            found.append(rewrite_site(view, index, rewrite))
+            found.append(sites.rewrite_site(view, index, rewrite))
     return groups
 
 
@@ -66,8 +60,8 @@ def miss_groups(view: View) -> list[Group[Miss]]:
     """One for each row of ``missed``."""
     groups = []
     for number, miss in enumerate(view.result.missed):
-        places = range(min(len(places_of(miss)), LISTED_SITES))
-        found = [miss_site(view, number, place) for place in places]
+        places = range(min(len(sites.places_of(miss)), LISTED_SITES))
+        found = [sites.miss_site(view, number, place) for place in places]
         groups.append(Group(f"missed-{number}", miss, found))
     return groups
 
@@ -95,11 +89,11 @@ def cluster_groups(view: View) -> list[Group[ClusterSum]]:
             fused,
             left,
             sum(removed[index] for index in indexes),
-            known_sum([row.before_us for row in rows]),
-            known_sum([row.after_us for row in rows]),
-            known_sum([row.unfused_us for row in rows]),
+            complete_sum([row.before_us for row in rows]),
+            complete_sum([row.after_us for row in rows]),
+            complete_sum([row.unfused_us for row in rows]),
         )
-        found = [cluster_site(view, index) for index in indexes[:LISTED_SITES]]
+        found = [sites.cluster_site(view, index) for index in indexes[:LISTED_SITES]]
         groups.append(Group(f"clusters-like-{number}", summed, found))
     return sorted(groups, key=lambda g: (-(g.row.unfused_us or 0), -(g.row.after_us or 0)))
 

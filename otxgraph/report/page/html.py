@@ -2,9 +2,7 @@
 
 import base64
 import hashlib
-from collections.abc import Sequence
 from pathlib import Path
-from typing import Any
 
 from markupsafe import Markup
 
@@ -21,7 +19,6 @@ from otxgraph.report.words import dataset as dataset_words
 from otxgraph.report.words import explain as words
 from otxgraph.report.words import run
 
-FILE_NAME = REPORT_FILE
 _UNFOLDED, _LISTED = 8, 100
 _STYLES = THEME, "page.css", "charts.css", "drawing.css"
 _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
@@ -30,19 +27,16 @@ _SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "p
 def write_report(view: View, directory: Path) -> list[str]:
     """Write the page, and return warnings about what it lacks."""
     page, warnings = render(view)
-    write_atomically(directory / FILE_NAME, page)
+    write_atomically(directory / REPORT_FILE, page)
     return warnings
 
 
 def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     """The page and its warnings. ``embedded`` is for an iframe's ``srcdoc``."""
     result = view.result
-    tables: dict[str, Sequence[groups.Group[Any]]] = {
-        "fusions": groups.fusion_groups(view),
-        "clusters": groups.cluster_groups(view),
-        "misses": groups.miss_groups(view),
-    }
-    places = [site for found in tables.values() for group in found for site in group.sites]
+    fusions, misses = groups.fusion_groups(view), groups.miss_groups(view)
+    clusters = groups.cluster_groups(view)
+    places = [site for some in (fusions, clusters, misses) for g in some for site in g.sites]
     sheets, homes = overview.sheets(view)
     scenes = [pane.scene for site in places for pane in site.panes]
     scenes += [sheet.scene for sheet in sheets]
@@ -76,7 +70,9 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         counters=any(kernel.sm_percent is not None for kernel in result.kernels),
     )
     page = environment.get_template("report.html.j2").render(
-        **tables,
+        fusions=fusions,
+        clusters=clusters,
+        misses=misses,
         whole=sheets[0],
         roof=roofline(result.roofline, result.ceilings, view.last),
         warnings=[*result.warnings, *warnings],

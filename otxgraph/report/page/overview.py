@@ -130,7 +130,7 @@ def module_paths(view: Graphs, level: str) -> dict[str, list[str]]:
     graph, baseline = view.graph(level), view.graph(view.first)
     scopes = {}
     for name in graph:
-        origins = view.origins(level, name)
+        origins = view.lives.origins(view.life(level, name))
         votes = Counter(baseline.nodes[life.names[view.first]]["scope"] for life in origins)
         if votes:
             scopes[name] = max(votes, key=lambda scope: (bool(scope), votes[scope]))

@@ -1,7 +1,6 @@
 """The geometry of the roofline chart: each node's speed against its arithmetic intensity."""
 
 import math
-from collections import defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -68,7 +67,7 @@ class Roofline:
 def roofline(
     nodes: Iterable[RooflineRow], ceilings: CeilingsRow | None, last: str
 ) -> Roofline | None:
-    """None where no node has both a time and a count of its work."""
+    """The chart, or None where no node has both a time and a count of its work."""
     counted = (row for row in nodes if row.time_us and row.flops and row.bytes)
     repeats = grouped(counted, lambda row: (row.level, row.op, row.flops, row.bytes))
     points = []
@@ -81,10 +80,8 @@ def roofline(
     points = [point for point in points if point.time_us >= least_us]
     if not points:
         return None
-    by_op: dict[str, float] = defaultdict(float)
-    for point in points:
-        by_op[point.op] += point.time_us if point.level == last else 0
-    named = sorted(filter(by_op.get, by_op), key=lambda op: -by_op[op])[:_NAMED_OPS]
+    final = grouped((point for point in points if point.level == last), lambda point: point.op)
+    named = sorted(final, key=lambda op: -sum(point.time_us for point in final[op]))[:_NAMED_OPS]
     points.sort(key=lambda point: -point.time_us)
 
     ridge = []

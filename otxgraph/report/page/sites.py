@@ -63,8 +63,8 @@ def member(view: Graphs, level: str, life: Life, link: str = "", marked: bool = 
     return Member(name, life.op, view.times(level).get(name), anchor_of(life), link, marked)
 
 
-def known_sum(values: Sequence[float | None]) -> float | None:
-    """None unless all are known."""
+def complete_sum(values: Sequence[float | None]) -> float | None:
+    """The sum, or None if any value is unknown."""
     known = [value for value in values if value is not None]
     return sum(known) if len(known) == len(values) else None
 
@@ -72,7 +72,7 @@ def known_sum(values: Sequence[float | None]) -> float | None:
 def rewrite_site(
     view: Graphs, index: int, row: TimedRewriteRow | None = None, whole: bool = False
 ) -> Site:
-    """``whole`` draws every node, however many. Without its ``row`` it has no times."""
+    """A rewrite, with the times in ``row`` if given. ``whole`` draws every node, however many."""
     step, rewrite, before, after = view.lives.transitions[index]
     link = _links((life, life.into) for life in before)
     sides = [
@@ -103,7 +103,7 @@ def places_of(miss: Miss) -> list[list[str]]:
 
 
 def miss_site(view: View, number: int, place: int, whole: bool = False) -> Site:
-    """It has one pane, in which the blocker is marked."""
+    """One place of a missed fusion, as a single pane in which the blocker is marked."""
     miss = view.result.missed[number]
 
     def lives_of(names: Iterable[str]) -> list[Life]:
@@ -162,6 +162,6 @@ def _caption(members: list[Member], drawn: int) -> str:
     if not members:
         return "no node"
     caption = count(len(members), "node")
-    if (time_us := known_sum([node.time_us for node in members])) is not None:
+    if (time_us := complete_sum([node.time_us for node in members])) is not None:
         caption += f", {duration(time_us)}"
     return caption + (f"; {drawn} are drawn" if drawn < len(members) else "")

@@ -23,10 +23,6 @@ class Graphs:
     def life(self, level: str, name: str) -> Life:
         return self.lives.at[level, name]
 
-    def origins(self, level: str, name: str) -> list[Life]:
-        """The baseline's nodes that a node came from: itself, if it is one."""
-        return self.lives.origins(self.life(level, name))
-
     @cached_property
     def in_file(self) -> dict[str, str]:
         """The names that the user's file gives its nodes, which may be empty or shared."""
@@ -34,7 +30,7 @@ class Graphs:
 
     def origin_names(self, level: str, name: str) -> list[str]:
         """Each as the user's file names it, or by its unique name if it has none there."""
-        names = (life.names[self.first] for life in self.origins(level, name))
+        names = (life.names[self.first] for life in self.lives.origins(self.life(level, name)))
         return [self.in_file.get(origin) or origin for origin in names]
 
     def times(self, level: str) -> Mapping[str, float]:

@@ -10,7 +10,7 @@ from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import count, duration, interval
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import printable, times
+from otxgraph.report.text import figure, printable, times
 from otxgraph.report.words import run as words
 
 _CHANGES = 3  # Of the interface, for one remedy.
@@ -74,7 +74,7 @@ def _show_remedies(console: Console, result: AdviceResult) -> None:
         cells = [
             remedy.remedy.removesuffix(".") + (f" {_mark(notes.index(note))}" if note else ""),
             ", ".join(str(index + 1) for index in remedy.misses),
-            "-" if remedy.nodes is None else f"{remedy.nodes:,}",
+            figure(remedy.nodes, ","),
             duration(remedy.gain_us, "+"),
             interval(remedy.low_us, remedy.high_us),
             remedy.outcome.replace("_", " ") + _VERDICTS.get(remedy.advice, ""),

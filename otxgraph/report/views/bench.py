@@ -3,9 +3,9 @@
 from rich.console import Console
 
 from otxgraph.analysis.bench import BenchResult, BenchRow
-from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.units import amount, count, duration, interval
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
+from otxgraph.report.text import figure
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.words import run as words
 
@@ -30,12 +30,8 @@ def show_bench(console: Console, result: BenchResult) -> None:
     if any(level.device_bytes is not None for level in levels):
         headers.append(">GPU memory")
     console.print(table(headers, [(_loading(level)[: len(headers)], "") for level in levels]))
-    runs = min(level.runs for level in levels)
-    say(
-        console,
-        f"At least {count(runs, 'run')} a level, in {result.replicates} processes.",
-        "dim",
-    )
+    runs = count(min(level.runs for level in levels), "run")
+    say(console, f"At least {runs} a level, in {result.replicates} processes.", "dim")
     say(console, words.failure(result.failure), "bold red")
     show_dataset(console, result.dataset)
 
@@ -43,7 +39,7 @@ def show_bench(console: Console, result: BenchResult) -> None:
 def _speed(level: BenchRow) -> tuple[list[str], str]:
     cells, style = [level.level, duration(level.latency_us), "", ""], ""
     if level.level != "disable":
-        cells[2:] = gain_cells(Estimate(level.gain_us, level.low_us, level.high_us))
+        cells[2:] = gain_cells(level)
         style = VERDICT_STYLES[level.verdict]
     for percent, least in _RUNS_FOR.items():
         cells.append(duration(level.percentiles_us[percent] if level.runs >= least else None))
@@ -54,7 +50,7 @@ def _speed(level: BenchRow) -> tuple[list[str], str]:
 def _loading(level: BenchRow) -> list[str]:
     return [
         level.level,
-        "-" if level.nodes is None else f"{level.nodes:,}",
+        figure(level.nodes, ","),
         duration(level.load_us),
         interval(level.load_low_us, level.load_high_us),
         duration(level.first_run_us),

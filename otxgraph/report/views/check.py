@@ -5,7 +5,7 @@ from rich.console import Console
 from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place
 from otxgraph.common.units import count
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import shape, shorten
+from otxgraph.report.text import figure, shape, shorten
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.words import check as words
 from otxgraph.report.words.run import setting
@@ -27,11 +27,8 @@ def show_check(console: Console, result: CheckResult) -> None:
     console.print(table([*headers, ">NaN, inf"], rows))
     console.print()
     say(console, words.headline(result), f"bold {_STYLES[result.verdict] or 'green'}")
-    for line in (
-        *words.randomness(result),
-        *words.culprit_lines(result),
-        *words.place_lines(result),
-    ):
+    details = *words.randomness(result), *words.culprit_lines(result), *words.place_lines(result)
+    for line in details:
         say(console, line)
     if len(result.places) > 1:
         console.print()
@@ -65,24 +62,23 @@ def _row(level: LevelResult) -> list[str]:
         name,
         "identical" if all(c.identical for c in level.outputs.values()) else level.verdict,
         shorten(output, 40),
-        words.figure(found.max_abs),
-        words.figure(found.max_rel),
-        words.figure(found.cosine, ".6f"),
-        words.figure(found.top1, ".1%"),
+        figure(found.max_abs),
+        figure(found.max_rel),
+        figure(found.cosine, ".6f"),
+        figure(found.top1, ".1%"),
         f"{odd:,}" if odd == usual else f"{odd:,}, was {usual:,}",
     ]
 
 
 def _show_places(console: Console, places: list[Place]) -> None:
-    """Those that make an error come first, when not all fit."""
+    """A table of places. If not all fit, those with a new error are kept."""
     ranked = sorted(range(len(places)), key=lambda index: places[index].origin != "new")
     rows = []
     for place in (places[index] for index in sorted(ranked[:_SHOWN])):
-        errors = words.figure(place.own_max_abs), words.figure(place.total.max_abs)
+        errors = figure(place.own_max_abs), figure(place.total.max_abs)
         cells = [shorten(place.tensor, 40), words.rewrites_at(place), place.origin, *errors]
         rows.append(([*cells, place.reference.right if place.reference else "-"], ""))
-    console.print(
-        table(["Tensor", "Rewrite", "Origin", ">Own error", ">Total", "Right side"], rows)
-    )
+    headers = ["Tensor", "Rewrite", "Origin", ">Own error", ">Total", "Right side"]
+    console.print(table(headers, rows))
     if len(places) > _SHOWN:
         say(console, f"{count(len(places) - _SHOWN, 'more place')} in --json.")

@@ -84,7 +84,7 @@ def show_gains(console: Console, result: ExplanationResult, unseen: Container[st
 
 
 def _brief(optimizers: Sequence[str], console: Console) -> str:
-    """The last one made the rewrite what it is; a narrow screen counts the others."""
+    """Their names, or on a narrow screen the last, which ended the rewrite, and a count."""
     if len(optimizers) < 2 or len(", ".join(optimizers)) <= max(console.width - 60, 0):
         return ", ".join(optimizers) or "unknown"
     return f"{optimizers[-1]} +{len(optimizers) - 1}"

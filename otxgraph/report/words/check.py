@@ -5,8 +5,11 @@ from collections.abc import Iterator
 from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place
 from otxgraph.analysis.outputs import ComparisonRow
 from otxgraph.common.units import count
-from otxgraph.report.text import listed, tally
+from otxgraph.report.text import figure, listed, tally
 from otxgraph.report.words.gains import made_by
+from otxgraph.report.words.run import stage
+
+NO_REPRODUCER = "There is no reproducer: a copy of the model does not show the fault."
 
 _STEPS = 3
 _SIDES = {
@@ -17,10 +20,6 @@ _SIDES = {
 }
 
 
-def figure(value: float | None, form: str = ".2g") -> str:
-    return "-" if value is None else format(value, form)
-
-
 def worst_output(level: LevelResult) -> tuple[str, ComparisonRow]:
     return max(level.outputs.items(), key=lambda item: (not item[1].same, item[1].max_abs or 0))
 
@@ -28,8 +27,7 @@ def worst_output(level: LevelResult) -> tuple[str, ComparisonRow]:
 def symptom(level: LevelResult) -> str:
     """What is wrong with a level, as a clause."""
     if failure := level.failure:
-        stage = "creating the session" if failure.stage == "create" else "running"
-        return f"{stage} fails: {failure.message}"
+        return f"{stage(failure)} fails: {failure.message}"
     name, found = worst_output(level)
     as_finite = (found.nan, found.inf) == (found.baseline_nan, found.baseline_inf)
     if not (found.max_abs and found.mismatched and as_finite) or found.dtype == "sequence":
@@ -148,7 +146,7 @@ def reproducer_line(result: CheckResult) -> str | None:
     found = result.reproducer
     if found is None:
         hint = "Add -o DIR for a minimal reproducer and a bug report."
-        return None if any("reproducer" in warning for warning in result.warnings) else hint
+        return None if NO_REPRODUCER in result.warnings else hint
     nodes = found.nodes
     names = ", ".join(f"{n.name} ({n.op})" for n in nodes) if len(nodes) <= 4 else ""
     size = f"{count(len(nodes), 'node')}{'' if found.minimal else ', perhaps fewer'}"

@@ -29,7 +29,7 @@ def headline(result: ExplanationResult) -> str:
 
 
 def outputs(result: ExplanationResult) -> str | None:
-    """None where only the baseline's graph was run."""
+    """Whether the outputs match at each level. None where only the baseline's graph was run."""
     verdict, differences = result.outputs.verdict, result.outputs.differences
     wrong = next((found for found in differences if not found.same), None)
     if wrong:
@@ -86,13 +86,12 @@ def cross_check(result: ExplanationResult) -> str | None:
 def headroom(result: ExplanationResult) -> list[str]:
     """The most that more fusion could save, and where most of it is."""
     lines = [result.ceiling.sentence] if result.ceiling else []
-    for cluster in result.clusters:
-        if cluster.unfused_rank == 1:
-            left_us = sum(each.unfused_us or 0 for each in result.clusters)
-            lines.append(
-                f"Elementwise ops still unfused in clusters take {duration(left_us)}, most of all "
-                f"around {cluster.anchor} ({duration(cluster.unfused_us)})."
-            )
+    if worst := next((cluster for cluster in result.clusters if cluster.unfused_rank == 1), None):
+        left_us = sum(cluster.unfused_us or 0 for cluster in result.clusters)
+        lines.append(
+            f"Elementwise ops still unfused in clusters take {duration(left_us)}, most of all "
+            f"around {worst.anchor} ({duration(worst.unfused_us)})."
+        )
     return lines
 
 
@@ -105,11 +104,12 @@ def what_if(result: ExplanationResult) -> list[str]:
             lines.append(f"{without} the model fails: {tried.failure}.")
             continue
         if not tried.changed:
-            parts = [f"{without} the graph is the same"]
+            effect = "the graph is the same"
         elif gain.verdict == "within_noise":
-            parts = [f"{without} the time changes by less than the noise {gains.span(gain)}"]
+            effect = f"the time changes by less than the noise {gains.span(gain)}"
         else:
-            parts = [f"{without} it is {gains.change(gain)}"]
+            effect = f"it is {duration(abs(gain.gain_us))} {gain.verdict} {gains.span(gain)}"
+        parts = [f"{without} {effect}"]
         for label, sites in (("firing instead", tried.instead), ("lost with it", tried.lost)):
             if sites:
                 parts.append(f"{label}: {', '.join(times(*pair) for pair in sites.items())}")
@@ -120,7 +120,7 @@ def what_if(result: ExplanationResult) -> list[str]:
 
 
 def near_misses(result: ExplanationResult) -> list[Miss]:
-    """Those that an optimizer of this provider could fuse."""
+    """The missed fusions that an optimizer of this provider could make."""
     return [
         miss
         for miss in result.missed
@@ -141,10 +141,10 @@ def missed(result: ExplanationResult) -> str | None:
 
 def next_step(result: ExplanationResult) -> str | None:
     """The most useful thing to try. The words say whether it has been tried."""
-    return _against_faults(result) or _to_disable(result) or _against_waiting(result)
+    return _step_after_fault(result) or _step_to_disable(result) or _step_for_idle_gpu(result)
 
 
-def _against_faults(result: ExplanationResult) -> str | None:
+def _step_after_fault(result: ExplanationResult) -> str | None:
     wrong = next((found.level for found in result.outputs.differences if not found.same), None)
     levels = [row.level for row in result.levels]
     search = "`otxgraph check` with the same flags names the optimizer at fault"
@@ -158,7 +158,7 @@ def _against_faults(result: ExplanationResult) -> str | None:
     return f"Stay at level {levels[-1]}; {search}." if result.failure else None
 
 
-def _to_disable(result: ExplanationResult) -> str | None:
+def _step_to_disable(result: ExplanationResult) -> str | None:
     proven = [t for t in result.what_if if t.verdict == "faster" and t.same_outputs is not False]
     if best := max(proven, key=lambda tried: tried.gain_us or 0, default=None):
         return f"To save {duration(best.gain_us)}, as measured: {best.disable}"
@@ -176,7 +176,7 @@ def _to_disable(result: ExplanationResult) -> str | None:
     return None
 
 
-def _against_waiting(result: ExplanationResult) -> str | None:
+def _step_for_idle_gpu(result: ExplanationResult) -> str | None:
     if result.levels[-1].bound != "launches" or not result.environment.gpu:
         return None
     if result.cpu_fallback and result.cpu_fallback.copies:
@@ -203,7 +203,7 @@ def costly(result: ExplanationResult) -> list[tuple[int, GainRow]]:
     return [(index, row) for index, row in enumerate(result.gains) if row.verdict == "slower"]
 
 
-def bought(result: ExplanationResult) -> str:
+def saving(result: ExplanationResult) -> str:
     """The total with its interval, and the change in nodes."""
     total, first, last = result.total, result.levels[0], result.levels[-1]
     if not result.rewrites:

@@ -29,11 +29,6 @@ def marked(gain: Measured) -> str:
     return mark + duration(gain.gain_us, "+")
 
 
-def change(gain: Measured) -> str:
-    """``1.20 ms faster (gain 1.10 to 1.30 ms)``, for a gain that is beyond noise."""
-    return f"{duration(abs(gain.gain_us))} {gain.verdict} {span(gain)}"
-
-
 def span(gain: Measured) -> str:
     return f"(gain {interval(gain.low_us, gain.high_us)})"
 

@@ -38,12 +38,15 @@ def sizes(inputs: Iterable[InputRow | Input], assumed: Mapping[str, int] | None 
 
 
 def node_counts(nodes: Mapping[str, int]) -> str:
-    """``nodes`` has their number at each level."""
+    """``Nodes: disable 164, basic 120``, from their number at each level."""
     return "Nodes: " + ", ".join(f"{level} {number:,}" for level, number in nodes.items())
 
 
 def failure(failed: Failure | None) -> str | None:
     if not failed:
         return None
-    stage = "creating the session" if failed.stage == "create" else "running"
-    return f"Level {failed.level} fails while {stage}: {failed.message}."
+    return f"Level {failed.level} fails while {stage(failed)}: {failed.message}."
+
+
+def stage(failed: Failure) -> str:
+    return "creating the session" if failed.stage == "create" else "running"

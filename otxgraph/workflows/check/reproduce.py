@@ -18,7 +18,7 @@ from otxgraph.common.files import StrPath, make_directory, write_atomically
 from otxgraph.model.numpy_types import use_numpy_types
 from otxgraph.model.weights import external_bytes
 from otxgraph.report import reproducer as texts
-from otxgraph.report.words.check import symptom
+from otxgraph.report.words.check import NO_REPRODUCER, symptom
 from otxgraph.runtime.client import OWN_GROUP, kill_group
 from otxgraph.runtime.inputs.feed import npz_bytes
 from otxgraph.workflows.check.model_under_test import ModelUnderTest
@@ -49,9 +49,7 @@ def make_reproducer(
     whole = onnx.ModelProto.FromString(runner.model.path.read_bytes())
     reduced = reduce_model(model, whole, fault, result.culprits, seed)
     if reduced is None:
-        runner.warnings.append(
-            "There is no reproducer: a copy of the model does not show the fault."
-        )
+        runner.warnings.append(NO_REPRODUCER)
         return None
     part, culprits, minimal = reduced
     nodes = node_rows(part.model.graph.node)
