@@ -1,4 +1,4 @@
-"""Whether a model gives the same outputs every time."""
+"""Whether a model gives the same outputs every time, and which of its values are random."""
 
 import time
 from collections.abc import Callable
@@ -6,10 +6,11 @@ from dataclasses import dataclass
 from typing import Any
 
 from otxgraph.analysis.outputs import DEFAULT, Comparison, Tolerance, compare_all
-from otxgraph.model.graph import Graph
-from otxgraph.model.randomness import random_tensors
+from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import RANDOM_OPS
 
 _DRAWS, _DRAWS_S = 24, 2.0
+_SEEDED = RANDOM_OPS.union("Dropout BiasDropout BitmaskDropout BitmaskBiasDropout Sampling".split())
 
 
 @dataclass(frozen=True)
@@ -65,3 +66,21 @@ def run_baseline(
     for outputs in run(more) if more else ():
         add(outputs)
     return Baseline(first, seconds, reruns, unstable | random if unstable else unstable)
+
+
+def random_nodes(graph: Graph) -> list[Node]:
+    """Nodes whose operator takes a seed. Dropout draws only if it is told whether to train."""
+    return [
+        node
+        for node in graph.nodes
+        if node.op in _SEEDED and (node.op != "Dropout" or any(node.inputs[2:]))
+    ]
+
+
+def random_tensors(graph: Graph) -> set[str]:
+    """Everything that depends on a random node."""
+    import networkx as nx
+
+    starts = [graph.position[node.name] for node in random_nodes(graph)]
+    layers = nx.bfs_layers(graph.topology, starts)
+    return {tensor for layer in layers for index in layer for tensor in graph.nodes[index].writes}

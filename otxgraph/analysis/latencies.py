@@ -1,19 +1,59 @@
-"""Comparing the unprofiled latencies of sessions that were timed in turn."""
+"""Comparing the unprofiled latencies of sessions that were timed in turn, round by round."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
 import numpy as np
 
-from otxgraph.analysis.drift_factors import NEGLIGIBLE_WAIT, drift_factors
-from otxgraph.analysis.statistics import Estimate, Floats, estimate, margin_us, typical
+from otxgraph.analysis.statistics import (
+    Estimate,
+    Floats,
+    estimate,
+    margin_us,
+    middle,
+    typical,
+    uninterrupted,
+)
 from otxgraph.capture.records import CONTROL, Replicate
 
+NEGLIGIBLE_WAIT = 0.02
+_SWEEPS, _SLOWEST = 3, 2.0
 _PERCENTILES = (0, 5, 25, 50, 75, 95, 99, 100)
 _NOISY, _CROWDED = 0.1, 0.05
 _CLEAN_RUNS = 3
 _COLD_RESTART = 0.05  # What refilling the caches after a wait may add to a run.
 _CONVERGED_OF_GAIN, _CONVERGED_OF_LATENCY = 0.05, 0.005
+
+
+def drift_factors(replicate: Replicate) -> Floats:
+    """Each round's times as a multiple of a typical round's. Without rounds, all is one.
+
+    This is Tukey's median polish of the turns' logarithms, into a part for each session and a
+    part for each round. Runs that were interrupted or waited for a core do not show the drift.
+    """
+    if not replicate.rounds:
+        return np.ones(1)
+    turns = np.array([_turns(replicate, key) for key in replicate.latency_us])
+    turns = turns[np.isfinite(turns).any(axis=1)]
+    paired = np.isfinite(turns).sum(axis=0) >= 2
+    factors = np.zeros(replicate.rounds)
+    if paired.any():
+        for _ in range(_SWEEPS):
+            sessions = np.array([[middle(row[np.isfinite(row)])] for row in turns - factors])
+            factors[paired] = np.nanmedian((turns - sessions)[:, paired], axis=0)
+        factors[paired] -= middle(factors[paired])
+    return np.asarray(np.exp(factors).clip(1 / _SLOWEST, _SLOWEST))
+
+
+def _turns(replicate: Replicate, key: str) -> list[float]:
+    """The logarithm of each turn's median run. NaN where none of its runs shows the drift."""
+    runs = np.array(replicate.latency_us[key])
+    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs))
+    clean = uninterrupted(runs) & (waits <= NEGLIGIBLE_WAIT * runs) & (runs > 0)
+    return [
+        float(np.log(np.median(turn[kept]))) if kept.any() else np.nan
+        for turn, kept in zip(*(np.split(a, replicate.rounds) for a in (runs, clean)), strict=True)
+    ]
 
 
 def _settle(replicate: Replicate, key: str, factors: Floats) -> tuple[float, float]:
@@ -49,10 +89,6 @@ class Latencies:
     _settled: list[dict[str, tuple[float, float]]] = field(
         default_factory=list, init=False, repr=False, compare=False
     )
-
-    @property
-    def variants(self) -> set[str]:
-        return set(self.replicates[0].latency_us)
 
     def _settle_all(self, key: str) -> Floats:
         """Replicates may still be arriving."""
@@ -106,7 +142,7 @@ class Latencies:
 
     def all_converged(self) -> bool:
         baseline = self.latencies(self.baseline)
-        keys = self.variants - {CONTROL, self.baseline} or {CONTROL}
+        keys = self.replicates[0].latency_us.keys() - {CONTROL, self.baseline} or {CONTROL}
         return all(self.is_converged(baseline - self.latencies(key)) for key in keys)
 
     def warnings(self, key: str) -> list[str]:

@@ -1,7 +1,7 @@
 """Summaries of runs, and intervals over replicates."""
 
 import math
-from dataclasses import dataclass
+from dataclasses import asdict, dataclass
 from typing import Literal
 
 import numpy as np
@@ -35,12 +35,7 @@ class Estimate:
         return self.low_us <= other.high_us and other.low_us <= self.high_us
 
     def to_dict(self) -> dict[str, float | str]:
-        return {
-            "gain_us": self.gain_us,
-            "low_us": self.low_us,
-            "high_us": self.high_us,
-            "verdict": self.verdict,
-        }
+        return asdict(self) | {"verdict": self.verdict}
 
 
 def middle(values: ArrayLike) -> float:
@@ -68,16 +63,18 @@ def typical(runs: ArrayLike) -> Floats:
     return np.asarray(ordered.mean(axis=0, where=(cut <= rank) & (rank < kept - cut)))
 
 
+def t_margin(variance: float, freedom: float) -> float:
+    """Half the width of Student's 95% interval for an estimate with this variance."""
+    from scipy.special import stdtrit
+
+    return float(stdtrit(freedom, 0.975)) * math.sqrt(variance)
+
+
 def margin_us(gains: Floats) -> float:
-    """Half the width of :func:`estimate`'s interval."""
-    found = estimate(gains)
-    return found.high_us - found.gain_us
+    """The same for the mean of paired differences, one from each replicate."""
+    return t_margin(float(gains.var(ddof=1)) / len(gains), len(gains) - 1)
 
 
 def estimate(gains: Floats) -> Estimate:
-    """Student's interval for the mean of paired differences, one from each replicate."""
-    from scipy.special import stdtrit
-
-    count, mean = len(gains), float(gains.mean())
-    margin = float(stdtrit(count - 1, 0.975) * gains.std(ddof=1)) / math.sqrt(count)
+    mean, margin = float(gains.mean()), margin_us(gains)
     return Estimate(mean, mean - margin, mean + margin)

@@ -4,18 +4,15 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from otxgraph.analysis.trace import rows
 from otxgraph.analysis.trace.totals import Totals
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import Row, as_json
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.workflows.trace.run import run_trace
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 Paths = StrPath | Iterable[StrPath]
 
@@ -26,7 +23,7 @@ _GAIN_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Trace:
+class Trace(PublicResult):
     """What some recordings hold. Times are summed over each file.
 
     Attributes:
@@ -49,34 +46,30 @@ class Trace:
         return self._result.kernel_us
 
     @property
-    def recordings(self) -> "pd.DataFrame":
+    def recordings(self) -> DataFrame:
         """One row per recording. The other tables' ``recording`` is its index."""
         return _frame(self._result.recordings, rows.RecordingRow)
 
     @property
-    def nodes(self) -> "pd.DataFrame":
+    def nodes(self) -> DataFrame:
         """One row per graph node."""
         return _frame(self._result.nodes, rows.NodeTotal)
 
     @property
-    def kernels(self) -> "pd.DataFrame":
+    def kernels(self) -> DataFrame:
         """One row per kernel and the node that launched it."""
         return _frame(self._result.by_kernel, rows.KernelTotal)
 
     @property
-    def ranges(self) -> "pd.DataFrame":
+    def ranges(self) -> DataFrame:
         """One row per API function, NVTX range or step of loading a session."""
         return _frame(self._result.ranges, rows.RangeTotal)
 
     @property
-    def gains(self) -> "pd.DataFrame":
+    def gains(self) -> DataFrame:
         """One row per kind of rewrite; empty without an attribution."""
         attribution = self._result.attribution
         return frame(attribution.gains if attribution else [], _GAIN_COLUMNS)
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def trace(
@@ -113,7 +106,7 @@ def _sum_engines(paths: list[Path], model: StrPath | None) -> list[Totals]:
     return sum_engines(paths, model)
 
 
-def _frame(found: Sequence[Row], kind: type[Row]) -> "pd.DataFrame":
+def _frame(found: Sequence[Row], kind: type[Row]) -> DataFrame:
     table = frame(found, " ".join(kind.__struct_fields__))
     figures = [name for name in table.columns if name.endswith(("_percent", "_bytes"))]
     return table.astype(dict.fromkeys(figures, "float64"))

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
 from msgspec.structs import astuple
 
@@ -16,14 +16,10 @@ from otxgraph.browser.run import DEFAULT_TIMEOUT_S, WebOptions, run_web
 from otxgraph.capture.records import Environment
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
-from otxgraph.common.rows import as_json
-from otxgraph.report.frames import ESTIMATE_COLUMNS, frame
+from otxgraph.report.frames import ESTIMATE_COLUMNS, DataFrame, PublicResult, frame
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
-
-if TYPE_CHECKING:
-    import pandas as pd
 
 _CELL_COLUMNS = (
     "framework backend level status message version threads nodes same_as latency_us "
@@ -32,7 +28,7 @@ _CELL_COLUMNS = (
 
 
 @dataclass(frozen=True)
-class Web:
+class Web(PublicResult):
     """A model's times in the browser, in microseconds per inference."""
 
     model: str
@@ -43,7 +39,7 @@ class Web:
     _analysis: Analysis | None = field(repr=False, compare=False)
 
     @property
-    def cells(self) -> "pd.DataFrame":
+    def cells(self) -> DataFrame:
         """One row per framework, backend and level, with its latency or why it has none."""
         return frame(self._result.cells, _CELL_COLUMNS)
 
@@ -51,10 +47,6 @@ class Web:
     def explanation(self) -> Explanation | None:
         """The gains of ORT's rewrites on wasm, as :func:`otxgraph.explain` gives them."""
         return Explanation.of(self._analysis) if self._analysis else None
-
-    def to_dict(self) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 def web(

@@ -11,6 +11,7 @@ from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from otxgraph.cli.endings import printing
+from otxgraph.cli.options import given
 from otxgraph.common import rows
 from otxgraph.report.screen import say
 
@@ -33,7 +34,7 @@ def _console(stderr: bool = False) -> Console:
 
 
 @contextmanager
-def progress_bar() -> Iterator[Callable[[str, float], None]]:
+def _progress_bar() -> Iterator[Callable[[str, float], None]]:
     """Redrawn only between timed runs, so that it takes no time from them."""
     console = _console(stderr=True)
     columns = BarColumn(), TimeElapsedColumn(), TextColumn("{task.description}")
@@ -49,6 +50,12 @@ def progress_bar() -> Iterator[Callable[[str, float], None]]:
                 drawn = time.monotonic()
 
         yield update
+
+
+def with_progress(function: Callable[..., Shown], *arguments: object, **flags: object) -> Shown:
+    """Call a function of the library with the flags that were given, and show its progress."""
+    with _progress_bar() as progress:
+        return function(*arguments, progress=progress, **given(flags))
 
 
 def emit(

@@ -42,7 +42,9 @@ def _shape(text: str) -> tuple[int, ...]:
     return tuple(map(int, re.findall(r"\d+", text)))
 
 
-def _all(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
+def together(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
+    """Several flags as one decorator."""
+
     def apply(command: _F) -> _F:
         for option in reversed(options):
             command = option(command)
@@ -57,7 +59,7 @@ budget = click.option(
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 
-runtime = _all(
+runtime = together(
     click.option(
         "--provider",
         default="auto",
@@ -99,7 +101,7 @@ def running(hidden: bool = False) -> Callable[[_F], _F]:
     def option(*names: str, **settings: Any) -> Callable[[Any], Any]:
         return click.option(*names, hidden=hidden, expose_value=not hidden, **settings)
 
-    return _all(
+    return together(
         option("--threads", type=int, metavar="N", help="Intra-op threads. Default: ORT's."),
         option(
             "--dim",
@@ -125,3 +127,18 @@ def running(hidden: bool = False) -> Callable[[_F], _F]:
 def output(description: str) -> Callable[[_F], _F]:
     kind = click.Path(path_type=Path, readable=False)
     return click.option("-o", "--output-dir", type=kind, metavar="DIR", help=description)
+
+
+def repeatable(**flags: tuple[str, str]) -> Callable[[click.Command], click.Command]:
+    """Let flags, each given with its placeholder and help, collect their values as text."""
+
+    def apply(command: click.Command) -> click.Command:
+        for index, old in enumerate(command.params):
+            if old.name in flags:
+                metavar, text = flags[old.name]
+                command.params[index] = click.Option(
+                    [*old.opts, old.name], multiple=True, metavar=metavar, help=text
+                )
+        return command
+
+    return apply

@@ -17,7 +17,7 @@ def report_partitions(
     """Print the report, with those of a command's ``flags`` that apply to it."""
     import inspect
 
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
     from otxgraph.trt.report.partitions import show_partitions
@@ -27,8 +27,7 @@ def report_partitions(
     known = {
         name: given.pop(name) for name in given.keys() & inspect.signature(partitions).parameters
     }
-    with progress_bar() as progress:
-        result = partitions(model, output_dir=output_dir, progress=progress, **known)
+    result = with_progress(partitions, model, output_dir=output_dir, **known)
     result.warnings.extend(
         f"--{name.replace('_', '-')} does nothing on a provider that compiles."
         for name, value in given.items()

@@ -4,33 +4,24 @@ import importlib
 import inspect
 import runpy
 import sys
-from collections.abc import Callable
 from pathlib import Path
-from typing import Any, TypeVar
+from typing import Any
 
 import click
 
+from otxgraph.cli import options
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 
-_F = TypeVar("_F", bound=Callable[..., Any])
-
 NAMES = "resnet, mobilenet, shufflenet, squeezenet, googlenet, ssd, yolo, faster-rcnn"
 _DATASET_FLAGS = ("labels", "classes", "limit")
-_OPTIONS = (
+flags = options.together(
     click.option("--task", metavar="NAME", help=f"{NAMES}, or your own as FILE.py:CLASS."),
     click.option("--data", metavar="DIR", help="The task's samples, to score at every level."),
     click.option("--labels", metavar="FILE", help="A label file or COCO JSON, if not in DIR."),
     click.option("--classes", metavar="FILE", help="The model's class names, if not in DIR."),
     click.option("--limit", type=int, metavar="N", help="Use N images, spread over DIR."),
 )
-
-
-def flags(command: _F) -> _F:
-    """Add the flags that :func:`open_task` reads."""
-    for option in reversed(_OPTIONS):
-        command = option(command)
-    return command
 
 
 def open_task(model: str, given: dict[str, Any]) -> StrPath:

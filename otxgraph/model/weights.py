@@ -7,6 +7,7 @@ from typing import BinaryIO
 
 import onnx
 
+from otxgraph.common import limits
 from otxgraph.model import protos
 from otxgraph.model.spans import Span, span_of
 
@@ -19,6 +20,11 @@ def is_weight(tensor: onnx.TensorProto) -> bool:
     """Whether it has too many elements for ORT to need its values while it optimizes."""
     indices = tensor.data_type in (onnx.TensorProto.INT64, onnx.TensorProto.INT32)
     return math.prod(tensor.dims) > (_SMALL_INDICES if indices else SMALL)
+
+
+def fits_one_file(weight_bytes: int) -> bool:
+    """Whether a model can hold such weights inside it, with room for the rest."""
+    return weight_bytes <= limits.MODEL_FILE_BYTES * 15 // 16
 
 
 def external_bytes(model: onnx.ModelProto) -> int:

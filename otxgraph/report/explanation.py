@@ -16,7 +16,7 @@ from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figure
 from otxgraph.capture.records import what_if_key
 from otxgraph.model.graph import collector_paused
 from otxgraph.report.words.mechanism import why
-from otxgraph.report.words.session_options import disabling
+from otxgraph.report.words.run import disabling
 
 
 @collector_paused()

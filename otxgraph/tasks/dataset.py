@@ -17,7 +17,6 @@ from otxgraph.analysis.outputs import Tolerance, compare, precisions
 from otxgraph.capture.records import Level
 from otxgraph.capture.scores import DatasetScores, LevelScore
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, within
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.providers import TENSORRT, Purpose
@@ -234,8 +233,3 @@ def _columns(task: Task, scores: Mapping[str, int | float | None]) -> list[str]:
     first = task._accuracy_name if task._accuracy_name in scores else _headline(scores, "accuracy")
     rest = [k for k, v in scores.items() if isinstance(v, float) and k not in (first, "accuracy")]
     return [first, *rest][:_SHOWN_SCORES] if first else []
-
-
-def dataset_of(model: StrPath) -> TaskDataset | None:
-    """None for a model that is only a file."""
-    return TaskDataset(model) if isinstance(model, Task) else None

@@ -12,13 +12,11 @@ from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, staged
 from otxgraph.model import protos
 from otxgraph.model.sources import open_source
-from otxgraph.model.weights import embed_weights, external_bytes
+from otxgraph.model.weights import embed_weights, external_bytes, fits_one_file
 from otxgraph.runtime.providers import short_name
 from otxgraph.runtime.runner import ModelRunner, open_runner
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 
-# Protobuf's limit, less room for the lengths that embedding adds.
-_ONE_FILE_BYTES = 2**31 - 2**24
 _NUMBERED_LEVELS = dict(zip((0, 1, 2, 3, 99), LEVELS, strict=True))
 _HARDWARE_DOMAINS = {
     "com.microsoft.nchwc": "are laid out for this CPU's vector width",
@@ -91,7 +89,7 @@ def _finish(saved: Path, data: Path, fed: set[str]) -> set[str]:
     wanted = fed | {tensor.name for tensor in proto.graph.initializer}
     protos.keep(proto.graph.input, lambda value: value.name in wanted)
     files = {protos.external_entries(each)["location"] for each in protos.external_tensors(proto)}
-    if files <= {data.name} and saved.stat().st_size + external_bytes(proto) < _ONE_FILE_BYTES:
+    if files <= {data.name} and fits_one_file(saved.stat().st_size + external_bytes(proto)):
         embed_weights(proto, data.parent)
         data.unlink(missing_ok=True)
     saved.write_bytes(proto.SerializeToString())

@@ -2,27 +2,19 @@
 
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
-from otxgraph.common.rows import as_json
-from otxgraph.report.frames import frame
+from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.trt import rows
 from otxgraph.trt.analysis.origins import Mapped
 from otxgraph.trt.analysis.partitions import PartitionsResult
 
 if TYPE_CHECKING:
     import networkx as nx
-    import pandas as pd
-
-
-class _Printable:
-    def to_dict(self: Any) -> dict[str, Any]:
-        """What ``--json`` prints."""
-        return dict(as_json(self._result))
 
 
 @dataclass(frozen=True)
-class EngineLayers(_Printable):
+class EngineLayers(PublicResult):
     """One engine's layers, with the ONNX nodes that each stands for.
 
     Attributes:
@@ -34,17 +26,17 @@ class EngineLayers(_Printable):
     _mapped: Mapped = field(repr=False)
 
     @property
-    def layers(self) -> "pd.DataFrame":
+    def layers(self) -> DataFrame:
         """One row per layer."""
         return frame(self._result.layers, "name op role precision time_us nodes assists tactic")
 
     @property
-    def rewrites(self) -> "pd.DataFrame":
+    def rewrites(self) -> DataFrame:
         """ONNX nodes before and layers after, as in :attr:`otxgraph.Diff.rewrites`."""
         return frame(self._result.rewrites, "level kind optimizers scope before after")
 
     @property
-    def findings(self) -> "pd.DataFrame":
+    def findings(self) -> DataFrame:
         """Costly reformats, unfused Q/DQ and layers in higher precision."""
         return frame(self._result.findings, "code layer time_us share message remedy")
 
@@ -58,7 +50,7 @@ class EngineLayers(_Printable):
 
 
 @dataclass(frozen=True)
-class EngineComparison(_Printable):
+class EngineComparison(PublicResult):
     """Where the difference between two engines comes from. A gain is time that B saves.
 
     Attributes:
@@ -71,18 +63,18 @@ class EngineComparison(_Printable):
     _result: rows.EngineComparisonResult = field(repr=False)
 
     @property
-    def groups(self) -> "pd.DataFrame":
+    def groups(self) -> DataFrame:
         """One row per group of layers. Every layer of both engines is in one."""
         return frame(self._result.groups, " ".join(rows.GroupRow.__struct_fields__))
 
     @property
-    def gains(self) -> "pd.DataFrame":
+    def gains(self) -> DataFrame:
         """One row per kind of group, and one for reformats and Q/DQ."""
         return frame(self._result.gains, "kind sites a_us b_us gain_us")
 
 
 @dataclass(frozen=True)
-class Partitions(_Printable):
+class Partitions(PublicResult):
     """A model on a provider that compiles, whose graph ORT cannot save.
 
     Attributes:
@@ -95,18 +87,18 @@ class Partitions(_Printable):
     _result: PartitionsResult = field(repr=False)
 
     @property
-    def partitions(self) -> "pd.DataFrame":
+    def partitions(self) -> DataFrame:
         """One row per compiled part of the graph."""
         return frame(self._result.partitions, "name nodes time_us")
 
     @property
-    def fallback(self) -> "pd.DataFrame":
+    def fallback(self) -> DataFrame:
         """One row per node that another provider runs."""
         return frame(self._result.fallback, "name op domain provider origins time_us")
 
 
 @dataclass(frozen=True)
-class Processed(_Printable):
+class Processed(PublicResult):
     """What ``process`` did.
 
     Attributes:

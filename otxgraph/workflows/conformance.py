@@ -18,7 +18,7 @@ from onnx.backend.test.case.test_case import TestCase
 from otxgraph.analysis import conformance
 from otxgraph.analysis.conformance import OUTCOMES, CaseResult, ConformanceResult, Trial
 from otxgraph.analysis.culprits import Search
-from otxgraph.analysis.determinism import run_baseline
+from otxgraph.analysis.determinism import random_nodes, run_baseline
 from otxgraph.analysis.outputs import Mismatch
 from otxgraph.analysis.rows import EnvironmentRow
 from otxgraph.common import files
@@ -27,13 +27,12 @@ from otxgraph.common.progress import Progress
 from otxgraph.common.rows import as_json
 from otxgraph.model.convert import name_nodes, to_graph
 from otxgraph.model.optimizers import RULES
-from otxgraph.model.randomness import random_nodes
 from otxgraph.model.suite import list_cases, needs_download, open_case
 from otxgraph.report.junit import junit_xml
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.inputs.feed import npz_bytes
+from otxgraph.runtime.ort_errors import refusal
 from otxgraph.runtime.providers import Purpose
-from otxgraph.runtime.refusals import refusal
 from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.trials import Trials, patience

@@ -25,8 +25,8 @@ from otxgraph.report.words.compare import failure_text
 from otxgraph.runtime.machine import describe_machine
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.advise.misses import record_misses
 from otxgraph.workflows.diff.run import record_levels
+from otxgraph.workflows.recording import record_misses
 from tests.support import DATA, parse, save
 from tests.workflows.exports import exposed, renamed
 

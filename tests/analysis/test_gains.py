@@ -7,8 +7,7 @@ import pytest
 from scipy import stats
 
 from otxgraph.analysis.attribution.gains import Site, attribute, total_gain
-from otxgraph.analysis.attribution.sampling import Sampling
-from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 
 SITES = [Site("fused", [0, 1], [0]), Site("removed", [2]), Site("fused", [3], [1])]
 BEFORE, AFTER = np.array([30.0, 20, 10, 40]), np.array([25.0, 15])

@@ -3,8 +3,7 @@
 import numpy as np
 import pytest
 
-from otxgraph.analysis.drift_factors import drift_factors
-from otxgraph.analysis.latencies import Latencies
+from otxgraph.analysis.latencies import Latencies, drift_factors
 from otxgraph.capture.records import Replicate
 
 

@@ -173,7 +173,7 @@ def test_an_optimized_model_is_one_file_that_outlives_its_source(tmp_path, exter
 
 
 def test_weights_that_do_not_fit_go_beside_the_file(tmp_path, monkeypatch):
-    monkeypatch.setattr(saving, "_ONE_FILE_BYTES", 100_000)
+    monkeypatch.setattr(saving, "fits_one_file", lambda size: size < 100_000)
     model = rows(linear(tmp_path))
     for level in ("extended", 1):
         model.optimize_model(tmp_path / "out/optimized.onnx", level)

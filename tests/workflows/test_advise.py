@@ -12,6 +12,7 @@ from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Replicate
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import silent
+from otxgraph.fusions import survey
 from otxgraph.fusions.editor import Editor
 from otxgraph.fusions.site import OFFLINE
 from otxgraph.model.examples import encoder
@@ -21,7 +22,7 @@ from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.runner import Runner, open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.advise import apply, misses, trials
+from otxgraph.workflows.advise import apply, trials
 from tests.plain_ort import graph_at
 from tests.support import cli, parse, save
 
@@ -207,7 +208,7 @@ def test_apply_really_times_and_writes_what_runs(tmp_path):
 def test_the_winner_stands_alone_with_the_same_outputs(tmp_path, scripted, monkeypatch, too_large):
     benchmarks = scripted(50)
     if too_large:
-        monkeypatch.setattr(apply, "_ONE_FILE_BYTES", 0)
+        monkeypatch.setattr(apply, "fits_one_file", lambda size: False)
     model = parse(SKIP_NORM, scale=(512,), bias=(512,))
     path = save(tmp_path, model, save_as_external_data=True, location="weights", size_threshold=0)
     applied = otxgraph.advise(path, apply=True, output_dir=tmp_path / "out", **CPU).applied
@@ -400,7 +401,7 @@ def test_explain_holds_ranked_misses(encoder_run):
 
 
 def test_a_fault_in_the_diagnosis_does_not_cost_explain_its_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(misses.survey, "sites_of", lambda scope: 1 / 0)
+    monkeypatch.setattr(survey, "sites_of", lambda scope: 1 / 0)
     result = otxgraph.explain(save(tmp_path, gelu()), budget=0, **CPU)
     assert result.to_dict()["missed"] == []
     assert any("missed fusions failed" in warning for warning in result.warnings)

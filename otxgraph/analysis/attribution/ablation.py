@@ -13,8 +13,7 @@ from itertools import pairwise
 import numpy as np
 
 from otxgraph.analysis.attribution.gains import Gain, Site
-from otxgraph.analysis.attribution.sampling import Sampling
-from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Floats, margin_us

@@ -15,8 +15,7 @@ from otxgraph.analysis.attribution.gains import (
 )
 from otxgraph.analysis.attribution.profiled import ProfiledStep
 from otxgraph.analysis.attribution.rows import AblationRow, LevelGainRow, OptimizerGainRow
-from otxgraph.analysis.attribution.sampling import Sampling
-from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EstimateRow, figures

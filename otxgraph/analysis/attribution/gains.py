@@ -7,8 +7,7 @@ from typing import Any, Generic, NamedTuple, TypeVar
 
 import numpy as np
 
-from otxgraph.analysis.attribution.sampling import Samples, Sampling
-from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.uncertainty import Samples, Sampling, Source, Uncertainty
 from otxgraph.analysis.statistics import Estimate, Floats
 from otxgraph.common.groups import grouped
 

@@ -18,18 +18,13 @@ from otxgraph.analysis.check.pairing import open_branches
 from otxgraph.analysis.check.parts import NotObservableError, Part, PartRunner, Values
 from otxgraph.analysis.check.rows import LevelResult
 from otxgraph.analysis.culprits import Search
-from otxgraph.common import limits
 from otxgraph.model.branches import conditions
 from otxgraph.model.convert import name_nodes
 from otxgraph.model.scope import Scope, can_feed, type_of
+from otxgraph.model.weights import fits_one_file
 
 _BUDGET_S, _BUDGET_RUNS = 60.0, 100
 _FEW = 48  # Of so many nodes every value is read at once.
-
-
-def fits_one_file(weight_bytes: int) -> bool:
-    """Whether a model can hold such weights inside it, with room for the rest."""
-    return weight_bytes <= limits.MODEL_FILE_BYTES * 15 // 16
 
 
 def reduce_model(

@@ -7,8 +7,7 @@ import numpy as np
 from msgspec.structs import replace
 
 from otxgraph.analysis.attribution.gains import Gain, Site, attribute, total_gain
-from otxgraph.analysis.attribution.sampling import Sampling
-from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.compare.rows import Cause, CauseRow, CompareResult, GainRow, TotalRow
 from otxgraph.analysis.compare.sides import Side, Unit, by_op
 from otxgraph.analysis.latencies import Latencies

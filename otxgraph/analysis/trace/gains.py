@@ -8,8 +8,7 @@ from msgspec.structs import asdict
 
 from otxgraph.analysis.attribution.gains import Gain, attribute, largest_first, total_gain
 from otxgraph.analysis.attribution.profiled import kind_of, site_of
-from otxgraph.analysis.attribution.sampling import Sampling
-from otxgraph.analysis.attribution.uncertainty import Source, Uncertainty
+from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.analysis.diff.spans import Span
 from otxgraph.analysis.rows import NodeRow, optional_figures

@@ -8,10 +8,9 @@ import click
 from click.core import ParameterSource
 
 from otxgraph.cli import options
-from otxgraph.cli.repeats import repeatable
 
 
-@repeatable(
+@options.repeatable(
     provider=("NAME", "auto (the default), cpu, cuda, webgpu... Twice: for A, then for B."),
     python=("EXE", "Use the ONNX Runtime of another Python. Twice: for A, then for B."),
 )
@@ -47,7 +46,7 @@ def compare(
     """
     from otxgraph.analysis.compare.rows import BaselineResult
     from otxgraph.api import compare as api
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.exports.comparison import comparison_markdown
     from otxgraph.report.views.compare import show_comparison
     from otxgraph.workflows.compare.run import FILE_NAMES
@@ -65,13 +64,11 @@ def compare(
                 "and any second --python or --provider."
             )
         flags |= {name: values[0] for name, values in single.items()}
-        with progress_bar() as progress:
-            warnings = api.save_baseline(a, save_baseline, progress=progress, **flags)
+        warnings = with_progress(api.save_baseline, a, save_baseline, **flags)
         saved = BaselineResult(save_baseline, warnings=warnings)
         emit(saved, as_json, lambda *_: None, [Path(save_baseline)])
         return
-    with progress_bar() as progress:
-        result = api.compare(a, b, output_dir=output_dir, progress=progress, **flags)
+    result = with_progress(api.compare, a, b, output_dir=output_dir, **flags)
     if markdown:
         # As UTF-8 even where a pipe has another encoding, since it is bound for a web page.
         click.echo(comparison_markdown(result._result).encode(errors="replace"), nl=False)

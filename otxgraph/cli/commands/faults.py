@@ -25,15 +25,12 @@ def check(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
 
     Exits 1 if there is one.
     """
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.views.check import show_check
     from otxgraph.workflows.check.run import FILE_NAME
 
     source = task_flags.open_task(model, flags)
-    with progress_bar() as progress:
-        result = otxgraph.check(
-            source, output_dir=output_dir, progress=progress, **options.given(flags)
-        )
+    result = with_progress(otxgraph.check, source, output_dir=output_dir, **flags)
     written = [output_dir / FILE_NAME] if output_dir else []
     written += map(Path, result.reproducer.files if result.reproducer else ())
     emit(result._result, as_json, show_check, written)
@@ -62,14 +59,11 @@ def conformance(output_dir: Path | None, junit: Path | None, as_json: bool, **fl
     Exits 1 if a case is wrong, or broken by optimization.
     """
     from otxgraph.analysis.conformance import FAULTS
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.views.conformance import show_conformance
     from otxgraph.workflows.conformance import FILE_NAMES
 
-    with progress_bar() as progress:
-        result = otxgraph.conformance(
-            output_dir=output_dir, junit=junit, progress=progress, **options.given(flags)
-        )
+    result = with_progress(otxgraph.conformance, output_dir=output_dir, junit=junit, **flags)
     written = [output_dir / name for name in FILE_NAMES] if output_dir else []
     emit(result._result, as_json, show_conformance, written + ([junit] if junit else []))
     sys.exit(1 if any(result.counts[outcome] for outcome in FAULTS) else 0)

@@ -30,17 +30,14 @@ FORMATS = ("csv", "markdown", "perfetto", "model-explorer", "netron")
 @options.as_json
 def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Measure what each of ORT's rewrites gains on MODEL."""
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.report.views.explain import show_explanation
 
     directory = output_dir or outputs.default_directory(model)
     opened = task_flags.open_task(model, flags)
     try:
-        with progress_bar() as progress:
-            result = otxgraph.explain(
-                opened, output_dir=directory, progress=progress, **options.given(flags)
-            )
+        result = with_progress(otxgraph.explain, opened, output_dir=directory, **flags)
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions
 
@@ -95,13 +92,12 @@ def report(
 @options.as_json
 def bench(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Measure latency, throughput, load time and memory of MODEL at each level."""
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.views.bench import show_bench
 
-    subject = task_flags.open_task(model, flags)
+    opened = task_flags.open_task(model, flags)
     save = outputs.json_writer(output_dir, "bench.json")
-    with progress_bar() as progress:
-        result = otxgraph.bench(subject, progress=progress, **options.given(flags))._result
+    result = with_progress(otxgraph.bench, opened, **flags)._result
     emit(result, as_json, show_bench, save(result))
 
 
@@ -125,18 +121,13 @@ def advise(
     model: str, no_timing: bool, output_dir: Path | None, as_json: bool, **flags: Any
 ) -> None:
     """Say why ORT's fusions miss MODEL, and time the remedies."""
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.views.advise import show_advice
     from otxgraph.workflows.advise.run import FILE_NAME
 
-    with progress_bar() as progress:
-        result = otxgraph.advise(
-            model,
-            timing=not no_timing,
-            output_dir=output_dir,
-            progress=progress,
-            **options.given(flags),
-        )
+    result = with_progress(
+        otxgraph.advise, model, timing=not no_timing, output_dir=output_dir, **flags
+    )
     written = [output_dir / FILE_NAME] if output_dir else []
     written += map(Path, result.applied.files if result.applied else ())
     emit(result._result, as_json, show_advice, written)

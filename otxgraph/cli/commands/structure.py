@@ -37,21 +37,18 @@ def diff(
     """
     from msgspec.structs import replace
 
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.views.diff import show_diff
 
     save = outputs.json_writer(output_dir, "diff.json")
     try:
-        with progress_bar() as progress:
-            found = otxgraph.diff(model, other, progress=progress, **options.given(flags))
-            result = found._result
-            if node is not None:
-                result = replace(result, node=found._node(node))
+        found = with_progress(otxgraph.diff, model, other, **flags)
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions
 
         report_partitions(model, flags | {"node": node}, output_dir, as_json)
         return
+    result = found._result if node is None else replace(found._result, node=found._node(node))
     emit(result, as_json, show_diff, save(result))
 
 

@@ -7,11 +7,10 @@ import click
 from click.core import ParameterSource
 
 from otxgraph.cli import options
-from otxgraph.cli.repeats import repeatable
 from otxgraph.common.errors import OtxgraphError
 
 
-@repeatable(
+@options.repeatable(
     dims=("NAME=N,N", "Sizes of a symbolic dimension. Repeatable."),
     threads=("N,N", "Numbers of intra-op threads. Default: ORT's."),
     provider=("NAME,NAME", "auto (the default), cpu, cuda, webgpu, or ORT's own names."),
@@ -30,8 +29,8 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
     Run it again to resume. Flags take the place of a TOML file's settings.
     """
     from otxgraph.api import sweep as api
-    from otxgraph.cli.console import emit, progress_bar
-    from otxgraph.report.exports.sweep import sweep_tables
+    from otxgraph.cli.console import emit, with_progress
+    from otxgraph.report.exports.tables import sweep_tables
     from otxgraph.report.views.sweep import show_sweep
     from otxgraph.workflows.sweep.run import FILE_NAMES
 
@@ -48,8 +47,7 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
             _numbers(sizes if name else "", f"--dim {text}", "NAME=8,64")
         )
     directory = output_dir or Path("otxgraph-out", "sweep")
-    with progress_bar() as progress:
-        found = api.sweep(models, dims=dims, output_dir=directory, progress=progress, **given)
+    found = with_progress(api.sweep, models, dims=dims, output_dir=directory, **given)
     result = found._result
     written = [directory / name for name in FILE_NAMES if result.measured]
     emit(sweep_tables(result), as_json, lambda console, _: show_sweep(console, result), written)

@@ -31,7 +31,7 @@ def trace(
     Files of one run are joined. With two ORT profiles and --model, their difference is
     attributed to rewrites.
     """
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.views.trace import show_trace
 
     if output_dir and (output_dir / "trace.json").resolve() in {Path(f).resolve() for f in files}:
@@ -39,6 +39,5 @@ def trace(
             f"{output_dir / 'trace.json'}: is an input, and would be replaced. Choose another -o."
         )
     save = outputs.json_writer(output_dir, "trace.json")
-    with progress_bar() as progress:
-        result = otxgraph.trace(files, model=model, python=python, progress=progress)._result
+    result = with_progress(otxgraph.trace, files, model=model, python=python)._result
     emit(result, as_json, show_trace, save(result))

@@ -44,7 +44,7 @@ def process(
     All steps run unless some are chosen. Write trtexec's options without their dashes, as
     int8 shapes=input_ids:32x512.
     """
-    from otxgraph.cli.console import emit, progress_bar
+    from otxgraph.cli.console import emit, with_progress
     from otxgraph.trt.report.terminal import show_commands
     from otxgraph.trt.workflows import process as trt_process
 
@@ -52,10 +52,9 @@ def process(
         if str(path).startswith("-"):
             raise click.NoSuchOption(str(path))
     steps = [step for step in trt_process.STEPS if flags.pop(f"{step}_engine")]
-    with progress_bar() as progress:
-        result = trt_process.process(
-            source, outdir, trtexec_options, steps=steps, progress=progress, **flags
-        )
+    result = with_progress(
+        trt_process.process, source, outdir, trtexec_options, steps=steps, **flags
+    )
     emit(result._result, as_json, show_commands, result.files)
 
 
@@ -150,7 +149,8 @@ def compare(a: str, b: str, as_json: bool, **flags: Any) -> None:
 def partitions(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """List what ORT's TensorRT provider takes of MODEL, and what falls back.
 
-    Here --provider auto is tensorrt. Any provider that compiles nodes will do.
+    Here --provider auto is tensorrt. Any provider that compiles nodes will do. --timeout is
+    3600 by default, since TensorRT is silent while it builds.
     """
     from otxgraph.cli.partitions import report_partitions
 

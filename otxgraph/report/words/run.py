@@ -1,6 +1,7 @@
-"""The sentences that every command has: where it ran, on what, and which level failed."""
+"""What several commands say of a session: where it ran, on what, how it failed, how to set it."""
 
-from collections.abc import Iterable, Mapping
+import json
+from collections.abc import Iterable, Mapping, Sequence
 
 from otxgraph.analysis.rows import InputRow
 from otxgraph.capture.records import CPU, Environment, Failure, Input
@@ -50,3 +51,9 @@ def failure(failed: Failure | None) -> str | None:
 
 def stage(failed: Failure) -> str:
     return "creating the session" if failed.stage == "create" else "running"
+
+
+def disabling(optimizers: Sequence[str]) -> str:
+    """The line that switches optimizers off. ORT splits the setting on semicolons."""
+    key, names = "optimization.disable_specified_optimizers", json.dumps(";".join(optimizers))
+    return f'options.add_session_config_entry("{key}", {names})'

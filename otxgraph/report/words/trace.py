@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 import numpy as np
 
-from otxgraph.analysis.attribution.sampling import MIN_RUNS
+from otxgraph.analysis.attribution.uncertainty import MIN_RUNS
 from otxgraph.analysis.statistics import Floats
 from otxgraph.analysis.trace.rows import ProfileGains
 from otxgraph.profiles.events import Recording

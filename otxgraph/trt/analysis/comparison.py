@@ -5,7 +5,7 @@ from collections.abc import Iterable
 import numpy as np
 
 from otxgraph.analysis.attribution.gains import Site, attribute, largest_first, total_gain
-from otxgraph.analysis.attribution.sampling import Sampling
+from otxgraph.analysis.attribution.uncertainty import Sampling
 from otxgraph.trt.analysis.align import Group
 from otxgraph.trt.analysis.origins import Origin
 from otxgraph.trt.analysis.summary import kind_of

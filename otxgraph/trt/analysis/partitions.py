@@ -5,6 +5,7 @@ from collections.abc import Mapping, Sequence
 
 from msgspec.structs import asdict, replace
 
+from otxgraph.analysis.attribution.rows import TotalRow
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rows import LevelRow, RewriteRow
 from otxgraph.analysis.latencies import Latencies
@@ -60,12 +61,6 @@ class PartitionsResult(Result, frozen=True):
 
 class TimedLevelRow(LevelRow, frozen=True):
     latency_us: float | None
-
-
-class TotalRow(EstimateRow, frozen=True):
-    """What ORT's own optimizers gain on this provider."""
-
-    level: str
 
 
 class AgainstRow(EstimateRow, frozen=True):

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any, Protocol, runtime_checkable
+from typing import Any
 
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.latencies import Latencies
@@ -22,18 +22,11 @@ from otxgraph.trt.report.partitions import task_warning, write_partitions
 from otxgraph.trt.results import Partitions
 from otxgraph.workflows.diff.float16 import Sparing
 from otxgraph.workflows.diff.run import record_levels
-from otxgraph.workflows.job import Job
+from otxgraph.workflows.job import job_for
 from otxgraph.workflows.timing.latencies import measure_latencies
 
 _WARM_UP, _PROFILED = 3, 10
 _BUILD_TIMEOUT_S = 12 * DEFAULT_TIMEOUT_S  # TensorRT is silent while it builds.
-
-
-@runtime_checkable
-class _Task(Protocol):
-    """An :class:`otxgraph.Model`, which brings its dataset and its settings."""
-
-    def _job(self, options: RunOptions, inputs: InputOptions) -> Job: ...
 
 
 def partitions(
@@ -65,8 +58,7 @@ def partitions(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
-    wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
-    job = model._job(options, wanted) if isinstance(model, _Task) else Job(model, options, wanted)
+    job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     if budget is not None:
         check_budget(budget)
     progress("Reading the model", 0)

@@ -19,14 +19,13 @@ from otxgraph.common.units import count, duration
 from otxgraph.fusions.site import sentence
 from otxgraph.model.prepare import Prepared
 from otxgraph.model.protos import external_tensors
-from otxgraph.model.weights import append_weight, embed_weights, span_in
-from otxgraph.report.words.session_options import disabling
+from otxgraph.model.weights import append_weight, embed_weights, fits_one_file, span_in
+from otxgraph.report.words.run import disabling
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
 from otxgraph.workflows.advise.validator import seeded
 
 MODEL_NAME, DATA_NAME, OPTIONS_NAME = "advised.onnx", "advised.onnx.data", "session_options.json"
 FILE_NAMES = MODEL_NAME, DATA_NAME, OPTIONS_NAME
-_ONE_FILE_BYTES = 2**31 - 2**24
 # Two sessions of one model can differ by about this much, wherever their memory falls.
 _LEAST_GAIN = 0.01
 _ROUNDS, _LEAST_COMBINATIONS = 3, 3
@@ -138,7 +137,7 @@ def _write(trials: Trials, winner: Remedy, folder: Path) -> None:
     """Raises OtxgraphError unless the model, as written, gives the right outputs."""
     spec, model = trials.specs[winner.key], deepcopy(trials.models[winner.key])
     path, source = (folder / MODEL_NAME).absolute(), Path(spec.data_folder or trials.runner.folder)
-    if trials.runner.model.weight_bytes < _ONE_FILE_BYTES / 1.1:
+    if fits_one_file(trials.runner.model.weight_bytes):
         embed_weights(model, source)
     else:
         with path.with_name(DATA_NAME).open("wb") as file:

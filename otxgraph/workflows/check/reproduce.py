@@ -10,13 +10,13 @@ from msgspec.structs import replace
 
 from otxgraph.analysis.check.parts import Part
 from otxgraph.analysis.check.places import node_rows
-from otxgraph.analysis.check.reduction import fits_one_file, reduce_model
+from otxgraph.analysis.check.reduction import reduce_model
 from otxgraph.analysis.check.rows import CheckResult, Reproducer
 from otxgraph.analysis.rows import NodeRow
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, make_directory, write_atomically
 from otxgraph.model.numpy_types import use_numpy_types
-from otxgraph.model.weights import external_bytes
+from otxgraph.model.weights import external_bytes, fits_one_file
 from otxgraph.report import reproducer as texts
 from otxgraph.report.words.check import NO_REPRODUCER, symptom
 from otxgraph.runtime.client import OWN_GROUP, kill_group

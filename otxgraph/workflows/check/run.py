@@ -10,6 +10,7 @@ from otxgraph.analysis.check.parts import NotObservableError, against_itself, ne
 from otxgraph.analysis.check.places import Evaluate, find_places
 from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place, Workaround
 from otxgraph.analysis.culprits import Search
+from otxgraph.analysis.determinism import random_nodes
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.outputs import Tolerance
 from otxgraph.analysis.rows import EnvironmentRow, InputRow, NodeRow
@@ -19,7 +20,6 @@ from otxgraph.common.files import StrPath, earlier_files, staged, write_atomical
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.optimizers import RULES
-from otxgraph.model.randomness import random_nodes
 from otxgraph.report import reproducer
 from otxgraph.report.words.check import blind_spots
 from otxgraph.runtime.providers import Purpose

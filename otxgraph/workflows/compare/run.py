@@ -35,11 +35,9 @@ from otxgraph.runtime.inputs import caches
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.inputs.wire import from_wire
 from otxgraph.runtime.runner import ModelRunner
-from otxgraph.workflows.advise.misses import record_misses
 from otxgraph.workflows.compare.timing import LiveSide, measure_sides
-from otxgraph.workflows.explain.run import start_capture
 from otxgraph.workflows.job import Job
-from otxgraph.workflows.outputs import record_outputs
+from otxgraph.workflows.recording import record_misses, record_outputs, start_capture
 
 FILE_NAMES = "compare.html", "compare.md", "compare.json"
 

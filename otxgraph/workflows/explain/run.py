@@ -12,14 +12,10 @@ from otxgraph.common.progress import Progress, within
 from otxgraph.report.page.html import write_report
 from otxgraph.report.page.view import View
 from otxgraph.runtime.benchmark import check_budget
-from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.runner import ModelRunner
-from otxgraph.workflows.advise.misses import record_misses
-from otxgraph.workflows.diff.run import record_levels
 from otxgraph.workflows.explain.counters import record_counters, require_ncu
 from otxgraph.workflows.explain.what_if import parse_what_ifs, record_switches, try_without
 from otxgraph.workflows.job import Job
-from otxgraph.workflows.outputs import record_outputs
+from otxgraph.workflows.recording import record_misses, record_outputs, start_capture
 from otxgraph.workflows.timing.measure import measure
 
 
@@ -63,23 +59,6 @@ def run_explain(
     _add_input_shapes(capture)
     progress("Writing the report", 0.97)
     return analysis
-
-
-def start_capture(runner: ModelRunner, feed: Feed, seed: int, progress: Progress) -> Capture:
-    """A capture with the graph of every level, and nothing measured yet."""
-    levels, failure = record_levels(runner, progress)
-    return Capture(
-        model=runner.model.label,
-        file_nodes=len(runner.model.graph.nodes),
-        environment=runner.environment(),
-        levels=levels,
-        failure=failure,
-        inputs=feed.inputs,
-        assumed=feed.assumed,
-        seed=seed,
-        warnings=runner.warnings,
-        file_graph=runner.model.graph,
-    )
 
 
 def write_files(capture: Capture, view: View, output_dir: StrPath) -> list[str]:

@@ -29,7 +29,7 @@ from otxgraph.runtime.replicate import Configuration, Timed, unprofiled
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.timing import profiler
-from otxgraph.workflows.timing.pilot import Pilot, run_pilot
+from otxgraph.workflows.timing.profiler import Pilot, run_pilot
 
 # Ablation steps are timed where a microsecond or so for each changed node is 2% of the latency.
 _UNCERTAINTY_US, _UNCERTAINTY_OF_LATENCY = 1.25, 0.02

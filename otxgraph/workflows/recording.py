@@ -1,0 +1,74 @@
+"""What ``explain`` and ``compare`` both record of a model: graphs, outputs and missed fusions."""
+
+from functools import partial
+
+import numpy as np
+
+from otxgraph.analysis.determinism import run_baseline
+from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.capture.records import Capture, distinct
+from otxgraph.common.progress import Progress
+from otxgraph.fusions import survey
+from otxgraph.fusions.diagnosis import Diagnosis
+from otxgraph.fusions.editor import Editor
+from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.runner import ModelRunner
+from otxgraph.workflows.diff.run import record_levels
+
+_QUICK_S = 6.0
+
+
+def start_capture(runner: ModelRunner, feed: Feed, seed: int, progress: Progress) -> Capture:
+    """A capture with the graph of every level, and nothing measured yet."""
+    levels, failure = record_levels(runner, progress)
+    return Capture(
+        model=runner.model.label,
+        file_nodes=len(runner.model.graph.nodes),
+        environment=runner.environment(),
+        levels=levels,
+        failure=failure,
+        inputs=feed.inputs,
+        assumed=feed.assumed,
+        seed=seed,
+        warnings=runner.warnings,
+        file_graph=runner.model.graph,
+    )
+
+
+def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
+    """Add the comparison to ``capture``, and drop the first level that fails and all after it."""
+    graph = runner.model.graph
+    baseline = run_baseline(graph, partial(runner.reference_outputs, feed))
+    capture.deterministic = baseline.deterministic
+
+    def compare_level(level: str) -> None:
+        (outputs,) = runner.outputs(level, feed)
+        if capture.deterministic:
+            capture.outputs += compare_outputs(level, baseline.outputs, outputs, graph)
+
+    optimized = [level.name for level, _ in distinct(capture.levels)[1:]]
+    _, failure = runner.working_levels(compare_level, feed, optimized)
+    if failure:
+        capture.failure = failure
+        del capture.levels[[level.name for level in capture.levels].index(failure.level) :]
+
+
+def record_misses(runner: ModelRunner, capture: Capture) -> None:
+    """Add the misses to a measured capture. Whatever goes wrong costs only a warning."""
+    try:
+        findings = Diagnosis(Editor(runner, capture.levels[-1].name)).run(_QUICK_S)
+        level, graph = distinct(capture.levels)[-1]
+        rows = [
+            profile.device_us
+            or np.subtract(profile.host_us, each.overhead_us * np.array(profile.calls))
+            for each in capture.replicates
+            if (profile := each.profiles.get(level.name))
+        ]
+        times = np.median(rows, axis=0).tolist() if rows else []
+        survey.rank(findings, graph, dict(zip(graph.by_name, times, strict=False)))
+    except Exception as error:  # A measurement of a minute is worth more than this part of it.
+        runner.warnings.append(
+            f"The search for missed fusions failed ({error!r}); `otxgraph advise` shows more."
+        )
+    else:
+        capture.missed = [finding.miss for finding in findings]
