@@ -13,8 +13,12 @@ settings.register_profile("seeded", derandomize=True, deadline=None, database=No
 settings.load_profile("seeded")
 
 
+@pytest.hookimpl(tryfirst=True)
 def pytest_collection_modifyitems(items):
-    """Start the longest files first, so that parallel workers end together."""
+    for item in items:
+        if "encoder_run" in item.fixturenames:
+            item.add_marker("slow")
+    # The longest files start first, so that parallel workers end together.
     longest = ("test_suite_invariants.py", "test_explain.py", "test_web.py", "test_check.py")
     items.sort(key=lambda item: (*longest, item.path.name).index(item.path.name))
 

@@ -28,6 +28,7 @@ def run_suite(tested, pattern):
     return result.testsRun - len(result.skipped), {why for _, why in result.skipped}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("tested", [otxgraph.backend, backend.at_level("basic")])
 def test_onnx_runs_its_suite_on_it(tested):
     names = (

@@ -116,6 +116,7 @@ def profiled(path, level=0):
     return session.end_profiling()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("level", "number"), [(None, 0), ("disable", 0), ("all", 99)])
 def test_a_profile_of_unnamed_nodes_gives_the_same_order(tmp_path, level, number):
     def outputs_in_order(model, name):

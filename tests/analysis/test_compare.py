@@ -83,6 +83,7 @@ def three(tmp_path_factory):
     return untimed(tmp_path_factory.mktemp("three"), norms("plain", "plain", "plain"))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "styles, blocked, rename",
     [
@@ -110,6 +111,7 @@ def test_a_gain_elsewhere_does_not_hide_a_loss(tmp_path):
     assert changes(stored(tmp_path, a), b)[0] == [("LayerNormalization", "s1")]
 
 
+@pytest.mark.slow
 def test_a_small_fusion_that_gives_way_to_a_larger_one_is_no_loss(tmp_path):
     """Where Gelu is blocked, the MatMul after it takes in its last Mul."""
     mended = untimed(tmp_path, build_example("encoder"))
@@ -120,6 +122,7 @@ def test_a_small_fusion_that_gives_way_to_a_larger_one_is_no_loss(tmp_path):
         assert changes(mended, side) == [[("BiasGelu", "/layer.1/mlp/act/Erf")], []]
 
 
+@pytest.mark.slow
 def test_a_convolution_that_keeps_part_of_its_fusion_has_lost_and_not_gained(tmp_path):
     a = untimed(tmp_path, build_example("cnn"))
     model = exposed("cnn", "/block.1/conv2/Conv")

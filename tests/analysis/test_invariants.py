@@ -24,6 +24,8 @@ from otxgraph.workflows.diff.run import record_levels
 from tests.generated import BLOCKS, STEPS, build, renamed, reordered
 from tests.support import save
 
+pytestmark = pytest.mark.slow
+
 QUANTIZED = next(i for i, block in enumerate(BLOCKS) if "Quantize" in block)  # It amplifies noise.
 FATES = set("kept fused folded merged removed moved converted changed inlined".split())
 

@@ -72,6 +72,7 @@ def test_a_session_that_is_always_waiting_does_not_set_the_pace():
     assert list(drift_factors(replicate)) == [1] * 3
 
 
+@pytest.mark.slow
 def test_comparing_within_rounds_narrows_intervals_and_keeps_their_cover():
     random, true_us = np.random.default_rng(0), {"a": 1000, "b": 950, "control": 1000, "c": 1000}
     paired, pooled, alarms = [], [], []

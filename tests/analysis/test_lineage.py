@@ -354,6 +354,7 @@ def test_names_from_a_profile_of_an_unnamed_model(diff, tmp_path):
     assert last == [*(f"Mul:{t}" for t in "m0 v1 m1 v2 m2 v3".split()), "Neg:y"]
 
 
+@pytest.mark.slow
 def test_the_command_answers_in_both_directions():
     def ask(*arguments):
         return cli("diff", "example:encoder", "--provider", "cpu", "--node", *arguments)

@@ -90,6 +90,7 @@ def test_a_bad_configuration_names_the_file_and_the_cause(tmp_path, text, cause)
         otxgraph.web(run_config=file)
 
 
+@pytest.mark.slow
 def test_bad_arguments_end_briefly(tmp_path):
     done = cli("web", cwd=tmp_path)
     assert (done.returncode, done.stderr.count("\n")) == (2, 1)

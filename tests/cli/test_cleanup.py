@@ -68,6 +68,7 @@ def twice(number):
     return end
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("end", "flags", "status", "message"),
     [
@@ -89,6 +90,7 @@ def test_nothing_is_left(hanging, tmp_path, end, flags, status, message):
     assert not list((tmp_path / "tmp").iterdir())
 
 
+@pytest.mark.slow
 def test_the_worker_dies_with_a_killed_parent(hanging):
     process, worker = hanging()
     process.kill()
@@ -124,6 +126,7 @@ def cramped(folder, size, *arguments):
     return ran.stderr
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("elements", "size"), [(1, 100), (1, 20_000), (250_000, 900_000)], ids=["copy", "log", "graph"]
 )
@@ -135,6 +138,7 @@ def test_no_room_for_temporary_files_is_no_finding(tmp_path, elements, size):
     assert said.startswith(f"Error: {tmp_path / 'tmp'}: temporary files cannot be written")
 
 
+@pytest.mark.slow
 def test_no_room_for_the_page_keeps_the_earlier_files(tmp_path):
     earlier = {tmp_path / "out" / name: "old" for name in ("report.html", "report.md")}
     (tmp_path / "out").mkdir()

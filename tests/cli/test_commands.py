@@ -8,6 +8,7 @@ import pytest
 from tests.support import cli, command, save
 
 
+@pytest.mark.slow
 def test_explain_prints_only_json_and_writes_its_files(tmp_path):
     done = cli(
         "explain",
@@ -46,6 +47,7 @@ def test_clusters_writes_its_two_files(tmp_path):
     assert (tmp_path / "matmul_related_nodes.txt").read_text().count("anchor: ") == 24
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("arguments", "message"),
     [

@@ -19,6 +19,7 @@ endings.run(lambda: exec({statement!r}, vars(otxgraph.cli)))
 """
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "statement", ["raise OSError('truncated')", "open('missing')", "json.loads('')"]
 )

@@ -98,6 +98,7 @@ def doubled_graph(depth):
     return model
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="uses Linux's cap on memory")
 def test_small_files_that_would_grow_past_a_limit(tmp_path):
     sparse, rank = parse(PLAIN), parse(PLAIN, w=(2,))

@@ -98,6 +98,7 @@ def test_every_command_s_json_is_pinned():
     assert named - {"", "trt"} == RUNS.keys()
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("name", RUNS)
 def test_json_keys_and_columns(name, hold, folder, monkeypatch):
     openvino = os.environ.get("OTXGRAPH_OPENVINO_PYTHON")

@@ -50,6 +50,7 @@ def _require_browser():
         unavailable(str(error))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("page", [page for page in PAGES if page.blocks], ids=str)
 def test_the_examples_of_a_page_run(page, reader):
     for block in page.blocks:

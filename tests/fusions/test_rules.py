@@ -10,6 +10,8 @@ from otxgraph.workflows.advise.trials import Trials
 from tests.fusions.variants import VARIANTS
 from tests.support import shared
 
+pytestmark = pytest.mark.slow
+
 
 def diagnose(editor, optimizer):
     return [f for f in Diagnosis(editor).run(60) if f.miss.optimizer == optimizer]

@@ -18,6 +18,7 @@ TIMES = int(os.environ.get("FUZZ", 1))
 pytestmark = pytest.mark.filterwarnings("error::RuntimeWarning")
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("form", FORMATS, ids=lambda form: form.name)
 def test_damage_gives_a_result_or_names_the_file(tmp_path, form):
     path = tmp_path / form.name

@@ -30,6 +30,7 @@ for path in map(Path, sys.argv[1:]):
 """
 
 
+@pytest.mark.slow
 @pytest.mark.skipif(sys.platform != "linux", reason="caps memory as Linux does")
 def test_the_real_limits_hold_with_48_mib_to_spare(tmp_path):
     starts = {

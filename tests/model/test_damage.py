@@ -19,6 +19,7 @@ from tests.model.damage import damaged, valid
 from tests.support import parse, save
 
 
+@pytest.mark.slow
 @settings(max_examples=150)
 @given(seed=st.integers(0, 2**32))
 def test_any_damage_to_a_model(tmp_path_factory, seed):

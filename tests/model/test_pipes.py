@@ -44,6 +44,7 @@ def fifo(tmp_path):
     return tmp_path / "pipe"
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", COMMANDS)
 def test_a_model_may_come_from_a_pipe(command):
     with piped(linear()) as path:
@@ -57,6 +58,7 @@ def test_a_named_pipe_is_read_once_however_often_the_model_is_copied(fifo, tmp_p
     assert onnx.load(again.path, load_external_data=False).graph == linear().graph
 
 
+@pytest.mark.slow
 def test_a_named_pipe_with_no_writer_is_not_waited_for(fifo):
     with pytest.raises(OtxgraphError, match="is a pipe that nothing writes to"):
         otxgraph.bench(fifo, **CPU)

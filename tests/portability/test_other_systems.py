@@ -43,6 +43,7 @@ print(*map(refused, [
     assert said.split() == [b"True"] * 5 + [b"False"]
 
 
+@pytest.mark.slow
 def test_a_sweep_needs_nothing_of_posix(tmp_path):
     """It is `explain` with device locks, so it takes in most of the fallbacks."""
     model = parse(DENSE, w=(64, 64), v=(64,))
@@ -60,6 +61,7 @@ def test_a_sweep_needs_nothing_of_posix(tmp_path):
     assert "\\xe9 1.onnx" in done.stdout and " us" in done.stdout and "\\xb5" not in done.stdout
 
 
+@pytest.mark.slow
 def test_markdown_is_utf8_on_any_pipe():
     baseline = DATA / "varied-cpu.baseline.json"
     assert "µs" in cli("compare", baseline, baseline, "--markdown", env=ELSEWHERE).stdout

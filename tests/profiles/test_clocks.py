@@ -31,6 +31,7 @@ def simulate(seed, pause_us=200, runs=8):
     return profile, calls
 
 
+@pytest.mark.slow
 @settings(max_examples=25, phases=[Phase.generate])
 @given(
     seed=st.integers(0, 10**6),

@@ -11,6 +11,8 @@ from otxgraph.report.templating import REPORT_FILE
 from otxgraph.report.text import printable
 from tests.report.support import NAMES, altered
 
+pytestmark = pytest.mark.slow
+
 ROWS = "#fusion-table > tbody:visible summary"
 
 

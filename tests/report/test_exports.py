@@ -43,6 +43,7 @@ def words(drawing):
     return [element.text for element in ElementTree.fromstring(drawing).iter()]
 
 
+@pytest.mark.slow
 def test_the_command_writes_every_format(tmp_path):
     assert set(FORMATS) == set(exports.EXPORTERS)
     flags = [part for name in FORMATS for part in ("--export", name)]
@@ -54,6 +55,7 @@ def test_the_command_writes_every_format(tmp_path):
     assert {f"report.{end}" for end in ends.split()} <= {path.name for path in tmp_path.iterdir()}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("what", ["rewrite-16", "cluster--1", "graph-best", "../x", "miss-0-0", ""])
 def test_an_unknown_drawing_is_refused_before_anything_is_written(tmp_path, what):
     with pytest.raises(OtxgraphError, match=r"Use rewrite-0 to rewrite-15; .* graph-LEVEL"):
@@ -85,6 +87,7 @@ def test_graphviz_is_not_waited_for_without_end(cuda, monkeypatch):
         drawings.as_svg(cuda, "graph-disable")
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_drawings(odd):
     for drawing in (
         drawings.as_svg(odd, "graph-disable"),

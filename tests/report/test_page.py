@@ -249,6 +249,7 @@ def test_with_neither_engine_the_page_is_written_with_a_warning(monkeypatch, cud
     assert "Erf" in Page(page).text and warnings == [f"Graphs were not drawn. {dot.NO_ENGINE}."]
 
 
+@pytest.mark.slow
 def test_a_diff_and_clusters_show_in_a_notebook():
     for result, words in (
         (otxgraph.diff("example:encoder", provider="cpu"), "BiasGelu x3 at extended, by Gelu"),

@@ -59,6 +59,7 @@ def test_it_ends_when_converged_or_out_of_budget(monkeypatch, spread, budget, co
     assert len(Machine(monkeypatch, spread).measure(budget).replicates) == count
 
 
+@pytest.mark.slow
 def test_stopping_early_does_not_raise_false_alarms(monkeypatch):
     """At this spread the intervals are on the edge of converging, which is the worst case."""
     machine = Machine(monkeypatch, 5)

@@ -126,6 +126,7 @@ def test_positions_and_lengths_follow_the_past(tmp_path, past, switch):
     ]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("batch", "past"), [(1, 5), (3, 300)])
 def test_a_decoder_fills_its_own_cache(tmp_path, batch, past):
     text = """g (int64[b,seq] input_ids, int64[b,seq] position_ids, float[b,past,1] past_key)
@@ -165,6 +166,7 @@ def test_a_length_is_that_of_the_open_axis(tmp_path):
     assert generate(tmp_path, text, dims={"time": 300}).values["length"].tolist() == [300]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("text", "weights", "sizes"),
     [

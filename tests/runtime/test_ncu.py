@@ -11,6 +11,8 @@ from otxgraph.profiles.ncu_csv import read_ncu_csv
 from otxgraph.runtime.gpu.ncu import find_ncu, ncu_command
 from tests.support import unavailable
 
+pytestmark = pytest.mark.slow
+
 
 @pytest.fixture(scope="module")
 def sample():

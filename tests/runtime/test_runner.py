@@ -51,6 +51,7 @@ def test_a_graph_too_large_for_one_file_is_saved_with_its_weights_apart(too_larg
     np.testing.assert_allclose(got["y"], want["y"], rtol=1e-5)
 
 
+@pytest.mark.slow
 def test_explain_profiles_a_graph_too_large_for_one_file(too_large):
     result = otxgraph.explain(too_large, provider="cpu", threads=1, budget=0).to_dict()
     (rewrite,) = result["rewrites"]

@@ -20,6 +20,7 @@ def run_once(folder, text):
         return feed, runner.run(runner.spec("disable"), feed)[0]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("kind", ["float16", "bool", "string", "bfloat16", "float8e4m3fn"])
 def test_every_type_reaches_ort_and_comes_back(tmp_path, kind):
     feed, outputs = run_once(

@@ -12,6 +12,8 @@ from tests.support import ROOT, save
 from tests.tasks import zoo
 from tests.tasks.test_dataset import DIVIDES, Division
 
+pytestmark = pytest.mark.slow
+
 EXAMPLE = ROOT / "examples" / "custom_model.py"
 
 

@@ -44,6 +44,7 @@ def division(folder, options):
     return Division(save(folder, DIVIDES), provider="cuda", provider_options=options, threads=1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(("given", "tf32"), [(GRAPH, "0"), ({"use_tf32": "1"}, "1")])
 def test_check_runs_the_dataset_with_the_tf32_that_it_states(tmp_path, sent, given, tf32):
     model = division(tmp_path, given)

@@ -20,6 +20,8 @@ from otxgraph.workflows.job import job_for
 from tests.support import save
 from tests.tasks import zoo
 
+pytestmark = pytest.mark.slow
+
 OPTIONS = RunOptions("cpu", threads=1)
 # At basic, DivMulFusion turns 1 / x * y into y / x, which for integers is the same only if x is 1.
 DIVIDES = """g (int64[1] x, int64[1] y) => (int64[1] z) <int64 one = {1}> {

@@ -221,6 +221,7 @@ def test_a_refused_or_failed_save_loses_nothing(tmp_path):
     assert {each: each.read_bytes() for each in tmp_path.iterdir()} == before
 
 
+@pytest.mark.slow
 def test_the_example_runs_as_a_script(tmp_path):
     command = [sys.executable, ROOT / "examples" / "custom_model.py"]
     done = subprocess.run(command, cwd=tmp_path, capture_output=True, encoding="utf-8", timeout=300)

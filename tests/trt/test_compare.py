@@ -24,6 +24,7 @@ def svg_text(path):
     return [(text.text or "").replace("\xa0", " ") for text in root.iterfind(".//{*}text")]
 
 
+@pytest.mark.slow
 def test_fp32_against_fp16_accounts_for_everything(tmp_path):
     done = cli(
         "trt", "compare", shared(f"{A100}/fp32"), shared(f"{A100}/fp16"), "--json", "-o", tmp_path
@@ -44,6 +45,7 @@ def test_fp32_against_fp16_accounts_for_everything(tmp_path):
     assert "2,123.8" in (tmp_path / "report.html").read_text("utf-8")
 
 
+@pytest.mark.slow
 def test_the_terminal_shows_the_totals_and_the_faults():
     shown = cli("trt", "compare", shared(f"{A100}/fp32"), shared(f"{A100}/qat")).stdout
     for part in ("2.124 ms", "1.096 ms", "gap to real latency", "Unfused Q/DQ: 10 layers"):
@@ -140,6 +142,7 @@ def test_an_edge_that_passes_many_layers_becomes_a_tag(tmp_path):
     assert svg_text(trt.draw(write(tmp_path, rows))).count("from #0") == 4
 
 
+@pytest.mark.slow
 def test_names_stay_text_in_the_drawing_and_on_the_page(tmp_path):
     names = ["</svg><script>", 'a"b\\N\\', "onnx::MatMul_1", "&amp;\x1b[31m", "<b>矩阵</b>"]
     rows = [

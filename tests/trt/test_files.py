@@ -95,6 +95,7 @@ def test_kernels_add_up_in_their_myelin_regions():
     assert engine.layer_us == pytest.approx(83.3, abs=0.05)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("command", [["trace"], ["trt", "draw", "-o", "out"], ["trt", "layers"]])
 def test_the_mismatched_tensorrt_10_pair_is_refused(command, tmp_path):
     files = cookbook("model-trained-exportLayerInfo.log"), cookbook("result-05.log")

@@ -42,6 +42,7 @@ def origins(result):
     return [[node["origins"] for node in part["nodes"]] for part in result["partitions"]]
 
 
+@pytest.mark.slow
 def test_diff_reports_partitions_members_and_fallback(model, openvino):
     result = json.loads(cli("diff", model, *openvino, "--json").stdout)
     assert origins(result) == [[["a"], ["b"]], [["d", "e"], ["y"]]]
@@ -52,6 +53,7 @@ def test_diff_reports_partitions_members_and_fallback(model, openvino):
     assert sum(len(r["before"]) - len(r["after"]) for r in result["rewrites"]) == 6 - 3
 
 
+@pytest.mark.slow
 def test_explain_times_them_and_writes_a_page(model, openvino, tmp_path):
     done = cli("explain", model, *openvino, "--budget", "0", "--ablate", "-o", tmp_path, "--json")
     result = json.loads(done.stdout)
@@ -82,6 +84,7 @@ def any_rows(tmp_path):
     return save(tmp_path, parse(SPLIT.replace("[4,4]", "[rows,4]"), w=(4, 4)))
 
 
+@pytest.mark.slow
 def test_explain_times_a_task_on_its_first_sample_and_says_what_it_left_out(
     any_rows, openvino, tmp_path
 ):
@@ -99,12 +102,14 @@ def test_a_task_that_is_not_run_says_so(any_rows, openvino):
     assert warning.endswith("None of its samples was run.")
 
 
+@pytest.mark.slow
 def test_sessions_that_were_not_interleaved_are_warned_of(model, openvino, monkeypatch):
     monkeypatch.setattr(Runner, "fits", lambda *arguments: False)
     result = trt.partitions(model, provider="openvino", python=openvino[3], threads=1, budget=0)
     assert NOT_INTERLEAVED in result.warnings
 
 
+@pytest.mark.slow
 def test_the_terminal_names_what_fell_back(model, openvino):
     shown = cli("trt", "partitions", model, *openvino).stdout
     assert "Binarizer  CPU  c" in shown

@@ -38,6 +38,7 @@ def contents(folder="out"):
     return {path.name: path.read_bytes() for path in Path(folder).iterdir()}
 
 
+@pytest.mark.slow
 def test_all_steps_write_all_files(calls):
     done = cli("trt", "process", "m.onnx", "out", "int8", "shapes=input_ids:32x512")
     assert (done.returncode, done.stderr) == (0, "")
@@ -66,6 +67,7 @@ def test_tensorrt_11_has_no_precision_flags(calls, monkeypatch):
         trt.process("m.onnx", "out", ["fp16"])
 
 
+@pytest.mark.slow
 def test_print_only_prints_what_would_run_and_touches_nothing(calls):
     odd = "shapes='a b':1x2;$(touch made)"
     printed = cli("trt", "process", "--print_only", "m.onnx", "o ut", odd).stdout
@@ -76,6 +78,7 @@ def test_print_only_prints_what_would_run_and_touches_nothing(calls):
     assert not Path("made").exists()
 
 
+@pytest.mark.slow
 def test_steps_one_by_one(calls):
     for steps, message in ((["profile"], "Build it first"), (["draw"], "Profile the engine first")):
         with pytest.raises(OtxgraphError, match=message):
@@ -106,6 +109,7 @@ def test_options_that_cannot_be_passed_on(option, calls):
     assert not calls()
 
 
+@pytest.mark.slow
 def test_a_missing_trtexec_gives_the_cause_and_the_log(calls):
     done = cli("trt", "process", "m.onnx", "out", "--trtexec", "./absent")
     assert done.returncode == 2
@@ -143,6 +147,7 @@ def test_a_new_engine_is_not_given_the_old_ones_times(calls):
     assert trt.layers("out").to_dict()["latency_us"] is None
 
 
+@pytest.mark.slow
 def test_log_prints_json_and_can_write_it(calls):
     trt.process("m.onnx", "out")
     printed = json.loads(cli("trt", "log", "out/m.onnx.engine.profile.log", "-o", "meta").stdout)

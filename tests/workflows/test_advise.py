@@ -80,6 +80,7 @@ def test_minilm(downloaded):
     } == wanted
 
 
+@pytest.mark.slow
 def test_the_encoders_remedies_make_attention_fire(scripted):
     scripted(120)
     result = otxgraph.advise("example:encoder", dims={"sequence": 16}, budget=1000, **CPU).to_dict()
@@ -172,6 +173,7 @@ def test_the_offline_optimizer_is_applied_with_its_own_weights(tmp_path, scripte
     assert [len(tensor.raw_data) for tensor in model.graph.initializer] == [2048, 2048]
 
 
+@pytest.mark.slow
 def test_apply_really_times_and_writes_what_runs(tmp_path):
     """A 1x1 convolution of one channel, which the quantized kernel runs several times slower."""
     text = """g (float[1,1,192,192] x) => (float[1,1,192,192] y) {
@@ -204,6 +206,7 @@ def test_apply_really_times_and_writes_what_runs(tmp_path):
     assert applied["improved"] == (applied["speedup"] > 1)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("too_large", [False, True])
 def test_the_winner_stands_alone_with_the_same_outputs(tmp_path, scripted, monkeypatch, too_large):
     benchmarks = scripted(50)
@@ -234,6 +237,7 @@ numpy.testing.assert_allclose(session.run(None, feed), want, atol=1e-4)"""
     subprocess.run([sys.executable, "-c", script], check=True)
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("latencies", [(130,), (50, 100), (50, 50, 100), (50, 50, 99.5)])
 def test_nothing_is_written_unless_fresh_samples_confirm_it(tmp_path, scripted, latencies):
     scripted(*latencies)
@@ -268,6 +272,7 @@ def test_a_combination_can_beat_its_parts(tmp_path, scripted):
     assert {"reorder", "respell"} <= set(result.applied.remedy.kinds)
 
 
+@pytest.mark.slow
 def test_a_change_of_interface_is_stated_and_applied_only_if_allowed(tmp_path, scripted):
     scripted(50)
     model = parse(
@@ -329,6 +334,7 @@ def test_a_remedy_no_further_off_than_a_quantized_default_is_timed_but_not_appli
     assert not result.applied or result.applied.remedy.kinds == ["disable"]
 
 
+@pytest.mark.slow
 def test_outputs_are_also_compared_under_a_padded_mask(tmp_path, scripted):
     """This mask only dims a position, which no input of all ones would show."""
     scripted(50)
@@ -352,6 +358,7 @@ def test_random_ops_are_seeded_for_the_comparison_only(tmp_path, scripted):
     assert [len(node.attribute) for node in nodes if node.op_type.startswith("Random")] == [0]
 
 
+@pytest.mark.slow
 def test_names_stay_text_and_bad_flags_are_told_briefly(tmp_path):
     model = gelu()
     model.graph.node[0].name = "[red]\x1b[2J"
@@ -367,6 +374,7 @@ def test_names_stay_text_and_bad_flags_are_told_briefly(tmp_path):
             otxgraph.advise(tmp_path / "model.onnx", **settings)
 
 
+@pytest.mark.slow
 def test_sessions_that_cannot_be_interleaved_are_warned_of_once(tmp_path, monkeypatch):
     monkeypatch.setattr(Runner, "fits", lambda *_: False)
     result = otxgraph.advise(save(tmp_path, gelu()), budget=0, **CPU)
@@ -400,6 +408,7 @@ def test_explain_holds_ranked_misses(encoder_run):
     assert missed[0]["stake_us"] >= missed[-1]["stake_us"] >= 0
 
 
+@pytest.mark.slow
 def test_a_fault_in_the_diagnosis_does_not_cost_explain_its_result(tmp_path, monkeypatch):
     monkeypatch.setattr(survey, "sites_of", lambda scope: 1 / 0)
     result = otxgraph.explain(save(tmp_path, gelu()), budget=0, **CPU)

@@ -12,6 +12,8 @@ from otxgraph.runtime.benchmark import NOT_INTERLEAVED
 from otxgraph.runtime.client import Worker
 from tests.support import cli, parse, save
 
+pytestmark = pytest.mark.slow
+
 
 def test_each_level_is_timed_loaded_and_weighed(tmp_path):
     text = "g (float[1,2048] x) => (float[1,2048] y) { i = Identity(x) y = MatMul(i, w) }"

@@ -35,6 +35,7 @@ def one_worker(tmp_path, monkeypatch, request):
     share_one_worker(tmp_path, monkeypatch, request)
 
 
+@pytest.mark.slow
 def test_the_command_names_the_culprit_and_its_workaround_runs(tmp_path):
     require_div_mul()
     path = save(tmp_path, parse(INTEGERS, **ONE), 'it\'s "odd".onnx')
@@ -50,6 +51,7 @@ def test_the_command_names_the_culprit_and_its_workaround_runs(tmp_path):
     assert names["session"].run(None, A_B)[0].tolist() == [0, 0, 0]
 
 
+@pytest.mark.slow
 def test_a_sound_model_exits_0_and_bad_flags_exit_2():
     ran = cli("check", "example:cnn", "--provider", "cpu", "--threads", "1")
     assert ran.returncode == 0 and "Every level gives the baseline's outputs" in ran.stdout
@@ -105,6 +107,7 @@ def test_either_of_two_repairs_a_failure_at_creation(tmp_path):
     assert "otxgraph-" not in result.failure.message
 
 
+@pytest.mark.slow
 def test_a_crash(tmp_path):
     """The rewrite divides the least integer by -1, which traps on x86."""
     require_div_mul()
@@ -117,6 +120,7 @@ def test_a_crash(tmp_path):
     assert "FAULT: crashes" in (tmp_path / "out" / "repro.md").read_text()
 
 
+@pytest.mark.slow
 def test_a_hang(tmp_path):
     """The rewrite turns a loop's count from 0 into 2**61."""
     require_div_mul()
@@ -217,6 +221,7 @@ def test_a_fault_that_the_working_copy_hides_is_still_found(tmp_path, monkeypatc
     assert result.first_tensor is None and "place of the fault at basic" in result.warnings[1]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize("repaired", [True, False])
 def test_culprits_that_do_not_repair_the_first_level(tmp_path, monkeypatch, one_worker, repaired):
     require_div_mul()
@@ -238,6 +243,7 @@ def sample_cases(*kinds):
             yield folder / "model.onnx", feed, json.loads((folder / "case.json").read_text())
 
 
+@pytest.mark.slow
 def test_every_faulty_sample_gets_a_verified_minimal_set(one_worker):
     shown = 0
     for path, feed, case in sample_cases("diverges_", "fails_"):
@@ -262,6 +268,7 @@ def test_every_faulty_sample_gets_a_verified_minimal_set(one_worker):
     assert shown
 
 
+@pytest.mark.slow
 def test_no_sound_sample_raises_a_false_alarm(one_worker):
     cases = list(sample_cases("fires_", "missed_", "slower_"))
     verdicts = {

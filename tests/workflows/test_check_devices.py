@@ -32,6 +32,7 @@ def assert_a_fault_is_traced(folder, **options):
     return result
 
 
+@pytest.mark.slow
 def test_a_fault_on_webgpu(tmp_path):
     python = os.environ.get("OTXGRAPH_WEBGPU_PYTHON")
     if not python:

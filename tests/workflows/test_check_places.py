@@ -31,6 +31,8 @@ from tests.workflows.faults import (
     run_check,
 )
 
+pytestmark = pytest.mark.slow
+
 
 def ops(path):
     return [node.op_type for node in onnx.load(path).graph.node]

@@ -12,6 +12,8 @@ from otxgraph.model.examples import build_example
 from tests.support import cli, parse, save, unavailable
 from tests.workflows.exports import ROOT_NODE, exposed
 
+pytestmark = pytest.mark.slow
+
 QUICK = "--provider", "cpu", "--threads", 1, "--dim", "sequence=16", "--budget", 0
 
 

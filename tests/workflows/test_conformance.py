@@ -54,6 +54,7 @@ def command(*arguments):
     return CliRunner().invoke(group, ["conformance", "--provider", "cpu", *map(str, arguments)])
 
 
+@pytest.mark.slow
 def test_each_case_is_sorted_and_a_crash_ends_nothing(cases, tmp_path):
     ran = command("--exclude", "unwanted|hang", "-o", tmp_path, "--json")
     result = json.loads(ran.stdout)
@@ -88,6 +89,7 @@ def test_each_case_is_sorted_and_a_crash_ends_nothing(cases, tmp_path):
     assert again.culprits == ["DivMulFusion"]
 
 
+@pytest.mark.slow
 def test_a_hang_ends_nothing(cases):
     result = otxgraph.conformance(include=["hang", "right"], provider="cpu", timeout=1)
     assert result.cases[["outcome", "all"]].values.tolist() == [
@@ -109,6 +111,7 @@ def test_a_case_is_fetched_when_asked(tmp_path, monkeypatch):
     assert json.loads(command("--download", "--json").stdout)["counts"]["passes"] == 1
 
 
+@pytest.mark.slow
 def test_the_installed_suite(tmp_path):
     pattern = "^test_(gemm|if|sequence_|training_dropout$|adam$|cast_FLOAT_to_BFLOAT16$)"
     ran = command("--include", pattern, "--junit", tmp_path / "a" / "results.xml")

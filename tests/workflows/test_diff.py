@@ -76,6 +76,7 @@ def test_piper(downloaded):
     ]
 
 
+@pytest.mark.slow
 def test_resnet50_is_a_rewrite_per_convolution():
     result = diff(LIGHT / "light_resnet50.onnx")
     assert counts(result)[:3] == [415, 123, 90]
@@ -88,6 +89,7 @@ def test_resnet50_is_a_rewrite_per_convolution():
     assert max(len(site["before"]) for site in sites(result, "NCHWc Conv")) == 3
 
 
+@pytest.mark.slow
 def test_densenet_credits_the_rules_and_not_the_folding_that_unblocked_them():
     nodes = diff(LIGHT / "light_densenet121.onnx")["lineage"]["nodes"]
     fused = Counter(
@@ -99,6 +101,7 @@ def test_densenet_credits_the_rules_and_not_the_folding_that_unblocked_them():
     assert fused == dict.fromkeys(rules.items(), 59)
 
 
+@pytest.mark.slow
 def test_the_encoder_example_fuses_whatever_its_nodes_are_called(tmp_path):
     model = build_example("encoder")
     for index, node in enumerate(model.graph.node):
@@ -114,6 +117,7 @@ def test_the_encoder_example_fuses_whatever_its_nodes_are_called(tmp_path):
     assert sorted(summary(diff(save(tmp_path, model)))) == sorted(summary(named))
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("body", "expected"),
     [
@@ -204,6 +208,7 @@ def test_an_opset_newer_than_orts(tmp_path):
         otxgraph.diff(save(tmp_path, model))
 
 
+@pytest.mark.slow
 def test_every_sample_that_fires_names_its_optimizer():
     cases = sorted(shared("cases").glob("fires_*"))
     assert cases

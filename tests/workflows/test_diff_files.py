@@ -130,6 +130,7 @@ def test_unrelated_files_are_called_so():
     assert "Check that example:cnn was made from example:encoder" in found.warnings[0]
 
 
+@pytest.mark.slow
 def test_the_command(tmp_path):
     first = save(tmp_path, parse(LINEAR, w=(200, 200)))
     second = save(tmp_path, parse(LINEAR.replace("Neg", "Abs"), w=(200, 200)), "other.onnx")

@@ -12,6 +12,8 @@ from otxgraph.capture.file import read_capture
 from otxgraph.report.words import explain as words
 from tests.support import parse, save, unavailable
 
+pytestmark = pytest.mark.slow
+
 
 def explain(folder, model, **options):
     return otxgraph.explain(

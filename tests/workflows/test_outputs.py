@@ -1,6 +1,10 @@
 import json
 
+import pytest
+
 from tests.support import command, save
+
+pytestmark = pytest.mark.slow
 
 
 def test_noise_within_the_tolerance_is_nondeterministic_for_explain_as_for_check(tmp_path):

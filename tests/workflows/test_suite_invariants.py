@@ -4,6 +4,7 @@ import json
 from collections import Counter
 
 import networkx as nx
+import pytest
 
 import otxgraph
 from otxgraph.model.protos import all_graphs
@@ -11,6 +12,8 @@ from otxgraph.model.suite import list_cases, open_case
 from otxgraph.runtime.ort_errors import refusal
 from tests.support import assert_accounts_exactly
 from tests.workflows.faults import share_one_worker
+
+pytestmark = pytest.mark.slow
 
 
 def assert_graph(model, graph):

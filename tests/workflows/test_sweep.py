@@ -33,6 +33,7 @@ def model(tmp_path):
     return save(tmp_path, parse(GEMM, w=(32, 32), b=(32,)), **options)
 
 
+@pytest.mark.slow
 def test_a_dask_worker_is_killed_and_every_cell_ends_once(model, tmp_path, monkeypatch):
     try:
         from distributed import LocalCluster
@@ -76,6 +77,7 @@ def test_a_dask_worker_is_killed_and_every_cell_ends_once(model, tmp_path, monke
     assert again.resumed == 3 and again.table.equals(result.table)
 
 
+@pytest.mark.slow
 def test_a_stopped_sweep_resumes_and_failures_stop_nothing(model, tmp_path):
     (tmp_path / "broken.onnx").write_text("no model")
     plan = tmp_path / "plan.toml"
@@ -156,6 +158,7 @@ def test_a_released_sweep_resumes_and_says_what_it_said(tmp_path, monkeypatch):
         assert list(otxgraph.open_capture(f"cells/{cell['cell']}").gains.kind) == ["Gemm"]
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     "first, second, together",
     [

@@ -74,6 +74,7 @@ def inside(folder, monkeypatch):
 FUSIONS = {"BiasGelu": 3, "FusedMatMul": 3, "LayerNormalization": 1, "SkipLayerNormalization": 6}
 
 
+@pytest.mark.slow
 @pytest.mark.parametrize(
     ("stem", "models"),
     [
@@ -94,6 +95,7 @@ def test_two_profiles_are_attributed_without_calibration(stem, models):
     assert not any("shapes" in warning for warning in result.warnings)
 
 
+@pytest.mark.slow
 def test_one_model_gives_levels_optimizers_and_origins_in_either_order():
     done = cli(
         "trace", "encoder-on.json", "encoder-off.json", "--model", "example:encoder", "--json"

@@ -15,6 +15,7 @@ from tests.plain_ort import skip_without_nchwc
 from tests.support import shared
 
 
+@pytest.mark.slow
 def test_what_fires_instead_and_what_is_lost(tmp_path):
     asked = ["LayerNormFusionL2", "ConvBNFusion, AttentionFusion"]
     otxgraph.explain(
@@ -72,6 +73,7 @@ def test_the_switch_is_the_optimizer_that_brings_the_kernel_in(encoder_run):
     )
 
 
+@pytest.mark.slow
 def test_what_a_rewrite_inserts_counts_against_it():
     model = shared("cases/slower_nchwc_thin_convs/model.onnx")
     skip_without_nchwc()
