@@ -51,6 +51,7 @@ def _require_browser():
 
 
 @pytest.mark.slow
+@pytest.mark.network
 @pytest.mark.parametrize("page", [page for page in PAGES if page.blocks], ids=str)
 def test_the_examples_of_a_page_run(page, reader):
     for block in page.blocks:
