@@ -106,7 +106,7 @@ def is_baseline(path: Path) -> bool:
 
 
 def check_writable(path: Path) -> None:
-    if path.exists() and not is_baseline(path) and (path.is_dir() or path.stat().st_size):
+    if path.exists() and not is_baseline(path) and (not path.is_file() or path.stat().st_size):
         raise OtxgraphError(f"{path}: exists and is not a baseline. Choose another name.")
 
 

@@ -36,9 +36,17 @@ def make_directory(path: StrPath) -> Path:
     return directory
 
 
+def require_replaceable(path: StrPath) -> None:
+    """Refuse to put a file in place of a directory, a pipe or a device such as /dev/null."""
+    if os.path.exists(path) and not os.path.isfile(path):
+        kind = "a directory" if os.path.isdir(path) else "a pipe or a device"
+        raise OtxgraphError(f"{path}: is {kind}, which a file must not replace. Write elsewhere.")
+
+
 def write_atomically(path: StrPath, content: str | bytes) -> Path:
     """Replace ``path`` with ``content`` in one step."""
     target = Path(path)
+    require_replaceable(target)
     partial = make_directory(target.parent) / f".{uuid.uuid4().hex}.partial"
     # A file name that is not UTF-8 reaches a text as lone surrogates.
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
@@ -96,8 +104,7 @@ def _move_all(staging: Path, target: Path) -> None:
     """The old files all leave first, so that not even SIGKILL puts a new one beside an old one."""
     names = sorted(file.name for file in staging.iterdir())
     for name in names:
-        if (target / name).is_dir():
-            raise OtxgraphError(f"{target / name}: is a directory. Move it, or write elsewhere.")
+        require_replaceable(target / name)
     aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=staging))
     moves = [(target / name, aside / name) for name in names if os.path.lexists(target / name)]
     moves += [(staging / name, target / name) for name in names]

@@ -1,7 +1,6 @@
 """``conformance``: ONNX's own test suite, at every level."""
 
 import json
-import os
 import re
 import time
 from collections.abc import Sequence
@@ -79,8 +78,7 @@ def run_conformance(
     """One worker runs all cases. It starts again after a crash or a hang."""
     directory = None if output_dir is None else files.make_directory(output_dir)
     if junit is not None:
-        if os.path.isdir(junit):
-            raise OtxgraphError(f"--junit {junit}: is a directory. Name a file.")
+        files.require_replaceable(junit)
         files.make_directory(Path(junit).parent)
     with (
         files.temporary_folder() as folder,

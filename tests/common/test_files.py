@@ -67,7 +67,7 @@ def test_an_error_names_the_final_place(folder):
     with pytest.raises(OtxgraphError) as caught, staged(folder) as staging:
         (staging / "a").mkdir()
         write_atomically(staging / "a", "new")
-    assert str(caught.value).startswith(f"{folder / 'a'}: cannot be written")
+    assert str(caught.value).startswith(f"{folder / 'a'}: is a directory")
 
 
 def test_a_full_temporary_folder_is_not_blamed_on_the_output(folder):

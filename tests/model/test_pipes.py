@@ -8,6 +8,7 @@ import pytest
 
 import otxgraph
 from otxgraph import OtxgraphError
+from otxgraph.common.files import write_atomically, write_together
 from otxgraph.model.prepare import prepare, prepare_inline
 from tests.support import parse, save
 
@@ -81,3 +82,23 @@ def test_external_data_in_a_pipe_is_refused(tmp_path):
     os.mkfifo(tmp_path / "data")
     with pytest.raises(OtxgraphError, match="data: is a pipe"):
         otxgraph.load(path)
+
+
+def test_trtexec_is_not_given_a_pipe(fifo, tmp_path):
+    with pytest.raises(OtxgraphError, match="pipe: is a pipe"):
+        otxgraph.trt.process(fifo, tmp_path)
+
+
+@pytest.mark.parametrize(
+    ("write", "message"),
+    [
+        (lambda path: otxgraph.save_baseline("example:cnn", path), "is not a baseline"),
+        (lambda path: otxgraph.conformance(junit=path), "is a pipe"),
+        (lambda path: write_atomically(path, ""), "is a pipe"),
+        (lambda path: write_together(path.parent, {path.name: ""}), "is a pipe"),
+    ],
+)
+def test_no_output_replaces_a_pipe(fifo, write, message):
+    with pytest.raises(OtxgraphError, match=message):
+        write(fifo)
+    assert fifo.is_fifo()

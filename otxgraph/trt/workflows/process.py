@@ -7,7 +7,13 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, make_directory, unreadable, write_atomically
+from otxgraph.common.files import (
+    StrPath,
+    make_directory,
+    require_regular_file,
+    unreadable,
+    write_atomically,
+)
 from otxgraph.common.progress import Progress, silent
 from otxgraph.model.sources import open_source
 from otxgraph.trt import trtexec as tool
@@ -102,6 +108,7 @@ def _run(step: str, source: Path, prefix: Path, result: Processed) -> None:
 
 def _is_model(path: Path, print_only: bool) -> bool:
     try:
+        require_regular_file(path)
         with path.open("rb") as file:
             # Every writer of ONNX starts with ir_version.
             return path.suffix.lower() == ".onnx" or file.read(1) == b"\x08"
