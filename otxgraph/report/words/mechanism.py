@@ -68,11 +68,12 @@ def _reason(row: GainRow, found: Mechanism) -> str:
 
 def _kernels(row: GainRow, found: Mechanism) -> str:
     (made, made_us), (was, was_us) = _slowest(found.new_us), _slowest(found.old_us)
-    faster, alone = row.gain_us > 0, f"{was} alone took {duration(was_us)}"
+    faster, alone = row.gain_us > 0, f"the old {was} alone took {duration(was_us)}"
     if found.figures.cause == "absorbed":
         return f"; {made} does it all in one pass, in {duration(made_us)} where {alone}"
     if faster and len(found.old_us) > 1 and was_us > made_us:
-        return f"; mostly the kernel is faster: {alone}, and {made} takes {duration(made_us)}"
+        now = f"the new {made} takes {duration(made_us)}"
+        return f"; mostly the kernel is faster: {alone}, and {now}"
     return (
         f"; mostly the kernel is {'faster' if faster else 'slower'}: the new {made} takes "
         f"{duration(made_us)}, against {duration(row.before_us)} for all that it replaces"
