@@ -78,15 +78,15 @@ class Editor:
 
     def run_tool(self, tool: Tool, model: ModelProto) -> ModelProto:
         """What one of ORT's offline tools makes of a copy. TimeoutError or ValueError if none."""
-        known, worker = (tool, model.SerializeToString()), self.runner.worker
+        known, runner = (tool, model.SerializeToString()), self.runner
         if known not in self._tool_results:
             source = Path(self.spec(model, "source").path)
             target = source.with_name(f"{tool}-{len(self._tool_results)}.onnx")
             # onnx.save appends to the weights that a failed attempt has left.
             target.with_suffix(".onnx.data").unlink(missing_ok=True)
             try:
-                with worker.time_limit(min(worker.timeout, self.tool_s)):
-                    worker.run_tool(tool, source, target, self.data_folder)
+                with runner.time_limit(min(runner.options.timeout, self.tool_s)):
+                    runner.run_tool(tool, source, target, self.data_folder)
             except WorkerError as error:
                 if error.kind == "hang":
                     raise TimeoutError from error
@@ -103,11 +103,10 @@ class Editor:
 
     @cached_property
     def _cuda_starts(self) -> bool:
-        worker = self.runner.worker
-        if not worker.description.gpus or CUDA not in worker.description.providers:
+        if not self.runner.description.gpus or CUDA not in self.runner.description.providers:
             return False
         try:
-            worker.create(SessionSpec(str(self.runner.probe), provider=CUDA))
+            self.runner.try_loading(SessionSpec(str(self.runner.probe), provider=CUDA))
         except WorkerError:
             return False
         return True

@@ -11,9 +11,7 @@ import threading
 import uuid
 from collections.abc import Iterator, Mapping, Sequence
 from pathlib import Path
-from typing import Any, Literal, NamedTuple, Self
-
-import msgspec
+from typing import Any, Self
 
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.files import require_room, unwritable
@@ -52,13 +50,6 @@ class Description:
     providers: list[str]
     levels: list[str]
     gpus: int
-
-
-class Partition(NamedTuple):
-    """The nodes that a provider took together, each as its name, op and domain."""
-
-    provider: str
-    nodes: list[tuple[str, str, str]]
 
 
 class Worker:
@@ -119,26 +110,10 @@ class Worker:
         """Create a session and drop it. Returns its provider's options as they took effect."""
         return dict(self.request("create", spec=spec))
 
-    def assignment(self, spec: SessionSpec) -> list[Partition] | None:
-        """Each part of the graph as a provider took it, or None if this ORT cannot tell."""
-        found = self.request("assignment", spec=spec)
-        return None if found is None else msgspec.convert(found, list[Partition])
-
-    def distributions(self) -> dict[str, str]:
-        """The installed packages that each wrote the ``onnxruntime`` folder, with versions."""
-        return dict(self.request("distributions"))
-
     def bus_id(self, device: int) -> str | None:
         """The PCI address of a GPU, as CUDA numbers them."""
         address: str | None = self.request("bus_id", device=device)
         return address
-
-    def run_tool(
-        self, tool: Literal["shapes", "transformers"], source: Path, target: Path, data_folder: Path
-    ) -> None:
-        """Run ORT's symbolic shape inference or its offline optimizer on a file."""
-        paths = {"source": str(source), "target": str(target), "data_folder": str(data_folder)}
-        self.request("rewrite", None, tool=tool, **paths)
 
     def import_reference(self) -> None:
         """Import ONNX's reference evaluator, which takes a second. It needs our own Python."""
@@ -160,7 +135,7 @@ class Worker:
             self.timeout = usual
 
     def request(self, method: str, spec: SessionSpec | None = None, **arguments: Any) -> Any:
-        """Call a method of the worker's ``Server``. Only this class and WorkerSession do.
+        """Call a method of the worker's ``Server``. Only sessions and runners do.
 
         Raises:
             WorkerError: ORT raised, crashed, or did not answer within the timeout.

@@ -5,10 +5,10 @@ import dataclasses
 import os
 import re
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from contextlib import ExitStack, contextmanager
+from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
@@ -21,7 +21,7 @@ from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.model.prepare import Prepared, prepare, prepare_inline
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import machine, ort_errors
-from otxgraph.runtime.client import Worker
+from otxgraph.runtime.client import Description, Worker
 from otxgraph.runtime.gpu.nvml import Gpu, gpu_address, open_gpu
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import write_probe
@@ -56,6 +56,13 @@ class SavedGraph:
     log: OptimizerLog
 
 
+class Partition(NamedTuple):
+    """The nodes that a provider took together, each as its name, op and domain."""
+
+    provider: str
+    nodes: list[tuple[str, str, str]]
+
+
 class Runner:
     """ORT in one worker, on one provider. It is the host of the sessions that it opens.
 
@@ -78,9 +85,13 @@ class Runner:
         self._resources.close()
 
     @property
+    def description(self) -> Description:
+        return self.worker.description
+
+    @property
     def levels(self) -> list[str]:
         """The levels that this ORT has."""
-        return self.worker.description.levels
+        return self.description.levels
 
     @cached_property
     def provider(self) -> Provider:
@@ -100,7 +111,7 @@ class Runner:
             options |= dict.fromkeys(provider.options.keys() - used.keys(), "0") | used
         return msgspec.structs.replace(
             machine.describe_machine(),
-            ort_version=self.worker.description.version,
+            ort_version=self.description.version,
             provider=provider.name,
             provider_options=options,
             threads=self.options.threads,
@@ -136,6 +147,10 @@ class Runner:
         """The outputs of each of some runs of a new session."""
         with self.open(spec) as session:
             return [session.run(feed) for _ in range(runs)]
+
+    def try_loading(self, spec: SessionSpec) -> None:
+        """Create a session and drop it."""
+        self.worker.create(spec)
 
     def try_running(self, spec: SessionSpec, feed: Feed) -> None:
         """Run a new session once, in the way that it would be timed."""
@@ -185,6 +200,30 @@ class Runner:
                 raise
         self._weights_apart = True
         return self._saving(spec, create)
+
+    def assignment(self, spec: SessionSpec) -> list[Partition] | None:
+        """Each part of the graph as a provider took it, or None if this ORT cannot tell."""
+        found = self.worker.request("assignment", spec=spec)
+        return None if found is None else msgspec.convert(found, list[Partition])
+
+    def distributions(self) -> dict[str, str]:
+        """The installed packages that each wrote the ``onnxruntime`` folder, with versions."""
+        return dict(self.worker.request("distributions"))
+
+    def run_tool(
+        self, tool: Literal["shapes", "transformers"], source: Path, target: Path, data_folder: Path
+    ) -> None:
+        """Run ORT's symbolic shape inference or its offline optimizer on a file."""
+        paths = {"source": str(source), "target": str(target), "data_folder": str(data_folder)}
+        self.worker.request("rewrite", None, tool=tool, **paths)
+
+    def time_limit(self, seconds: float | None) -> AbstractContextManager[None]:
+        """Give each request in the block another timeout."""
+        return self.worker.time_limit(seconds)
+
+    def stop(self) -> None:
+        """End the worker, and free what it holds. The next session starts another."""
+        self.worker.kill()
 
     def restart(self) -> None:
         self.worker.kill()
@@ -302,7 +341,7 @@ class ModelRunner(Runner):
         model, message = self.model, self.describe(error)
         if feed and error.stage == "run":
             return ort_errors.does_not_run(model.label, message, feed)
-        version = self.worker.description.version
+        version = self.description.version
         return ort_errors.cannot_load(model, message, version, self.provider.name, self.options)
 
     @contextmanager

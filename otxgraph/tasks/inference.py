@@ -39,7 +39,7 @@ def infer(
         temporary_folder() as folder,
         Runner(options, folder, worker := LocalWorker(options, folder)) as runner,
     ):
-        if options.provider == "auto" and not worker.description.gpus:
+        if options.provider == "auto" and not runner.description.gpus:
             runner.warnings.append(
                 "No GPU is visible, so this ran on the CPU and the GPU stats are None."
             )
@@ -53,7 +53,7 @@ def infer(
         with DatasetRun(worker, spec) as run:
             if run.session is None:
                 raise OtxgraphError(
-                    f"{label}: ONNX Runtime {worker.description.version} cannot load it: "
+                    f"{label}: ONNX Runtime {runner.description.version} cannot load it: "
                     f"{str(run.error).rstrip('.')}. Run `otxgraph diff` on it for a remedy."
                 ) from run.error
             with _gpu_readings(runner, capture_stats) as readings:

@@ -38,7 +38,7 @@ def save_optimized(model: StrPath, path: StrPath, level: Any, options: RunOption
         _optimize(runner, name, saved, data)
         domains = _finish(saved, data, {port.name for port in runner.model.signature})
         notes = _try_loading(runner, name, saved, domains, target)
-        runner.worker.kill()
+        runner.stop()
     return [*runner.warnings, *notes]
 
 
@@ -122,7 +122,7 @@ def _try_loading(
 
 def _load_error(runner: ModelRunner, spec: SessionSpec) -> str | None:
     try:
-        runner.worker.create(spec)
+        runner.try_loading(spec)
     except WorkerError as error:
         return runner.describe(error)
     return None

@@ -39,7 +39,7 @@ def run_bench(job: Job, budget: float, progress: Progress) -> BenchResult:
             latencies = measure_latencies(
                 configurations, budget, seed=job.inputs.seed, progress=within(progress, 0.3, 0.9)
             )
-        runner.worker.kill()
+        runner.stop()
         dataset = job.score(runner, within(progress, 0.9, 1))
         return BenchResult(
             model=runner.model.label,

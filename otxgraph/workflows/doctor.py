@@ -1,7 +1,6 @@
 """``doctor``: what is installed, and what of it really works."""
 
 from collections.abc import Iterator
-from pathlib import Path
 
 from otxgraph.analysis.doctor import DoctorCheck, DoctorResult
 from otxgraph.capture.records import CPU
@@ -10,9 +9,9 @@ from otxgraph.common.files import temporary_folder
 from otxgraph.report.drawing.dot import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.ncu import find_ncu
-from otxgraph.runtime.gpu.nvml import open_gpu
-from otxgraph.runtime.probe import write_probe
+from otxgraph.runtime.gpu.nvml import gpu_address, open_gpu
 from otxgraph.runtime.providers import CUDA, UnavailableError, short_name, start_provider, try_cupti
+from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.specs import RunOptions
 
 _NO_NVML = "NVML cannot read it; reinstall the driver"
@@ -23,7 +22,7 @@ def doctor(python: str | None = None) -> DoctorResult:
     checks: list[DoctorCheck] = []
     with temporary_folder() as folder, Worker(options, folder) as worker:
         try:
-            checks.extend(_runtime(worker, options, write_probe(folder)))
+            checks.extend(_runtime(Runner(options, folder, worker)))
         except OtxgraphError as error:
             checks.append(DoctorCheck("ONNX Runtime", "problem", str(error)))
     engine, ncu = layout_engine(), find_ncu()
@@ -34,10 +33,10 @@ def doctor(python: str | None = None) -> DoctorResult:
     return DoctorResult(checks=checks)
 
 
-def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[DoctorCheck]:
-    found = worker.description
+def _runtime(runner: Runner) -> Iterator[DoctorCheck]:
+    found, worker, probe = runner.description, runner.worker, runner.probe
     yield DoctorCheck("ONNX Runtime", "ok", f"{found.version} on Python {found.python}")
-    packages = worker.distributions()
+    packages = runner.distributions()
     listed = ", ".join(f"{name} {version}" for name, version in packages.items())
     if len(packages) > 1:
         remedy = f"Run `pip uninstall {' '.join(packages)}`, then install one of them"
@@ -48,7 +47,7 @@ def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[Docto
     for name in found.providers:
         title = f"Provider {short_name(name)}"
         try:
-            start_provider(worker, probe, name, options)
+            start_provider(worker, probe, name, runner.options)
         except UnavailableError as error:
             needed = name == CPU or (name == CUDA and found.gpus)
             yield DoctorCheck(title, "problem" if needed else "absent", str(error))
@@ -56,7 +55,7 @@ def _runtime(worker: Worker, options: RunOptions, probe: Path) -> Iterator[Docto
             started.add(name)
             yield DoctorCheck(title, "ok", "starts")
     for device in range(found.gpus):
-        with open_gpu(worker.bus_id(device)) as gpu:
+        with open_gpu(gpu_address(worker, CUDA, {"device_id": str(device)})) as gpu:
             state = f"{gpu.name}, driver {gpu.driver}" if gpu else _NO_NVML
             yield DoctorCheck(f"GPU {device} (NVML)", "ok" if gpu else "problem", state)
     if not found.gpus:

@@ -103,7 +103,7 @@ def _spec(runner: ModelRunner, level: str) -> SessionSpec:
 
 def _assignment(runner: ModelRunner) -> Assignment:
     try:
-        assignment = runner.worker.assignment(_spec(runner, "all"))
+        assignment = runner.assignment(_spec(runner, "all"))
     except WorkerError as error:
         raise OtxgraphError(
             f"{runner.model.label}: {runner.provider.name} cannot load it: "
@@ -111,7 +111,7 @@ def _assignment(runner: ModelRunner) -> Assignment:
         ) from error
     if assignment is None:
         raise OtxgraphError(
-            f"ONNX Runtime {runner.worker.description.version}: does not tell which nodes "
+            f"ONNX Runtime {runner.description.version}: does not tell which nodes "
             "a provider took. Use 1.24 or newer."
         )
     return assignment

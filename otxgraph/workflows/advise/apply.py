@@ -150,7 +150,7 @@ def _write(trials: Trials, winner: Remedy, folder: Path) -> None:
             f"were put back ({problem}), so it was not written. Make the change by hand: "
             f"{sentence(winner.fixes)}"
         )
-    trials.runner.worker.kill()  # Windows does not move a file that is mapped.
+    trials.runner.stop()  # Windows does not move a file that is mapped.
     options = {
         "model": MODEL_NAME,
         "graph_optimization_level": "ORT_ENABLE_ALL",
@@ -169,7 +169,7 @@ def _objection_to_file(trials: Trials, winner: Remedy, path: Path) -> str:
         if seeded(model) == model:
             return trials.validator.objection(spec, winner.narrows)
         # Without the seeds its outputs differ from run to run, as the original's do.
-        trials.runner.worker.create(spec)
+        trials.runner.try_loading(spec)
     except WorkerError as error:
         return str(error)
     return ""

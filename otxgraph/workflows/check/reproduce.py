@@ -65,7 +65,7 @@ def make_reproducer(
         runner.warnings.append(
             f"{directory / texts.SCRIPT} did not show the fault when it was run."
         )
-    report = texts.bug_report(result, found, part.model, runner.worker.description.python, output)
+    report = texts.bug_report(result, found, part.model, runner.description.python, output)
     write_atomically(staging / texts.REPORT, report)
     files = [str(directory / name) for name in texts.FILE_NAMES]
     return replace(found, confirmed=confirmed, files=files)

@@ -154,7 +154,7 @@ def _with_places(
 ) -> CheckResult:
     runner = model.runner
     try:
-        with runner.worker.time_limit(model.limit_s()):
+        with runner.time_limit(model.limit_s()):
             history = History(record_levels(runner, silent)[0])
     except MachineError:
         raise

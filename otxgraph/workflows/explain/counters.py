@@ -24,7 +24,7 @@ def record_counters(runner: ModelRunner, capture: Capture, feed: Feed, program: 
 
     ncu replays and serializes kernels, so its durations are not asked for.
     """
-    runner.worker.kill()
+    runner.stop()
     levels = distinct(capture.levels)
     for name in dict.fromkeys([levels[0][0].name, levels[-1][0].name]):
         try:
