@@ -22,7 +22,6 @@ from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, temporary_folder
 from otxgraph.model.scope import type_of
 from otxgraph.runtime.local import LocalWorker
-from otxgraph.runtime.ort_errors import refusal
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import (
     CUDA,
@@ -32,6 +31,7 @@ from otxgraph.runtime.providers import (
     UnavailableError,
     start_provider,
 )
+from otxgraph.runtime.refusals import refusal
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.worker_session import WorkerSession
 

@@ -9,7 +9,7 @@ from otxgraph.analysis.sweep import SignChange, SweepResult
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
-from otxgraph.report.exports.tables import Columns, sweep_tables
+from otxgraph.report.exports.sweep import Columns, sweep_tables
 from otxgraph.report.frames import DataFrame, frame
 from otxgraph.workflows.sweep import run as workflow
 from otxgraph.workflows.sweep.plan import plan_for

@@ -20,7 +20,7 @@ from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.model.prepare import Prepared, prepare, prepare_inline
 from otxgraph.profiles.events import Recording
-from otxgraph.runtime import machine, ort_errors
+from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Description, Worker
 from otxgraph.runtime.gpu.nvml import Gpu, gpu_address, open_gpu
 from otxgraph.runtime.inputs.feed import Feed
@@ -340,9 +340,11 @@ class ModelRunner(Runner):
         """The error for a model that does not load or run even with optimization off."""
         model, message = self.model, self.describe(error)
         if feed and error.stage == "run":
-            return ort_errors.does_not_run(model.label, message, feed)
+            return baseline_errors.does_not_run(model.label, message, feed)
         version = self.description.version
-        return ort_errors.cannot_load(model, message, version, self.provider.name, self.options)
+        return baseline_errors.cannot_load(
+            model, message, version, self.provider.name, self.options
+        )
 
     @contextmanager
     def timing_failures(self) -> Iterator[None]:

@@ -30,8 +30,8 @@ from otxgraph.model.suite import list_cases, needs_download, open_case
 from otxgraph.report.junit import junit_xml
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.inputs.feed import npz_bytes
-from otxgraph.runtime.ort_errors import refusal
 from otxgraph.runtime.providers import Purpose
+from otxgraph.runtime.refusals import refusal
 from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.runtime.trials import Trials, patience

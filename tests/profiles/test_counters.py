@@ -1,8 +1,8 @@
 import pytest
 
 from otxgraph import OtxgraphError
+from otxgraph.profiles.counters import pair_launches
 from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording
-from otxgraph.profiles.join import pair_launches
 
 
 def pair(runs, counted):

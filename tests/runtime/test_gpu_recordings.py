@@ -13,7 +13,7 @@ import pytest
 
 import otxgraph
 from otxgraph.profiles.correlate import Activity, correlate
-from otxgraph.profiles.join import base_name, check_same_launches
+from otxgraph.profiles.counters import base_name, check_same_launches
 from otxgraph.profiles.ncu_csv import read_ncu_csv
 from otxgraph.profiles.ort_profile import read_ort_profile
 from otxgraph.runtime.gpu.ncu import count_kernels

@@ -12,7 +12,7 @@ from onnx.backend.test.case.test_case import TestCase
 
 import otxgraph
 from otxgraph.cli.group import group
-from otxgraph.runtime.ort_errors import refusal
+from otxgraph.runtime.refusals import refusal
 from otxgraph.workflows import conformance
 from tests.support import parse, save
 from tests.workflows.faults import A_B, DIV_MUL, INTEGERS, ONE, require_div_mul

@@ -9,7 +9,7 @@ import pytest
 import otxgraph
 from otxgraph.model.protos import all_graphs
 from otxgraph.model.suite import list_cases, open_case
-from otxgraph.runtime.ort_errors import refusal
+from otxgraph.runtime.refusals import refusal
 from tests.support import assert_accounts_exactly
 from tests.workflows.faults import share_one_worker
 

@@ -30,7 +30,7 @@ def sweep(models: tuple[str, ...], output_dir: Path | None, as_json: bool, **fla
     """
     from otxgraph.api import sweep as api
     from otxgraph.cli.console import emit, with_progress
-    from otxgraph.report.exports.tables import sweep_tables
+    from otxgraph.report.exports.sweep import sweep_tables
     from otxgraph.report.views.sweep import show_sweep
     from otxgraph.workflows.sweep.run import FILE_NAMES
 

@@ -6,12 +6,13 @@ from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
 from os.path import commonprefix
-from typing import Any, Literal
-
-import networkx as nx
+from typing import TYPE_CHECKING, Any, Literal
 
 from otxgraph.common.units import duration
 from otxgraph.report.text import printable, shape, shorten
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 HEAT_STEPS = 5
 NAME_WIDTH = 24
@@ -177,6 +178,8 @@ def _reads(graph: "nx.MultiDiGraph[str]", name: str) -> list[tuple[str, _Edge]]:
 
 def _canonical(graph: "nx.MultiDiGraph[str]", members: Mapping[str, Member]) -> list[Member]:
     """Ordered by depth, op and sources, since ORT saves repeats of one layer in varying orders."""
+    import networkx as nx
+
     # graph.subgraph would list the nodes in the order of a set, which varies between runs.
     inner: nx.DiGraph[str] = nx.DiGraph()
     inner.add_nodes_from(members)

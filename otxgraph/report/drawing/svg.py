@@ -4,14 +4,17 @@ import math
 import re
 from collections.abc import Sequence
 from html import escape
+from typing import TYPE_CHECKING
 
-import networkx as nx
 from rich.cells import cell_len
 
 from otxgraph.report.drawing.layout import PADDING, Layout, Point, lay_out
 from otxgraph.report.drawing.scene import Box, Member, Scene, neighbourhood
 from otxgraph.report.templating import asset, light_colours
 from otxgraph.report.text import printable
+
+if TYPE_CHECKING:
+    import networkx as nx
 
 MAX_NODES = 30
 _GAP, _HEADING_CHARACTER, _LINE = 24, 7.3, 20

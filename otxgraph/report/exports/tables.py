@@ -1,4 +1,4 @@
-"""Results as flat tables, for CSV and pandas. In a sweep's, each swept dimension is a column."""
+"""The result's tables as CSV."""
 
 import csv
 import io
@@ -6,9 +6,7 @@ import json
 from collections.abc import Iterator, Mapping, Sequence
 from itertools import chain
 
-from otxgraph.analysis.sweep import SignChange, SweepResult, setting_of
-from otxgraph.capture.sweep import Outcome
-from otxgraph.common.rows import Result, as_json
+from otxgraph.common.rows import as_json
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
 
@@ -22,10 +20,6 @@ _FIRST_COLUMNS = {
 }
 _FORMULA_STARTS = ("=", "+", "-", "@")
 _BOM = "\ufeff"  # Excel reads UTF-8 only after it.
-Columns = dict[str, object]
-
-_MACHINE = "host cpu cores gpu bus_id ort_version"
-_GAIN = "kind level optimizers sites gain_us low_us high_us verdict"
 
 
 def as_csv(view: View) -> dict[str, str]:
@@ -74,33 +68,3 @@ def _flatten(row: Mapping[str, object], prefix: str = "") -> dict[str, object]:
         else:
             cells[prefix + key] = value
     return cells
-
-
-class SweepTables(Result, frozen=True):
-    cells: list[Columns]
-    rows: list[Columns]
-    sign_changes: list[SignChange]
-    resumed: int
-
-
-def sweep_tables(result: SweepResult) -> SweepTables:
-    dims = dict.fromkeys(f"dim_{name}" for cell in result.cells for name in cell.dims)
-    cells, rows = [], []
-    for cell in result.cells:
-        setting: Columns = {"model": None, **dims, **setting_of(cell)}
-        run = _pick(cell, "baseline_us latency_us") | _pick(cell.machine, _MACHINE)
-        run["ran_on"] = cell.machine and cell.machine.provider
-        process = _pick(cell.machine, "pid") | _pick(cell, "started finished")
-        cells.append(setting | run | process | _pick(cell, "cell error warnings"))
-        rows += [setting | gain | run | _pick(cell, "cell error") for gain in _gains(cell)]
-    return SweepTables(cells, rows, result.sign_changes, result.resumed, warnings=result.warnings)
-
-
-def _gains(cell: Outcome) -> list[Columns]:
-    """A cell that failed has one empty row."""
-    found = [_pick(g, _GAIN) | {"optimizers": ", ".join(g.optimizers)} for g in cell.fusions]
-    return found or [_pick(None, _GAIN)]
-
-
-def _pick(record: object, names: str) -> Columns:
-    return {name: record and getattr(record, name) for name in names.split()}

@@ -2,7 +2,7 @@
 
 from otxgraph.capture.records import Capture, distinct
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.profiles.join import check_same_launches
+from otxgraph.profiles.counters import check_same_launches
 from otxgraph.runtime.gpu.ncu import count_kernels, find_ncu
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.providers import CUDA

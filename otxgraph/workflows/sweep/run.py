@@ -7,7 +7,8 @@ from otxgraph.capture.sweep import read_cell, save_cell
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, make_directory, write_together
 from otxgraph.common.progress import Progress
-from otxgraph.report.exports.tables import csv_text, sweep_tables
+from otxgraph.report.exports.sweep import sweep_tables
+from otxgraph.report.exports.tables import csv_text
 from otxgraph.report.page.sweep import sweep_page
 from otxgraph.report.words.sweep import sweep_warnings
 from otxgraph.workflows.sweep.cell import failed

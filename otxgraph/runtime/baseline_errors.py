@@ -1,4 +1,4 @@
-"""Reading ORT's errors: what a build does not support, and what to tell the user to do."""
+"""What to tell the user of a model that fails even with optimization off."""
 
 import re
 import shlex
@@ -10,27 +10,6 @@ from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.specs import RunOptions
 
 _LISTED = 6
-_REFUSALS = (
-    (
-        r"Opset (\d+) is under development.*domain (\S+) is till opset (\d+)",
-        "opset {0} of {1} is newer than {2}, the last that this ONNX Runtime supports",
-    ),
-    (
-        r"Unsupported model IR version: (\d+), max supported IR version: (\d+)",
-        "IR version {0} is newer than {1}, the last that this ONNX Runtime reads",
-    ),
-    (r"Could not find an implementation for (\w+\(\d+\))", "no kernel for {0} with these types"),
-    (r"Failed to find kernel for ([\w.]+\(\d+\))", "no kernel for {0} with these types"),
-    (r"No Op registered for (\w+) with domain_version of (\d+)", "no operator {0} at opset {1}"),
-    (r"(\S+) is not a registered function/op", "no operator {0}"),
-    (r"Failed to construct locale with name:([\w.-]+)", "this system lacks the locale {0}"),
-    (r"(ONNX Runtime's Python API cannot pass .*)", "{0}"),
-    (
-        r"([^.:]*\b(?:unsupported|not (?:currently |yet )?(?:supported|implemented)"
-        r"|only supports?|does not support)\b[^.]*)",
-        "{0}",
-    ),
-)
 
 
 def cannot_load(
@@ -86,11 +65,3 @@ def does_not_run(label: str, message: str, feed: Feed) -> OtxgraphError:
         f"{message}.\nIt was fed {abridged(fed, _LISTED) or 'nothing'}. {sizes}, "
         "or give real values with --inputs."
     )
-
-
-def refusal(message: str) -> str | None:
-    """Why ORT declines a model, or None if its message is of something going wrong."""
-    for pattern, reason in _REFUSALS:
-        if found := re.search(pattern, message, re.IGNORECASE):
-            return reason.format(*found.groups()).strip()
-    return None
