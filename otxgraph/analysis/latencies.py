@@ -16,7 +16,7 @@ from otxgraph.analysis.statistics import (
 )
 from otxgraph.capture.records import CONTROL, Replicate
 
-NEGLIGIBLE_WAIT = 0.02
+_NEGLIGIBLE_WAIT = 0.02
 _SWEEPS, _SLOWEST = 3, 2.0
 _PERCENTILES = (0, 5, 25, 50, 75, 95, 99, 100)
 _NOISY, _CROWDED = 0.1, 0.05
@@ -45,11 +45,16 @@ def drift_factors(replicate: Replicate) -> Floats:
     return np.asarray(np.exp(factors).clip(1 / _SLOWEST, _SLOWEST))
 
 
+def _runs_and_waits(replicate: Replicate, key: str) -> tuple[Floats, Floats]:
+    """Each run's time, and how long it waited for a core."""
+    runs = np.array(replicate.latency_us[key])
+    return runs, np.array(replicate.waited_us.get(key) or np.zeros_like(runs))
+
+
 def _turns(replicate: Replicate, key: str) -> list[float]:
     """The logarithm of each turn's median run. NaN where none of its runs shows the drift."""
-    runs = np.array(replicate.latency_us[key])
-    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs))
-    clean = uninterrupted(runs) & (waits <= NEGLIGIBLE_WAIT * runs) & (runs > 0)
+    runs, waits = _runs_and_waits(replicate, key)
+    clean = uninterrupted(runs) & (waits <= _NEGLIGIBLE_WAIT * runs) & (runs > 0)
     return [
         float(np.log(np.median(turn[kept]))) if kept.any() else np.nan
         for turn, kept in zip(*(np.split(a, replicate.rounds) for a in (runs, clean)), strict=True)
@@ -63,9 +68,8 @@ def _settle(replicate: Replicate, key: str, factors: Floats) -> tuple[float, flo
     in every process. So waits are measured, and either avoided, taken off or allowed for.
     """
     drift = np.repeat(factors, len(replicate.latency_us[key]) // len(factors))
-    runs = np.array(replicate.latency_us[key]) / drift
-    waits = np.array(replicate.waited_us.get(key) or np.zeros_like(runs)) / drift
-    clean = waits <= NEGLIGIBLE_WAIT * runs
+    runs, waits = (times / drift for times in _runs_and_waits(replicate, key))
+    clean = waits <= _NEGLIGIBLE_WAIT * runs
     if clean.sum() >= min(_CLEAN_RUNS, len(runs)):
         return float(typical(runs[clean])), 0.0
     if key in replicate.serial:

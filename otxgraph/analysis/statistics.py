@@ -71,10 +71,11 @@ def t_margin(variance: float, freedom: float) -> float:
 
 
 def margin_us(gains: Floats) -> float:
-    """The same for the mean of paired differences, one from each replicate."""
+    """Half the width of :func:`estimate`'s interval."""
     return t_margin(float(gains.var(ddof=1)) / len(gains), len(gains) - 1)
 
 
 def estimate(gains: Floats) -> Estimate:
+    """Student's interval for the mean of paired differences, one from each replicate."""
     mean, margin = float(gains.mean()), margin_us(gains)
     return Estimate(mean, mean - margin, mean + margin)

@@ -108,7 +108,7 @@ def _check_graphs(capture: Capture) -> None:
     for name, graph in (graphs | {"the file": capture.file_graph}).items():
         try:
             if graph:
-                check_graph(graph)
+                _check_graph(graph)
         except ValueError as error:
             raise ValueError(f"in the graph of {name}, {error}") from error
     if capture.file_graph and len(capture.file_graph.nodes) != capture.file_nodes:
@@ -154,7 +154,7 @@ def _fits(capture: Capture, level: str, graph: Graph) -> bool:
     return named <= graph.by_name.keys() and sizes == {len(graph.nodes)}
 
 
-def check_graph(graph: Graph) -> None:
+def _check_graph(graph: Graph) -> None:
     """Raise ValueError, with the reason, unless ONNX Runtime could have run such a graph."""
     import networkx as nx
 

@@ -4,7 +4,7 @@ import math
 import time
 from functools import cached_property
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any
 
 import onnx.inliner
 from onnx import ModelProto
@@ -18,10 +18,8 @@ from otxgraph.model.optimizers import RULES, OptimizerLog
 from otxgraph.model.spans import without_weights
 from otxgraph.model.weights import SMALL, embed_weights
 from otxgraph.runtime.providers import CUDA
-from otxgraph.runtime.runner import ModelRunner, SavedGraph
+from otxgraph.runtime.runner import ModelRunner, SavedGraph, Tool
 from otxgraph.runtime.specs import SessionSpec
-
-Tool = Literal["shapes", "transformers"]
 
 
 class Editor:

@@ -33,6 +33,8 @@ from otxgraph.runtime.worker_session import WorkerSession
 
 _T = TypeVar("_T")
 
+Tool = Literal["shapes", "transformers"]
+
 _TOO_LARGE = re.compile(r"Protobuf serialization failed|protobuf size of 2GB|larger than 2GB")
 _EXTERNAL = "session.optimized_model_external_initializers"
 # Shape inference cannot read an external constant, and this holds any list of sizes or axes.
@@ -210,9 +212,7 @@ class Runner:
         """The installed packages that each wrote the ``onnxruntime`` folder, with versions."""
         return dict(self.worker.request("distributions"))
 
-    def run_tool(
-        self, tool: Literal["shapes", "transformers"], source: Path, target: Path, data_folder: Path
-    ) -> None:
+    def run_tool(self, tool: Tool, source: Path, target: Path, data_folder: Path) -> None:
         """Run ORT's symbolic shape inference or its offline optimizer on a file."""
         paths = {"source": str(source), "target": str(target), "data_folder": str(data_folder)}
         self.worker.request("rewrite", None, tool=tool, **paths)
@@ -226,7 +226,7 @@ class Runner:
         self.worker.kill()
 
     def restart(self) -> None:
-        self.worker.kill()
+        self.stop()
         self.worker.launch()
 
     def wait_until_ready(self) -> None:

@@ -3,7 +3,7 @@
 import itertools
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sized
-from typing import Any, NamedTuple, Protocol, cast, runtime_checkable
+from typing import Any, NamedTuple, Protocol, cast
 
 import numpy as np
 import onnx
@@ -18,7 +18,6 @@ from otxgraph.runtime.worker_session import Port
 _NAMED_FILES = 5
 
 
-@runtime_checkable
 class Task(Protocol):
     """A model file together with data for it and a way to judge its answers."""
 
