@@ -1,6 +1,5 @@
 """From ONNX protobuf to :class:`otxgraph.model.graph.Graph`."""
 
-import ast
 import functools
 import hashlib
 import math
@@ -17,6 +16,7 @@ from onnx import AttributeProto, TensorProto, helper, numpy_helper
 
 from otxgraph.model import protos
 from otxgraph.model.graph import Graph, Node, Shape, Tensor, collector_paused
+from otxgraph.model.source_lines import read_place
 
 _SHOWN_ELEMENTS = 16
 _SHOWN_BYTES = 2048  # Tree ensembles, encoders and compiled engines keep weights in attributes.
@@ -148,6 +148,7 @@ class _Converter:
 
     def _convert(self, proto: onnx.NodeProto) -> Node:
         name, domain = proto.name, proto.domain
+        place = read_place(proto, self._renamed.get(name, name))
         return Node(
             name=name,
             op=sys.intern(proto.op_type),
@@ -156,7 +157,9 @@ class _Converter:
             domain="" if domain == "ai.onnx" else domain,
             attributes={a.name: attribute_value(a) for a in proto.attribute},
             original_name=self._renamed.get(name),
-            scope=_scope(proto, self._renamed.get(name, name)),
+            scope=place.scope,
+            module_class=place.module_class,
+            source=place.source,
         )
 
     def _add_tensors(
@@ -294,15 +297,3 @@ def _tensor_attribute(tensor: onnx.TensorProto) -> dict[str, Any]:
         except (ValueError, TypeError, KeyError):
             pass
     return found | {"digest": _digest(tensor)}
-
-
-def _scope(proto: onnx.NodeProto, name: str) -> str:
-    """The module path: from PyTorch's dynamo metadata, else from a slash-separated name."""
-    for entry in proto.metadata_props:
-        if entry.key == "pkg.torch.onnx.name_scopes":
-            try:
-                # Nested module names, outermost first, then the FX node's own name.
-                return str(ast.literal_eval(entry.value)[-2])
-            except (ValueError, SyntaxError, LookupError, TypeError, MemoryError, RecursionError):
-                break
-    return name.rpartition("/")[0].strip("/")

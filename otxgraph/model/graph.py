@@ -46,6 +46,33 @@ class Tensor(Struct, frozen=True, omit_defaults=True, gc=False):
     literal: str | None = None
 
 
+class SourceLine(Struct, frozen=True, gc=False):
+    """A line of the Python that a model was exported from.
+
+    Attributes:
+        file: From its package or project down.
+        code: Empty where the exporter did not record it.
+    """
+
+    file: str
+    line: int
+    code: str
+
+
+class Place(Struct, frozen=True, gc=False):
+    """Where in the user's code some nodes were written. What is not known is empty.
+
+    Attributes:
+        scope: The exporter's path of the innermost module.
+        module_class: The class of the innermost module that is not one of torch's own.
+        source: The line of that class that made them, or that called torch's module.
+    """
+
+    scope: str = ""
+    module_class: str = ""
+    source: SourceLine | None = None
+
+
 class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     """One operator.
 
@@ -53,7 +80,8 @@ class Node(Struct, frozen=True, omit_defaults=True, gc=False):
         name: Unique in the whole model.
         inputs: Keys of ``Graph.tensors``; an omitted optional input is ``""``.
         original_name: The name in the file, where that was empty or already taken.
-        scope: The exporter's module path, or ``""``.
+        scope: With ``module_class`` and ``source``, its :class:`Place`. Nodes that ORT made have
+            none of their own: ask the lineage.
         parent: The If, Loop or Scan node whose subgraph holds this node.
         branch: The attribute of ``parent`` that holds that subgraph.
         implicit_inputs: Outer tensors read by this node's subgraphs, and their outputs.
@@ -70,6 +98,12 @@ class Node(Struct, frozen=True, omit_defaults=True, gc=False):
     parent: str | None = None
     branch: str | None = None
     implicit_inputs: tuple[str, ...] = ()
+    module_class: str = ""
+    source: SourceLine | None = None
+
+    @property
+    def place(self) -> Place:
+        return Place(self.scope, self.module_class, self.source)
 
     @property
     def reads(self) -> list[str]:

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 from pathlib import Path
 
 import onnx
-from msgspec.structs import replace
+from msgspec.structs import asdict, replace
 
 from otxgraph.common.files import StrPath
 from otxgraph.model import protos
@@ -80,7 +80,7 @@ class OptimizedReader:
         defaults = _defaults(node.op, node.domain, self._versions.get(node.domain, 1))
         missing = {a.name: attribute_value(a) for a in defaults if a.name not in node.attributes}
         twin = self._original.by_name.get(node.name, node)
-        return replace(node, attributes=node.attributes | missing, scope=twin.scope)
+        return replace(node, attributes=node.attributes | missing, **asdict(twin.place))
 
 
 def load_as_run(model: StrPath) -> Graph:

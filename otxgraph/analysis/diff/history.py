@@ -1,5 +1,6 @@
 """A model's graph at every level, with all that follows from the graphs alone."""
 
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from functools import cached_property
 from itertools import pairwise
@@ -11,7 +12,7 @@ from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.diff.rows import LevelRow, LineageRow, RewriteRow
 from otxgraph.analysis.diff.topology import match_files
 from otxgraph.capture.records import Level, distinct
-from otxgraph.model.graph import Graph
+from otxgraph.model.graph import Graph, Place
 
 
 @dataclass(frozen=True)
@@ -70,6 +71,10 @@ class History:
     @cached_property
     def lives(self) -> Lives:
         return Lives(self.lineage, self.graphs, self.steps)
+
+    def place(self, level: str, names: Iterable[str]) -> Place:
+        """Where in the user's code some nodes of any level come from."""
+        return self.lineage.place(self.same_as.get(level, level), names)
 
     def level_rows(self) -> list[LevelRow]:
         return [LevelRow(level, len(self.graph(level).nodes)) for level in self.same_as]

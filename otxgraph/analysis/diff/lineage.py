@@ -10,7 +10,8 @@ from msgspec import UNSET, UnsetType
 from otxgraph.analysis.diff.dropped import Fate
 from otxgraph.analysis.diff.rewrites import Rewrite, Step, main_scope
 from otxgraph.analysis.diff.rows import ChangeRow, ExecutedRow, FateRow, InsertionRow
-from otxgraph.model.graph import Graph, Node, collector_paused
+from otxgraph.model.graph import Graph, Node, Place, collector_paused
+from otxgraph.model.places import place_of
 
 Vertex = tuple[str, str]  # A level, and the name of a node there.
 # A node is "shared" with one that took in its work though it is no part of that rewrite. A
@@ -18,6 +19,8 @@ Vertex = tuple[str, str]  # A level, and the name of a node there.
 Link = Literal["kept", "rewritten", "shared", "merged"]
 
 _COPIED = Fate("kept", "a copy of its work was made")
+# ORT inserts these for the sake of the node before them, and all others for the node after.
+_INSERTED_AFTER = frozenset(["ReorderOutput", "MemcpyToHost", "QuantizeLinear"])
 
 
 class Lineage:
@@ -108,6 +111,30 @@ class Lineage:
         """The nodes of the last graph that do a node's work."""
         return [end for _, end in self._walk((level, name), self._levels[-1])[-1]]
 
+    def place(self, level: str, names: Iterable[str]) -> Place:
+        """Where in the user's code some nodes of a level come from.
+
+        A node that ORT inserted, such as a layout copy, has the place of the node that needs it.
+        """
+        names = list(names)
+        found = self._written_as(level, names)
+        if not found:
+            graph = self.graphs[level]
+            near = (other for name in names for other in _served(graph, graph.by_name[name]))
+            found = self._written_as(level, (node.name for node in near))
+        return place_of(found)
+
+    def _written_as(self, level: str, names: Iterable[str]) -> list[Node]:
+        """As ``origins``, without the duplicates that were merged in, which may be anywhere."""
+        vertices = [(level, name) for name in names]
+        for _ in range(self._levels.index(level)):
+            links = {
+                old: edge["link"] for v in vertices for old, edge in self.graph.pred[v].items()
+            }
+            vertices = [old for old, link in links.items() if link != "merged"] or list(links)
+        first = self.graphs[self.start]
+        return [first.nodes[i] for i in sorted(first.position[name] for _, name in vertices)]
+
     @cached_property
     @collector_paused()
     def nodes(self) -> dict[str, FateRow]:
@@ -145,6 +172,11 @@ class Lineage:
                 None if sources else inserted.get(node.name),
             )
         return rows
+
+
+def _served(graph: Graph, inserted: Node) -> list[Node]:
+    before, after = graph.predecessors(inserted), graph.successors(inserted)
+    return (before or after) if inserted.op in _INSERTED_AFTER else (after or before)
 
 
 def node_fields(node: Node, scope: str) -> tuple[str, str, str, str, str | UnsetType]:
