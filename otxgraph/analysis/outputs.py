@@ -1,7 +1,7 @@
 """The one comparison of a value with the baseline's."""
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from typing import Any
@@ -13,6 +13,7 @@ from numpy.typing import NDArray
 from otxgraph.capture.records import OutputDifference
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.rows import Row
+from otxgraph.common.units import count
 from otxgraph.model.graph import Graph
 
 Array = NDArray[Any]
@@ -27,6 +28,11 @@ _DEFAULTS = {
     "bfloat16": (5e-2, 5e-2),
 }
 _NARROWER_FLOATS = (0.25, 1e-2)
+# Below its smallest normal number a type has a fixed step, or is flushed to zero.
+_LEAST_ATOL = {"float16": 2.0**-22, "bfloat16": 2.0**-126, "float32": 2.0**-126}
+_MASKED = -1e4  # Masks fill with this or less.
+_TIE = 0.25  # Scores that are closer than this share of the tolerance may change places.
+_MOST_SCORE_AXES = 3  # In a tensor of higher rank, the last axis is seldom one of classes.
 _COARSEST_FIRST = ("bfloat16", "float16", "float32")
 _CHUNK = 2**20  # Elements widened at a time, so that comparing needs little memory.
 _SAMPLE = 2**12
@@ -37,12 +43,14 @@ class Tolerance:
     """An element matches if it is off by at most ``atol + rtol * |baseline|``.
 
     What is None suits the dtype. Integers, booleans and strings must be equal, unless ``integers``
-    allows the first to be off by that much.
+    allows the first to be off by that much. With ``top_class``, and unless ``rtol`` or ``atol`` is
+    given, the largest score along the last axis must also stay the largest.
     """
 
     rtol: float | None = None
     atol: float | None = None
     integers: int = 0
+    top_class: bool = True
 
     def __post_init__(self) -> None:
         flags = {"--rtol": self.rtol, "--atol": self.atol, "--int-atol": self.integers}
@@ -58,12 +66,32 @@ class Tolerance:
             _DEFAULTS.get(name, _NARROWER_FLOATS) for name in (want.dtype.name, computed_in) if name
         )
         if self.atol is None:
-            # An element near zero carries the rounding of its large neighbours. The lower quartile
-            # of distinct magnitudes is blind to the huge values that masks leave.
-            sample = np.unique(np.abs(_widen(want.reshape(-1)[:: want.size // _SAMPLE + 1])))
-            finite = sample[np.isfinite(sample)]
-            atol *= max(1.0, float(finite[(finite.size - 1) // 4])) if finite.size else 1
+            least = _LEAST_ATOL.get(coarsest(want.dtype.name, computed_in) or "", 0)
+            atol = max(atol * _scale(want), atol if want.itemsize == 1 else least)
         return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
+
+    @property
+    def counts_top_class(self) -> bool:
+        return self.top_class and self.rtol is None and self.atol is None
+
+
+def _scale(want: Array) -> float:
+    """The size of a tensor's values, whose rounding an element near zero carries too.
+
+    It is below 1 only if all of them are, and above 1 only if most are. All zeros have the scale 1.
+    """
+    # The lower quartile of distinct magnitudes is blind to the huge values that masks leave.
+    sample = np.unique(np.abs(_widen(want.reshape(-1)[:: want.size // _SAMPLE + 1])))
+    finite = sample[np.isfinite(sample)]
+    if finite.size and (quartile := float(finite[(finite.size - 1) // 4])) > 1:
+        return quartile
+    largest = 0.0
+    for chunk in map(_widen, _chunks(want)):
+        counted = np.isfinite(chunk) & (chunk.real > _MASKED)
+        largest = max(largest, float(np.abs(chunk).max(initial=0, where=counted)))
+        if largest >= 1:
+            return 1.0
+    return largest or 1.0
 
 
 DEFAULT = Tolerance()
@@ -76,6 +104,7 @@ class Mismatch(Enum):
     TEXT = auto()
     NOT_FINITE = auto()  # It has NaN or infinity in other places.
     MAGNITUDE = auto()  # Only in that finite numbers are out of tolerance, by up to ``max_abs``.
+    TOP_CLASS = auto()  # Every element is within tolerance, but another score is the largest.
 
 
 class ComparisonRow(Row, frozen=True):
@@ -91,6 +120,7 @@ class ComparisonRow(Row, frozen=True):
         mismatched: Elements out of tolerance.
         nan: The number of NaNs, with ``baseline_nan`` for the other side; likewise ``inf``.
         top1: The share of rows along the last axis whose largest element is the same one.
+        top_changed: The rows with another top class, and no near tie in the baseline to excuse it.
     """
 
     same: bool
@@ -113,6 +143,7 @@ class ComparisonRow(Row, frozen=True):
     baseline_inf: int = 0
     rtol: float | None = None
     atol: float | None = None
+    top_changed: int = 0
 
 
 class Comparison(ComparisonRow, frozen=True):
@@ -187,6 +218,26 @@ def compare(
     return _compare_tensors(np.asarray(want), np.asarray(got), tolerance, computed_in)
 
 
+def sqnr_db(reference: Array, got: Array) -> float | None:
+    """A tensor's signal-to-quantization-noise ratio: the reference's power over the error's, in dB.
+
+    The two may have different types. Elements with the same NaN or infinity on both sides are left
+    out. It is ``inf`` if there is no error, and ``-inf`` if NaN or infinity is in other places or
+    only the reference is all zeros. It is None for other shapes, and for text.
+    """
+    if reference.shape != got.shape or "string" in (_dtype(reference), _dtype(got)):
+        return None
+    signal = noise = 0.0
+    with np.errstate(all="ignore"):
+        for a, b in zip(map(_widen, _chunks(reference)), map(_widen, _chunks(got)), strict=True):
+            finite = np.isfinite(a) & np.isfinite(b)
+            if not np.array_equal(a[~finite], b[~finite], equal_nan=True):
+                return -math.inf
+            signal += float(np.sum(np.abs(a) ** 2, where=finite))
+            noise += float(np.sum(np.abs(a - b) ** 2, where=finite))
+        return float(10 * (np.log10(signal) - np.log10(noise))) if noise else math.inf
+
+
 def _noun(value: Any) -> str:
     nouns = {dict: "a map", list: "a sequence", type(None): "no value"}
     return nouns.get(type(value), "a tensor")
@@ -208,7 +259,7 @@ def _join(parts: Sequence[Comparison], wanted: int, length: int) -> Comparison:
     def known(name: str) -> list[Any]:
         return [value for part in parts if (value := getattr(part, name)) is not None]
 
-    counts = ("elements", "mismatched", "nan", "baseline_nan", "inf", "baseline_inf")
+    counts = ("elements", "mismatched", "nan", "baseline_nan", "inf", "baseline_inf", "top_changed")
     peaks = ("max_abs", "max_rel", "largest", "rtol", "atol")
     wrong = (f"element {i}: {part.detail}" for i, part in enumerate(parts) if not part.same)
     return replace(
@@ -226,6 +277,11 @@ def _join(parts: Sequence[Comparison], wanted: int, length: int) -> Comparison:
 
 def _is_float(array: Array) -> bool:
     return "float" in array.dtype.name or array.dtype.kind == "c"
+
+
+def _chunks(array: Array) -> Iterator[Array]:
+    flat = array.reshape(-1)
+    return (flat[start : start + _CHUNK] for start in range(0, flat.size, _CHUNK))
 
 
 def _widen(array: Array) -> Array:
@@ -255,15 +311,14 @@ def _compare_tensors(
         return replace(head, same=True, identical=True, mismatched=0, kind=None)
     rtol, atol = tolerance.limits(want, computed_in)
     with np.errstate(all="ignore"):
-        return _measure(head, want, got, rtol, atol)
+        found = _measure(head, want, got, rtol, atol)
+        return _with_top_classes(found, want, got, tolerance.counts_top_class)
 
 
 def _measure(head: Comparison, want: Array, got: Array, rtol: float, atol: float) -> Comparison:
     counts = np.zeros(6, np.int64)
     peaks, products = np.zeros(3), np.zeros(3)
-    flat_want, flat_got = want.reshape(-1), got.reshape(-1)
-    for start in range(0, want.size, _CHUNK):
-        old, new = flat_want[start : start + _CHUNK], flat_got[start : start + _CHUNK]
+    for old, new in zip(_chunks(want), _chunks(got), strict=True):
         a, b = _widen(old), _widen(new)
         finite = np.isfinite(a) & np.isfinite(b)
         if not finite.all():
@@ -295,7 +350,6 @@ def _measure(head: Comparison, want: Array, got: Array, rtol: float, atol: float
         head,
         kind=kind,
         detail=detail,
-        top1=_top1(want, got),
         same=not beyond + misplaced,
         identical=not misplaced and not max_abs,
         mismatched=beyond + misplaced,
@@ -312,9 +366,21 @@ def _measure(head: Comparison, want: Array, got: Array, rtol: float, atol: float
     )
 
 
-def _top1(want: Array, got: Array) -> float | None:
+def _with_top_classes(found: Comparison, want: Array, got: Array, counted: bool) -> Comparison:
+    """Add which rows keep their largest element, and fail those that lose it if ``counted``."""
     if "float" not in want.dtype.name or not want.size or want.shape[-1:] < (2,):
-        return None
+        return found
     if want.dtype.kind != "f":
         want, got = want.astype(np.float32), got.astype(np.float32)
-    return float(np.mean(want.argmax(-1) == got.argmax(-1)))
+    old, new = want.argmax(-1, keepdims=True), got.argmax(-1, keepdims=True)
+    found = replace(found, top1=float(np.mean(old == new)))
+    if not counted or want.ndim > _MOST_SCORE_AXES:
+        return found
+    best, rival = (_widen(np.take_along_axis(want, index, -1)) for index in (old, new))
+    tie = _TIE * ((found.atol or 0) + (found.rtol or 0) * np.abs(best))
+    changed = int(np.count_nonzero(best - rival > tie))
+    found = replace(found, top_changed=changed)
+    if not (changed and found.same):
+        return found
+    detail = f"led by another class in {changed:,} of {count(old.size, 'row')}"
+    return replace(found, same=False, kind=Mismatch.TOP_CLASS, detail=detail)

@@ -9,7 +9,7 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from otxgraph.analysis import outputs
-from otxgraph.analysis.outputs import Mismatch, Tolerance, compare, precisions
+from otxgraph.analysis.outputs import Mismatch, Tolerance, compare, precisions, sqnr_db
 from tests.support import graph_of
 
 
@@ -117,3 +117,59 @@ def test_precision_is_that_of_the_coarsest_computation_upstream():
           h = Cast<to=10>(x) n = Neg(h) y = Cast<to=1>(n) z = Cast<to=1>(h) }"""
     )
     assert precisions(graph) == {"n": "float16", "y": "float16"}
+
+
+@pytest.mark.parametrize("scale", [1, 1e-3, 1e-6, 1e-20])
+def test_small_outputs_are_judged_like_large_ones(scale):
+    want = np.float32([1, -0.5, 0, -np.inf]) * np.float32(scale)
+    want = np.append(want, np.float32(-1e30))
+    assert compare(want, want + np.float32(5e-5 * scale)).same
+    assert compare(want, want + np.float32(5e-4 * scale)).mismatched == 1
+
+
+def test_the_scale_is_that_of_a_peak_which_a_sample_would_miss():
+    want = np.full(50_000, 1e-9, "f")
+    want[12_345] = 0.5
+    assert compare(want, want).atol == pytest.approx(5e-5)
+
+
+def test_zeros_and_subnormal_numbers_keep_some_tolerance():
+    assert compare(np.float32([0, 0]), np.float32([0, 1e-7])).same
+    assert compare(np.float32([1e-40]), np.float32([0])).same
+    assert compare(np.float16([6e-7]), np.float16([6.6e-7])).same
+    assert not compare(np.float16([6e-7]), np.float16([-6e-7])).same
+
+
+def test_another_top_class_is_a_mismatch_even_within_tolerance():
+    want, got = np.float32([[100.05, 100, 3], [1, 2, 3]]), np.float32([[100, 100.05, 3], [1, 2, 3]])
+    found = compare(want, got)
+    assert (found.kind, found.mismatched, found.top_changed) == (Mismatch.TOP_CLASS, 0, 1)
+    assert found.detail == "led by another class in 1 of 2 rows"
+    assert not compare([dict(enumerate(want[0].tolist()))], [dict(enumerate(got[0].tolist()))]).same
+    assert compare(want, got, Tolerance(atol=0.1)).same
+    assert compare(want[None, None], got[None, None]).same
+
+
+def test_a_near_tie_may_fall_either_way():
+    found = compare(np.float32([0.500001, 0.499999]), np.float32([0.499999, 0.500001]))
+    assert (found.same, found.top1, found.top_changed) == (True, 0, 0)
+
+
+@pytest.mark.parametrize(
+    ("reference", "got", "db"),
+    [
+        (np.float32([3, 4, 0, 0]), np.float16([3, 4, 0, 0.5]), 20),
+        (np.float32([3, 4, -np.inf, np.nan]), np.float32([3, 4.5, -np.inf, np.nan]), 20),
+        (np.uint8([10]), np.uint8([11]), 20),
+        (np.float32([1e-30]), np.float32([-1e-30]), -6.0206),
+        (np.float32([0, 1]), np.float32([0, 1]), np.inf),
+        (np.float32([]), np.float32([]), np.inf),
+        (np.float32([0]), np.float32([1]), -np.inf),
+        (np.float32([1, 1]), np.float32([1, np.nan]), -np.inf),
+        (np.ones(1), np.ones(2), None),
+        (np.array(["a"]), np.array(["b"]), None),
+    ],
+)
+def test_sqnr(monkeypatch, reference, got, db):
+    monkeypatch.setattr(outputs, "_CHUNK", 3)
+    assert sqnr_db(reference, got) == pytest.approx(db, abs=1e-4)

@@ -1,7 +1,7 @@
 """What the algorithms need of the model under test: runs of its parts, and verdicts on them."""
 
 from collections.abc import Iterable
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Protocol
 
 import onnx
@@ -31,7 +31,8 @@ class Comparer:
         self.unstable = unstable
 
     def compare(self, name: str, want: Any, got: Any) -> ComparisonRow:
-        return compare(want, got, self._tolerance, self.precision(name)).row()
+        tolerance = replace(self._tolerance, top_class=name in self.graph.outputs)
+        return compare(want, got, tolerance, self.precision(name)).row()
 
     def precision(self, name: str) -> str | None:
         return self._precision.get(self.file_name(name))

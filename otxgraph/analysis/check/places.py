@@ -14,7 +14,7 @@ from otxgraph.analysis.check.pairing import Pair
 from otxgraph.analysis.check.parts import NotObservableError, PartRunner, Values
 from otxgraph.analysis.check.rows import Origin, Place, Reference, Side
 from otxgraph.analysis.diff.rows import RewriteRow
-from otxgraph.analysis.outputs import DEFAULT, ComparisonRow, compare
+from otxgraph.analysis.outputs import ComparisonRow, Tolerance, compare
 from otxgraph.analysis.rows import NodeRow
 from otxgraph.common.errors import WorkerError
 from otxgraph.model.scope import Scope, can_feed, type_of
@@ -209,7 +209,8 @@ class _Scan:
         # The evaluator rounds in its own way, so a stricter tolerance than the default would fail
         # both sides, and a looser one is no reason to call either right.
         precision = self._runner.comparer.precision(name)
-        old, new = (compare(truth, side, DEFAULT, precision) for side in (want[name], got))
+        usual = Tolerance(top_class=False)
+        old, new = (compare(truth, side, usual, precision) for side in (want[name], got))
         return Reference(_SIDES[old.same, new.same], old.max_abs, new.max_abs)
 
 
