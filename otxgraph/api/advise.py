@@ -2,13 +2,14 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.capture.records import Environment
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.report.frames import DataFrame, PublicResult, frame
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.advise.run import run_advise
@@ -73,6 +74,7 @@ def advise(
     allow_interface_change: bool = False,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Advice:
     """Find the fusions that nearly apply to a model, prove what blocks each, and try remedies.
 
@@ -91,6 +93,7 @@ def advise(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
+    options = deployed(options, **session)
     job = Job(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     found = run_advise(job, timing, budget, apply, allow_interface_change, output_dir, progress)
     default = found.default_nodes, found.default_us

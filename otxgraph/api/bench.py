@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import Any
+from typing import Any, Unpack
 
 from otxgraph.analysis.bench import BenchResult, BenchRow
 from otxgraph.capture.records import Environment, Failure
@@ -10,6 +10,7 @@ from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.bench import run_bench
@@ -60,6 +61,7 @@ def bench(
     timeout: float = DEFAULT_TIMEOUT_S,
     budget: float = DEFAULT_BUDGET_S,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Bench:
     """Time a model at every level, without the profiler, and weigh loading it.
 
@@ -71,6 +73,7 @@ def bench(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
+    options = deployed(options, **session)
     job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     result = run_bench(job, budget, progress)
     return Bench(result.model, result.environment, result.failure, result.warnings, result)

@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field, fields
-from typing import Any
+from typing import Any, Unpack
 
 import msgspec
 
@@ -13,6 +13,7 @@ from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.check.run import run_check
@@ -106,6 +107,7 @@ def check(
     int_atol: int = 0,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Check:
     """Compare every level with ``disable``, and trace any fault to its optimizers and its place.
 
@@ -128,6 +130,7 @@ def check(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, limit, custom_ops
     )
+    options = deployed(options, **session)
     job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     tolerance = Tolerance(rtol, atol, int_atol)
     return _public(run_check(job, tolerance, timeout is not None, output_dir, progress))

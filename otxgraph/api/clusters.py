@@ -2,7 +2,7 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 from otxgraph.analysis.clusters import Cluster, ClustersResult
 from otxgraph.common.files import StrPath
@@ -10,6 +10,7 @@ from otxgraph.model import ops
 from otxgraph.model.graph import Graph, collector_paused
 from otxgraph.model.prepare import load_graph
 from otxgraph.report.frames import DataFrame, PublicResult, frame
+from otxgraph.runtime.deployed import deployed
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.clusters import run_clusters
 
@@ -87,6 +88,7 @@ def clusters(
     python: str | None = None,
     custom_ops: Sequence[StrPath] = (),
     timeout: float = DEFAULT_TIMEOUT_S,
+    **session: Any,
 ) -> Clusters:
     """Find each MatMul-like anchor and the elementwise work around it.
 
@@ -98,6 +100,8 @@ def clusters(
         stops: The op types that end a walk, as other anchors do.
         elementwise: The op types that count as elementwise.
         profile: An ORT profile of this graph, to put the groups in the order really run.
+        **session: As for :func:`otxgraph.explain`. With any, the graph is ORT's at that
+            session's level.
 
     Raises:
         OtxgraphError: The model or an argument is unusable.
@@ -105,6 +109,9 @@ def clusters(
     options = RunOptions(
         provider, device_id, provider_options or {}, None, python, timeout, custom_ops
     )
+    if level is not None or any(session.values()):
+        options = deployed(options, level=level, **session)
+        level = options.session.level
     roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
     op_sets = roots, _op_set(stops), _op_set(elementwise)
     result, graph = run_clusters(model, level, options, profile, op_sets)

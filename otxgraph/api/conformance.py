@@ -3,6 +3,7 @@
 import re
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Unpack
 
 from otxgraph.analysis.conformance import ConformanceResult
 from otxgraph.capture.records import Environment
@@ -11,6 +12,7 @@ from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.report.frames import DataFrame, PublicResult, frame
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.conformance import Selection, run_conformance
 
@@ -67,6 +69,7 @@ def conformance(
     junit: StrPath | None = None,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Conformance:
     """Run the installed onnx's backend tests at every level, and sort each case.
 
@@ -86,6 +89,7 @@ def conformance(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
+    options = deployed(options, **session)
     patterns = _patterns("--include", include), _patterns("--exclude", exclude)
     selection = Selection(_several(kinds) or DEFAULT_KINDS, *patterns, download)
     found = run_conformance(selection, options, junit, output_dir, progress)

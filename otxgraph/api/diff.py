@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, Unpack
 
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lookup import find_node, similar_names
@@ -16,6 +16,7 @@ from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.graph import collector_paused
 from otxgraph.report.frames import DataFrame, PublicResult, frame
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.diff.run import diff_files, diff_levels
 
@@ -131,6 +132,7 @@ def diff(
     custom_ops: Sequence[StrPath] = (),
     timeout: float = DEFAULT_TIMEOUT_S,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Diff:
     """Find what ORT rewrites at each level, and with which optimizers. Nothing is run.
 
@@ -143,6 +145,7 @@ def diff(
     options = RunOptions(
         provider, device_id, provider_options or {}, None, python, timeout, custom_ops
     )
+    options = deployed(options, **session)
     progress("Reading the model", 0)
     run = diff_levels(model, options, progress) if other is None else diff_files(model, other)
     about = run.model, run.file_nodes, run.environment, run.failure, run.warnings

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec.structs import replace
 
@@ -29,6 +29,7 @@ from otxgraph.report.frames import (
 )
 from otxgraph.report.page.view import View
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.explain.run import run_explain, write_files
@@ -59,7 +60,7 @@ class Explanation(Diff):
 
     @property
     def total(self) -> Estimate:
-        """The unprofiled gain from ``disable`` to ``all``, or to the last level that works."""
+        """The unprofiled gain from ``disable`` to the deployed level, or the last that works."""
         return self._analysis.account.total
 
     @property
@@ -157,6 +158,7 @@ def explain(
     ncu: bool = False,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Explanation:
     """Measure what ORT's optimization gains on a model, and which rewrites gain it.
 
@@ -183,6 +185,11 @@ def explain(
         ncu: Also read each kernel's hardware counters with Nsight Compute.
         output_dir: Where to write ``report.html`` and the capture. Nothing is written if None.
         progress: Called with the current stage and the fraction done.
+        **session: The session that you deploy, if it is not ORT's default. ``level`` is the last
+            one looked at, ``session_config`` has configuration entries, ``without`` optimizers
+            to disable, ``fix_dim`` sizes for ORT to take as fixed, and ``provider_library``
+            plugin providers. ``session_options`` is a ``session_options.json``, a dict with its
+            keys, or an ``onnxruntime.SessionOptions``; the other arguments override it.
 
     Raises:
         OtxgraphError: The model or an argument is unusable, or the baseline does not run.
@@ -190,6 +197,7 @@ def explain(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
+    options = deployed(options, **session)
     job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     analysis = run_explain(
         job, budget, progress, ablate=ablate, disable=disable, ncu=ncu, directory=output_dir

@@ -91,6 +91,48 @@ runtime = together(
 )
 
 
+level = click.option(
+    "--level",
+    metavar="LEVEL",
+    help="The level that you deploy: disable, basic, extended, layout or all (the default).",
+)
+session_but_level = together(
+    click.option(
+        "--session-config",
+        multiple=True,
+        metavar="K=V",
+        callback=_pairs(str, "KEY=VALUE"),
+        help="A session configuration entry. Repeatable.",
+    ),
+    click.option(
+        "--without",
+        multiple=True,
+        metavar="OPTIMIZER",
+        help="Disable it in every session. Repeatable.",
+    ),
+    click.option(
+        "--fix-dim",
+        multiple=True,
+        metavar="NAME=N",
+        callback=_pairs(int, "NAME=128"),
+        help="Have ORT take a symbolic dimension as fixed. It also sets --dim. Repeatable.",
+    ),
+    click.option(
+        "--provider-library",
+        multiple=True,
+        metavar="PATH",
+        help="The shared library of a plugin provider. Repeatable.",
+    ),
+    click.option(
+        "--session-options",
+        multiple=True,
+        metavar="FILE",
+        help="A session_options.json, as `advise --apply` writes. Flags override it.",
+    ),
+)
+session = together(level, session_but_level)
+
+
 def running(hidden: bool = False) -> Callable[[_F], _F]:
     """Flags of a run.
 

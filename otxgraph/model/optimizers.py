@@ -1,7 +1,9 @@
 """ORT's optimizers by name. Transformers come from its log; only rules have to be listed."""
 
+import difflib
 import re
 from collections import Counter
+from collections.abc import Collection
 from dataclasses import dataclass
 
 _PASS = re.compile(r"GraphTransformer (\S+) modified: ([01])")
@@ -37,6 +39,14 @@ RULES: dict[str, dict[str, set[str]]] = {
         "GemmTransposeFusion": {"Gemm", "Transpose"},
     },
 }
+
+
+def did_you_mean(name: str, known: Collection[str], cutoff: float = 0.6) -> str:
+    """A question that offers the known names nearest to a wrong one. Empty if none is near."""
+    spelled = {each.lower(): each for each in sorted(known)}
+    close = [each for each in spelled if name and each.startswith(name.lower())]
+    close = close or difflib.get_close_matches(name.lower(), spelled, 1, cutoff)
+    return f"Did you mean {' or '.join(spelled[each] for each in close[:3])}?" if close else ""
 
 
 @dataclass(frozen=True)

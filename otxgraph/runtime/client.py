@@ -115,6 +115,14 @@ class Worker:
         address: str | None = self.request("bus_id", device=device)
         return address
 
+    def installed_plugins(self) -> dict[str, str]:
+        """The library of each plugin package in its Python, by the provider's name."""
+        return dict(self.request("installed_plugins"))
+
+    def register_plugin(self, library: str) -> list[str]:
+        """Load a plugin's library. Returns the provider of each device that it offers."""
+        return list(self.request("register_plugin", library=library))
+
     def import_reference(self) -> None:
         """Import ONNX's reference evaluator, which takes a second. It needs our own Python."""
         self.request("import_reference")
@@ -142,7 +150,7 @@ class Worker:
             MachineError: The worker was killed, or had no room for its files.
         """
         if spec:
-            arguments["spec"] = dataclasses.asdict(spec)
+            arguments["spec"] = spec.for_worker()
         written = [self._log, Path(spec.save_to)] if spec and spec.save_to else [self._log]
         try:
             result = self._answer(method, arguments)

@@ -15,7 +15,11 @@ from otxgraph.runtime.runner import ModelRunner
 
 def feed_for(runner: ModelRunner, wanted: InputOptions) -> Feed:
     """Inputs for a model, at sizes that it runs at, and for a decoder with a cache of its own."""
-    model = runner.model
+    model, fixed = runner.model, runner.options.session.fixed_dims
+    for name, size in wanted.dims.items():
+        if fixed.get(name, size) != size:
+            raise OtxgraphError(f"--dim {name}={size}: but it is fixed at {fixed[name]}. Drop one.")
+    wanted = replace(wanted, dims={**wanted.dims, **fixed})
     if model.graph.has_functions:  # Only once they are inlined does it show what they index.
         with suppress(WorkerError):
             model = replace(model, graph=runner.optimize("disable")[0])

@@ -1,5 +1,6 @@
 """Choosing an execution provider, and proving that it starts."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from itertools import pairwise
@@ -7,6 +8,7 @@ from pathlib import Path
 from statistics import median
 
 from otxgraph.capture.records import CPU
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.probe import probe_feed
@@ -37,11 +39,18 @@ class Purpose(Enum):
 
 @dataclass(frozen=True)
 class Provider:
-    """A provider that started: the options to pass it, and those in effect with its defaults."""
+    """A provider that started.
+
+    Attributes:
+        options: Those to pass it.
+        effective: Those in effect, with its defaults.
+        libraries: The plugins to register, its own among them if it is one.
+    """
 
     name: str
     options: dict[str, str]
     effective: dict[str, str]
+    libraries: tuple[str, ...] = ()
 
     def options_for(self, purpose: Purpose) -> dict[str, str]:
         if purpose is Purpose.TIMING:
@@ -56,16 +65,29 @@ class UnavailableError(Exception):
     """Why a provider does not start, and what to do about it."""
 
 
-def start_provider(worker: Worker, probe: Path, name: str, options: RunOptions) -> Provider:
-    """Create a session on a provider. ORT lists providers that cannot start, and drops them."""
+def start_provider(
+    worker: Worker, probe: Path, name: str, options: RunOptions, libraries: Sequence[str] = ()
+) -> Provider:
+    """Create a session on a provider. ORT lists providers that cannot start, and drops them.
+
+    Args:
+        libraries: Plugins to register.
+    """
     built, gpus = worker.description.providers, worker.description.gpus
-    if name not in built:
+    offered = _plugin_devices(worker, libraries)
+    if name not in (*built, *offered):
+        names = dict.fromkeys(map(short_name, [*built, *offered, *worker.installed_plugins()]))
         raise UnavailableError(
-            f"this ONNX Runtime ({worker.description.version}) has only "
-            f"{', '.join(map(short_name, built))}. Use one of them, or another build with --python"
+            f"this ONNX Runtime ({worker.description.version}) has only {', '.join(names)}. "
+            "Use one of them, a plugin with --provider-library, or another build with --python"
         )
     settings = {key: str(value) for key, value in options.provider_options.items()}
-    if name in (CUDA, TENSORRT):
+    if name in offered:
+        if options.device_id >= (devices := offered.count(name)):
+            raise UnavailableError(
+                f"there is no --device-id {options.device_id}. Use 0 to {devices - 1}"
+            )
+    elif name in (CUDA, TENSORRT):
         if not gpus:
             raise UnavailableError("no NVIDIA driver or GPU is visible here. Use --provider cpu")
         if options.device_id >= gpus:
@@ -74,8 +96,14 @@ def start_provider(worker: Worker, probe: Path, name: str, options: RunOptions) 
             )
         settings.setdefault("device_id", str(options.device_id))
     try:
-        spec = SessionSpec(str(probe), provider=name, provider_options=settings)
-        return Provider(name, settings, worker.create(spec))
+        spec = SessionSpec(
+            str(probe),
+            provider=name,
+            provider_options=settings,
+            deployed=SessionSettings(provider_libraries=list(libraries)),
+            plugin_device=options.device_id,
+        )
+        return Provider(name, settings, worker.create(spec), tuple(libraries))
     except WorkerError as error:
         missing = [line for line in worker.log().splitlines() if "Failed to load" in line]
         if missing:
@@ -85,22 +113,51 @@ def start_provider(worker: Worker, probe: Path, name: str, options: RunOptions) 
         raise UnavailableError(f"{str(error).rstrip('.')}. {remedy}") from error
 
 
+def _plugin_devices(worker: Worker, libraries: Sequence[str]) -> list[str]:
+    """The provider of each device that these plugins offer."""
+    offered = []
+    for library in libraries:
+        try:
+            found = worker.register_plugin(library)
+        except WorkerError as error:
+            raise UnavailableError(
+                f"the plugin {library} does not load ({error}). Name a plugin provider's library "
+                f"that is built for ONNX Runtime {worker.description.version}"
+            ) from error
+        if not found:
+            raise UnavailableError(
+                f"the plugin {library} loads, but finds no device here. Check its driver"
+            )
+        offered += found
+    return offered
+
+
 def choose_provider(
     worker: Worker, probe: Path, options: RunOptions, warnings: list[str]
 ) -> Provider:
-    """The provider asked for, or for ``auto`` CUDA where it starts and otherwise the CPU."""
-    asked = options.provider
-    known = {
-        short_name(name): name for name in (CUDA, TENSORRT, WEBGPU, *worker.description.providers)
-    }
+    """The provider asked for: built in, in a library that was given, or in an installed plugin.
+
+    ``auto`` is that of the first library given, or else CUDA where it starts, or else the CPU.
+    """
+    asked, libraries = options.provider, options.session.provider_libraries
+    try:
+        offered = _plugin_devices(worker, libraries)
+    except UnavailableError as error:
+        raise OtxgraphError(f"--provider-library: {error}.") from error
+    known = {short_name(name): name for name in (*worker.description.providers, *offered)}
     name = known.get(short_name(asked), asked)
     if asked == "auto":
-        name = CUDA if worker.description.gpus else CPU
+        name = offered[0] if offered else CUDA if worker.description.gpus else CPU
+    elif short_name(asked) not in known:
+        for plugin, library in worker.installed_plugins().items():
+            if short_name(plugin) == short_name(asked):
+                name, libraries = plugin, [*libraries, library]
     try:
-        provider = start_provider(worker, probe, name, options)
+        provider = start_provider(worker, probe, name, options, libraries)
     except UnavailableError as error:
         # Options meant for the GPU show that the CPU is not what the user wants.
-        if asked != "auto" or name == CPU or options.provider_options or options.device_id:
+        wanted = asked != "auto" or options.provider_options or options.device_id or libraries
+        if wanted or name == CPU:
             raise OtxgraphError(f"--provider {asked}: {error}.") from error
         warnings.append(f"A GPU is present, but this ran on the CPU: {error}.")
         return Provider(CPU, {}, {})

@@ -4,7 +4,7 @@ import copy
 import dataclasses
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -12,12 +12,14 @@ from typing import Any, Literal, NamedTuple, Self, TypeVar
 
 import msgspec
 
-from otxgraph.capture.records import Environment, Failure
+from otxgraph.capture.records import ALWAYS_ON, Environment, Failure
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, temporary_folder
+from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
-from otxgraph.model.optimizers import OptimizerLog
+from otxgraph.model.optimizers import RULES, OptimizerLog, did_you_mean
 from otxgraph.model.prepare import Prepared, prepare, prepare_inline
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
@@ -76,7 +78,7 @@ class Runner:
     def __init__(self, options: RunOptions, folder: Path, worker: Worker) -> None:
         self.options, self.folder, self.worker = options, folder, worker
         self.probe = write_probe(folder)
-        self.warnings: list[str] = []
+        self.warnings = list(options.warnings)
         self._weights_apart = False
         self._resources = ExitStack()
 
@@ -92,12 +94,53 @@ class Runner:
 
     @property
     def levels(self) -> list[str]:
-        """The levels that this ORT has."""
-        return self.description.levels
+        """The levels that this ORT has, up to the deployed one."""
+        levels, last = self.description.levels, self.options.session.level
+        if last not in levels:
+            raise OtxgraphError(
+                f"--level {last}: ONNX Runtime {self.description.version} has no such level. "
+                f"Use {', '.join(levels)}."
+            )
+        return levels[: levels.index(last) + 1]
 
     @cached_property
     def provider(self) -> Provider:
         return choose_provider(self.worker, self.probe, self.options, self.warnings)
+
+    @cached_property
+    def deployed(self) -> SessionSettings:
+        """The user's settings, which every session has.
+
+        Raises:
+            OtxgraphError: ORT would refuse one of them, or ignore an optimizer's name.
+        """
+        asked = self.options.session
+        settings = msgspec.structs.replace(asked, provider_libraries=list(self.provider.libraries))
+        if asked.without or asked.config:
+            try:
+                known = self._optimizers("all", settings)
+            except WorkerError as error:
+                entries = abridged([f"{key}={value}" for key, value in asked.config.items()], 6)
+                raise OtxgraphError(
+                    f"--session-config {entries}: ONNX Runtime creates no session with that: "
+                    f"{str(error).rstrip('.')}. Correct it."
+                ) from error
+            require_optimizers("--without", asked.without, known)
+        return settings
+
+    def optimizers(self, level: str) -> list[str]:
+        """Every name that can still be disabled at a level, in the order in which ORT runs them."""
+        names = self._optimizers(level, self.deployed)
+        return [name for name in names if name not in self.deployed.without]
+
+    def _optimizers(self, level: str, settings: SessionSettings) -> list[str]:
+        all_on = msgspec.structs.replace(settings, without=[])
+        spec = self._spec(self.probe, level, Purpose.TIMING, all_on)
+        self.worker.create(dataclasses.replace(spec, threads=1, custom_ops=(), graph_only=True))
+        words = self.worker.log().split()
+        ran = OptimizerLog.parse(" ".join(words)).ran - ALWAYS_ON
+        transformers = sorted(ran, key=words.index)
+        return list(dict.fromkeys(n for t in transformers for n in (t, *RULES.get(t, ()))))
 
     @cached_property
     def gpu(self) -> Gpu | None:
@@ -132,6 +175,11 @@ class Runner:
         self, path: StrPath, level: str = "disable", purpose: Purpose = Purpose.TIMING
     ) -> SessionSpec:
         """A session of any file, with the job's provider and options."""
+        return self._spec(path, level, purpose, self.deployed)
+
+    def _spec(
+        self, path: StrPath, level: str, purpose: Purpose, deployed: SessionSettings
+    ) -> SessionSpec:
         return SessionSpec(
             path=os.fspath(path),
             level=level,
@@ -139,6 +187,8 @@ class Runner:
             provider_options=self.provider.options_for(purpose),
             threads=self.options.threads,
             custom_ops=tuple(map(os.path.abspath, self.options.custom_ops)),
+            deployed=deployed,
+            plugin_device=self.options.device_id,
         )
 
     def open(self, spec: SessionSpec, feed: Mapping[str, Any] | None = None) -> WorkerSession:
@@ -249,10 +299,11 @@ class ModelRunner(Runner):
         self._inline = False
         self._disabled: tuple[str, ...] = ()
         self._reader = OptimizedReader(model.graph, model.places)
+        _require_dimensions(model, options.session.fixed_dims)
 
     def without(self, names: Sequence[str]) -> "ModelRunner":
         """The same model and worker, with these optimizers disabled in every session."""
-        _ = self.provider  # Chosen once, so that both share it.
+        _ = self.deployed  # Checked once, and with the provider shared by both.
         other = copy.copy(self)
         other.warnings, other._disabled = [], (*self._disabled, *names)
         return other
@@ -317,7 +368,7 @@ class ModelRunner(Runner):
 
         Args:
             feed: What ``attempt`` runs the model on, if it does.
-            levels: By default, all that this ORT has.
+            levels: By default, all up to the deployed one.
 
         Raises:
             OtxgraphError: It fails at ``disable``.
@@ -356,6 +407,29 @@ class ModelRunner(Runner):
                 f"{self.model.label}: ran once at every level, but failed while being timed: "
                 f"{self.describe(error)}. Try smaller inputs, or give real ones with --inputs."
             ) from error
+
+
+def require_optimizers(flag: str, names: Iterable[str], known: Collection[str]) -> None:
+    """Refuse a name that ORT would silently ignore."""
+    for name in names:
+        if name in ALWAYS_ON:
+            raise OtxgraphError(f"{flag} {name}: ORT runs it whatever is disabled.")
+        if name not in known:
+            remedy = did_you_mean(name, known) or "Use a name that `otxgraph diff` prints."
+            raise OtxgraphError(
+                f"{flag} {name}: this ONNX Runtime runs no optimizer of that name in this "
+                f"session. {remedy}"
+            )
+
+
+def _require_dimensions(model: Prepared, names: Iterable[str]) -> None:
+    """ORT fixes only dimensions of inputs, by their whole names, and ignores any other."""
+    shapes = (value.type.tensor_type.shape.dim for value in model.signature)
+    known = dict.fromkeys(dim.dim_param for shape in shapes for dim in shape if dim.dim_param)
+    for name in names:
+        if name not in known:
+            have = f"It has {abridged(known, 12)}" if known else "No input has a named dimension"
+            raise OtxgraphError(f"--fix-dim {name}: {model.label} has no such dimension. {have}.")
 
 
 def _with_weights_in(name: str, spec: SessionSpec) -> SessionSpec:

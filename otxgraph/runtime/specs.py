@@ -2,8 +2,12 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
+from typing import Any
+
+import msgspec
 
 from otxgraph.capture.records import CPU
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 
@@ -12,7 +16,11 @@ DEFAULT_TIMEOUT_S = 300.0
 
 @dataclass(frozen=True)
 class RunOptions:
-    """The flags that choose an ORT build and a device."""
+    """The flags that choose an ORT build, a device and the deployed session.
+
+    Attributes:
+        warnings: What the user should know about these options.
+    """
 
     provider: str = "auto"
     device_id: int = 0
@@ -21,6 +29,8 @@ class RunOptions:
     python: str | None = None
     timeout: float = DEFAULT_TIMEOUT_S
     custom_ops: Sequence[StrPath] = ()
+    session: SessionSettings = field(default_factory=SessionSettings)
+    warnings: Sequence[str] = field(default=(), compare=False)
 
     def __post_init__(self) -> None:
         if self.threads is not None and not 1 <= self.threads <= 4096:
@@ -41,6 +51,9 @@ class SessionSpec:
         config: Session configuration entries.
         fixed_dims: Symbolic dimensions that ORT may treat as these sizes.
         custom_ops: Shared libraries to register.
+        deployed: The user's own settings. ``disabled``, ``config`` and ``fixed_dims`` add to
+            them, and ``level`` replaces theirs.
+        plugin_device: Which of its devices a plugin provider runs on.
     """
 
     path: str
@@ -57,3 +70,29 @@ class SessionSpec:
     config: dict[str, str] = field(default_factory=dict)
     fixed_dims: dict[str, int] = field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()
+    deployed: SessionSettings = field(default_factory=SessionSettings)
+    plugin_device: int = 0
+
+    @property
+    def settings(self) -> SessionSettings:
+        """All that a user must set to get this session, apart from its provider and threads."""
+        deployed = self.deployed
+        return msgspec.structs.replace(
+            deployed,
+            level=self.level,
+            without=list(dict.fromkeys([*deployed.without, *self.disabled])),
+            config=deployed.config | self.config,
+            fixed_dims=deployed.fixed_dims | self.fixed_dims,
+        )
+
+    def for_worker(self) -> dict[str, Any]:
+        """Its fields as plain values, with the deployed settings worked into them."""
+        settings, fields = self.settings, dict(vars(self))
+        del fields["deployed"]
+        return fields | {
+            "disabled": settings.without,
+            "config": settings.config,
+            "fixed_dims": settings.fixed_dims,
+            "provider_libraries": settings.provider_libraries,
+            "attributes": settings.changed_attributes(),
+        }

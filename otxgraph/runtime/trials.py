@@ -4,9 +4,9 @@ from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
-from otxgraph.capture.records import ALWAYS_ON, CPU
+from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError, WorkerError
-from otxgraph.model.optimizers import RULES, OptimizerLog
+from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
@@ -60,11 +60,7 @@ class Trials:
 
     def optimizers(self, level: str) -> list[str]:
         """Every name that can be disabled at a level, in the order in which ORT applies them."""
-        self._worker.create(replace(self._probe, level=level, graph_only=True))
-        words = self._worker.log().split()
-        ran = OptimizerLog.parse(" ".join(words)).ran - ALWAYS_ON
-        transformers = sorted(ran, key=words.index)
-        return list(dict.fromkeys(n for t in transformers for n in (t, *RULES.get(t, ()))))
+        return self._runner.optimizers(level)
 
     def fired(self, spec: SessionSpec, limit_s: float | None = None) -> set[str] | None:
         """The transformers that change a model. None if ORT does not get to the end of them."""

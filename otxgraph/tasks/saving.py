@@ -7,7 +7,8 @@ from typing import Any
 
 import onnx
 
-from otxgraph.capture.records import CPU, LEVELS
+from otxgraph.capture.records import CPU
+from otxgraph.capture.session import level_name
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, staged
 from otxgraph.model import protos
@@ -17,7 +18,6 @@ from otxgraph.runtime.providers import short_name
 from otxgraph.runtime.runner import ModelRunner, open_runner
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 
-_NUMBERED_LEVELS = dict(zip((0, 1, 2, 3, 99), LEVELS, strict=True))
 _HARDWARE_DOMAINS = {
     "com.microsoft.nchwc": "are laid out for this CPU's vector width",
     "com.ms.internal.nhwc": "are laid out for this device's kernels",
@@ -30,7 +30,7 @@ def save_optimized(model: StrPath, path: StrPath, level: Any, options: RunOption
     Returns:
         Warnings.
     """
-    name, target = _level_name(level), Path(path)
+    name, target = level_name(level, "level"), Path(path)
     data_name = f"{target.name}.data"
     _check_target(model, target, data_name)
     with open_runner(model, options) as runner, staged(target.parent) as staging:
@@ -40,18 +40,6 @@ def save_optimized(model: StrPath, path: StrPath, level: Any, options: RunOption
         notes = _try_loading(runner, name, saved, domains, target)
         runner.stop()
     return [*runner.warnings, *notes]
-
-
-def _level_name(level: Any) -> str:
-    if isinstance(level, str) and level in LEVELS:
-        return level
-    number = getattr(level, "value", level)
-    if type(number) is int and number in _NUMBERED_LEVELS:
-        return _NUMBERED_LEVELS[number]
-    raise OtxgraphError(
-        f"level {level!r}: give an onnxruntime.GraphOptimizationLevel, or one of "
-        f"{', '.join(LEVELS)}."
-    )
 
 
 def _check_target(model: StrPath, target: Path, data_name: str) -> None:

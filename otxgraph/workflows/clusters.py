@@ -42,9 +42,7 @@ def run_clusters(
 
 def _graph_at(model: StrPath, level: str, options: RunOptions, warnings: list[str]) -> Graph:
     with open_runner(model, options) as runner:
-        if level not in runner.levels:
-            raise OtxgraphError(f"--level {level}: no such level. Use {', '.join(runner.levels)}.")
-        graphs, failure = runner.working_levels(runner.optimize, levels=[level])
+        graphs, failure = runner.working_levels(runner.optimize, levels=runner.levels[-1:])
         if failure:
             raise OtxgraphError(
                 f"{runner.model.label}: ONNX Runtime cannot load it at level {level}: "

@@ -13,6 +13,7 @@ from otxgraph.cli import options, task_flags
 @click.command()
 @click.argument("model")
 @options.runtime
+@options.session
 @options.running()
 @task_flags.flags
 @click.option("--rtol", type=float, metavar="X", help="Relative tolerance. Default: by dtype.")
@@ -49,6 +50,7 @@ def check(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
 )
 @click.option("--download", is_flag=True, help="Fetch the cases that onnx does not ship.")
 @options.runtime
+@options.session
 @click.option("--threads", type=int, metavar="N", help="Intra-op threads. Default: 1.")
 @click.option("--junit", type=click.Path(path_type=Path), metavar="FILE", help="Write JUnit XML.")
 @options.output("For conformance.json, junit.xml and the broken cases.")

@@ -15,6 +15,7 @@ FORMATS = ("csv", "markdown", "perfetto", "model-explorer", "netron")
 @click.command()
 @click.argument("model")
 @options.runtime
+@options.session
 @options.running()
 @task_flags.flags
 @options.budget
@@ -85,6 +86,7 @@ def report(
 @click.command()
 @click.argument("model")
 @options.runtime
+@options.session
 @options.running()
 @task_flags.flags
 @options.budget
@@ -104,6 +106,7 @@ def bench(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
 @click.command()
 @click.argument("model")
 @options.runtime
+@options.session
 @options.running()
 @click.option("--no-timing", is_flag=True, help="Give the diagnosis alone; run nothing.")
 @click.option("--apply", is_flag=True, help="Search combinations and write the fastest to -o DIR.")

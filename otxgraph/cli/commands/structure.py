@@ -20,6 +20,7 @@ from otxgraph.common.errors import CompiledGraphError
     help="Follow one node, named as in the file, in an optimized graph or in a profile.",
 )
 @options.runtime
+@options.session
 @options.running(hidden=True)
 @options.output("For diff.json.")
 @options.as_json
@@ -61,6 +62,7 @@ def diff(
 @click.option("--elementwise", metavar="OPS", help="Replace the elementwise ops.")
 @click.option("--profile", metavar="FILE", help="Order the groups as this ORT profile ran.")
 @options.runtime
+@options.session_but_level
 @options.running(hidden=True)
 @options.output("For grouped_execution_order.txt and matmul_related_nodes.txt.")
 @options.as_json

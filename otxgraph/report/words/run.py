@@ -2,9 +2,11 @@
 
 import json
 from collections.abc import Iterable, Mapping, Sequence
+from pathlib import PureWindowsPath
 
 from otxgraph.analysis.rows import InputRow
 from otxgraph.capture.records import CPU, Environment, Failure, Input
+from otxgraph.capture.session import SessionSettings, ort_level
 from otxgraph.common.units import count
 from otxgraph.report.text import listed, shape, tally
 
@@ -30,6 +32,16 @@ def setting(environment: Environment, timed: bool = False) -> str:
     return ", ".join(parts)
 
 
+def session_parts(session: SessionSettings) -> list[str]:
+    """Each way in which a session is not ORT's default."""
+    parts = [f"level {session.level}"] if session.level != "all" else []
+    parts += [f"without {' and '.join(session.without)}"] if session.without else []
+    parts += [f"{key}={value}" for key, value in session.config.items()]
+    parts += [f"{name} fixed at {size}" for name, size in session.fixed_dims.items()]
+    parts += [f"{name}={value}" for name, value in session.changed_attributes().items()]
+    return parts + [f"plugin {PureWindowsPath(path).name}" for path in session.provider_libraries]
+
+
 def sizes(inputs: Iterable[InputRow | Input], assumed: Mapping[str, int] | None = None) -> str:
     """The sizes that were assumed, or if none was, the shapes of the inputs."""
     if not assumed:
@@ -51,6 +63,56 @@ def failure(failed: Failure | None) -> str | None:
 
 def stage(failed: Failure) -> str:
     return "creating the session" if failed.stage == "create" else "running"
+
+
+def session_lines(
+    model: str,
+    settings: SessionSettings,
+    provider: str,
+    provider_options: Mapping[str, str],
+    threads: int | None = None,
+    custom_ops: Sequence[str] = (),
+    ort: str = "ort",
+) -> list[str]:
+    """Python that makes ``session``.
+
+    Args:
+        model: An expression for the model.
+        ort: The name under which onnxruntime was imported.
+    """
+    lines = plugin_lines(settings, ort)
+    if provider.startswith(("CUDA", "Tensorrt")):
+        lines.append(f"{ort}.preload_dlls()")
+    if provider.startswith("Tensorrt"):
+        lines.insert(0, "import tensorrt  # It loads the libraries that the provider needs.")
+    level = f"{ort}.GraphOptimizationLevel.{ort_level(settings.level)}"
+    lines += [f"options = {ort}.SessionOptions()", f"options.graph_optimization_level = {level}"]
+    lines += [f"options.intra_op_num_threads = {threads}"] if threads else []
+    lines += option_lines(settings, ort)
+    lines += [disabling(settings.without)] if settings.without else []
+    lines += [f"options.register_custom_ops_library({path!a})" for path in custom_ops]
+    # Once its library is registered, a plugin provider is named like any other.
+    providers = [CPU if provider == CPU else (provider, dict(provider_options))]
+    return [*lines, f"session = {ort}.InferenceSession({model}, options, providers={providers!a})"]
+
+
+def plugin_lines(settings: SessionSettings, ort: str = "ort") -> list[str]:
+    """Python that registers the plugin providers, which a process may do only once."""
+    return [
+        f'{ort}.register_execution_provider_library("plugin{index}", {path!a})'
+        for index, path in enumerate(settings.provider_libraries)
+    ]
+
+
+def option_lines(settings: SessionSettings, ort: str = "ort") -> list[str]:
+    """Python that gives ``options`` the settings, but for the level and disabled optimizers."""
+    enums = {"execution_mode": f"{ort}.ExecutionMode.", "execution_order": f"{ort}.ExecutionOrder."}
+    attributes, fixed_dims = settings.changed_attributes(), settings.fixed_dims
+    return [
+        *(f"options.{name} = {enums.get(name, '')}{value}" for name, value in attributes.items()),
+        *(f"options.add_session_config_entry{entry!a}" for entry in settings.config.items()),
+        *(f"options.add_free_dimension_override_by_name{pair!a}" for pair in fixed_dims.items()),
+    ]
 
 
 def disabling(optimizers: Sequence[str]) -> str:

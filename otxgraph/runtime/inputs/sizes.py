@@ -157,7 +157,8 @@ def _given_sizes(
         for symbol, size in zip(shape, given, strict=True):
             if isinstance(symbol, str) and dims.get(symbol, size) != size:
                 raise OtxgraphError(
-                    f"{flag}: {name} has {symbol}={size}, but --dim says {dims[symbol]}. Drop one."
+                    f"{flag}: {name} has {symbol}={size}, but --dim or --fix-dim says "
+                    f"{dims[symbol]}. Drop one."
                 )
             if isinstance(symbol, str):
                 sizes.setdefault(symbol, size)

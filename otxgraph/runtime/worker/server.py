@@ -10,11 +10,13 @@ from typing import IO, Any
 
 import onnxruntime as ort
 
-from . import activity, cuda, memory, reference, sessions, timing, tools, values, wire
+from . import activity, cuda, memory, plugins, reference, sessions, timing, tools, values, wire
 
 
 class Server:
     bus_id = staticmethod(cuda.bus_id)
+    installed_plugins = staticmethod(plugins.installed)
+    register_plugin = staticmethod(plugins.register)
     rewrite = staticmethod(tools.rewrite)
     import_reference = staticmethod(reference.load)
     evaluate_reference = staticmethod(reference.evaluate)

@@ -8,6 +8,8 @@ from typing import Any
 
 import onnxruntime as ort
 
+from . import plugins
+
 _LEVELS = {
     "disable": "ORT_DISABLE_ALL",
     "basic": "ORT_ENABLE_BASIC",
@@ -38,6 +40,10 @@ def create(spec: dict[str, Any]) -> Any:
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[spec["level"]])
     options.intra_op_num_threads = spec["threads"] or 0
     options.log_severity_level = 1 if spec["graph_only"] else 3
+    for name, value in spec["attributes"].items():
+        if isinstance(value, str):  # The name of a member of the attribute's enum.
+            value = getattr(type(getattr(options, name)), value)
+        setattr(options, name, value)
     # Otherwise an idle session's threads spin on the cores of the one being timed.
     options.add_session_config_entry("session.force_spinning_stop", "1")
     if spec["graph_only"]:
@@ -62,13 +68,16 @@ def create(spec: dict[str, Any]) -> Any:
     if provider in NVIDIA:
         _preload()
     providers = [(provider, spec["provider_options"])]
-    if provider == "TensorrtExecutionProvider":  # What it refuses should stay on the GPU.
+    if devices := plugins.devices(spec["provider_libraries"], provider):
+        options.add_provider_for_devices([devices[spec["plugin_device"]]], spec["provider_options"])
+        providers = []
+    elif provider == "TensorrtExecutionProvider":  # What it refuses should stay on the GPU.
         device = spec["provider_options"].get("device_id", "0")
         providers.append(("CUDAExecutionProvider", {"device_id": device}))
     session = ort.InferenceSession(
         model,
         options,
-        providers=providers,
+        providers=providers or None,
         disabled_optimizers=set(spec["disabled"]),
         enable_fallback=0,
     )

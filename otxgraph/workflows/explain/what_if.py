@@ -1,6 +1,5 @@
 """Switching optimizers off: those that ``--disable`` names, and those behind a harmful rewrite."""
 
-import difflib
 import re
 from collections import Counter
 from collections.abc import Iterable
@@ -11,13 +10,12 @@ from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.capture.records import ALWAYS_ON, Capture, WhatIf, distinct
+from otxgraph.capture.records import Capture, WhatIf, distinct
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.progress import silent
 from otxgraph.model.graph import Node
-from otxgraph.model.optimizers import RULES
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.runner import ModelRunner
+from otxgraph.runtime.runner import ModelRunner, require_optimizers
 from otxgraph.workflows.diff.run import record_levels
 
 
@@ -27,21 +25,11 @@ def parse_what_ifs(runner: ModelRunner, capture: Capture, asked: Iterable[str]) 
     groups = [re.findall(r"[^\s,;]+", item) for item in items]
     if not groups:
         return []
-    level = capture.levels[-1].name
-    known = set(runner.optimize(level)[1].ran)
-    known |= {rule for transformer in known for rule in RULES.get(transformer, ())}
-    for name in (name for group in groups for name in group or [""]):
-        if name in ALWAYS_ON:
-            raise OtxgraphError(f"--disable {name}: ORT runs it whatever is disabled.")
-        if name not in known:
-            close = [n for n in sorted(known) if name and n.lower().startswith(name.lower())]
-            remedy = "Use a name that `otxgraph diff` prints."
-            if close := close or difflib.get_close_matches(name, known):
-                remedy = f"Did you mean {' or '.join(close[:3])}?"
-            raise OtxgraphError(
-                f"--disable {name}: this ONNX Runtime runs no optimizer of that name up to level "
-                f"{level}. {remedy}"
-            )
+    names = [name for group in groups for name in group or [""]]
+    for name in names:
+        if name in runner.deployed.without:
+            raise OtxgraphError(f"--disable {name}: the session is already without it. Drop one.")
+    require_optimizers("--disable", names, runner.optimizers(capture.levels[-1].name))
     return groups
 
 
