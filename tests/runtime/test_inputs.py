@@ -64,7 +64,10 @@ def test_given_values_and_shapes_size_the_other_inputs(feed, tmp_path):
         ({"shapes": {"idz": (1, 2)}}, "--shape: .* no input 'idz'"),
         ({"shapes": {"pixels": (9, 8)}}, "--shape: pixels is 9x8 there, but the model takes 9x9"),
         ({"shapes": {"ids": (2,)}}, "takes batchxseq"),
-        ({"shapes": {"ids": (2, 3)}, "dims": {"batch": 4}}, "batch=2, but --dim says 4"),
+        (
+            {"shapes": {"ids": (2, 3)}, "dims": {"batch": 4}},
+            "batch=2, but --dim or --fix-dim says 4",
+        ),
         ({"given": {"ids": [[0.5]]}}, "do not fit int64"),
         ({"given": "absent.npz"}, r"--inputs absent\.npz: no such file"),
         ({"given": __file__}, r"is not an \.npz file"),

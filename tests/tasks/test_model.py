@@ -213,7 +213,7 @@ def test_a_refused_or_failed_save_loses_nothing(tmp_path):
         (rows(file), ".", "all", "is a directory"),
         (rows(file), "a.ort", "all", "its own format"),
         (rows(file), "old.onnx/a.onnx", "all", "cannot be a directory"),
-        (rows(file), "old.onnx", "fast", "GraphOptimizationLevel"),
+        (rows(file), "old.onnx", "fast", "level fast: no such level"),
         (broken, "old.onnx", "basic", "cannot be saved at level basic"),
     ]:
         with pytest.raises(OtxgraphError, match=message):

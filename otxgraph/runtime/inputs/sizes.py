@@ -115,8 +115,14 @@ def resolve_shapes(
     return shapes, sizes.assumed
 
 
-def other_shapes(declared: Mapping[str, Shape | None], shapes: Shapes) -> Shapes:
-    """A batch of two and a shorter sequence, where the model allows. An image keeps its size."""
+def other_shapes(
+    declared: Mapping[str, Shape | None], shapes: Shapes, kept: Mapping[str, int] | None = None
+) -> Shapes:
+    """A batch of two and a shorter sequence, where the model allows. An image keeps its size.
+
+    Args:
+        kept: Dimensions that the session has fixed.
+    """
     labels = label_shapes(declared)
     decoder, places = Decoder.find(labels), _places(labels)
     dims = {}
@@ -129,7 +135,7 @@ def other_shapes(declared: Mapping[str, Shape | None], shapes: Shapes) -> Shapes
             shrinks = places[symbol][1] < 4 or symbol in decoder.past
             dims[symbol] = size - size // 4 if shrinks else size
     fixed = {name: (shapes[name], "") for name in declared if name not in labels}
-    return resolve_shapes(declared, fixed, dims)[0]
+    return resolve_shapes(declared, fixed, {**dims, **(kept or {})})[0]
 
 
 def _given_sizes(
