@@ -4,7 +4,7 @@ import warnings
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.rows import CompareResult
@@ -15,6 +15,7 @@ from otxgraph.common.progress import Progress, silent
 from otxgraph.report.frames import ESTIMATE_COLUMNS, DataFrame, PublicResult, frame
 from otxgraph.report.words.compare import failure_text
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+from otxgraph.runtime.deployed import SessionArguments, run_options
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.compare import run as workflow
@@ -86,6 +87,7 @@ def compare(
     budget: float = DEFAULT_BUDGET_S,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Comparison:
     """Find the fusions that B lost and gained against A, and what that did to its latency.
 
@@ -99,6 +101,7 @@ def compare(
         provider: One for both sides, or A's and B's.
         python: Likewise. None is the Python that runs otxgraph.
         output_dir: Where to write the result as HTML, Markdown and JSON.
+        **session: For both sides, but ``session_options`` may be A's and B's, like ``python``.
 
     Raises:
         OtxgraphError: A side or an argument is unusable.
@@ -107,7 +110,7 @@ def compare(
         "auto", device_id, provider_options or {}, threads, None, timeout, custom_ops
     )
     job = Job(a, options, InputOptions(dims or {}, shapes or {}, inputs, seed or 0))
-    gates, jobs = parse_gates(fail_on), workflow.jobs_for(job, b, provider, python)
+    gates, jobs = parse_gates(fail_on), workflow.jobs_for(job, b, provider, python, **session)
     return Comparison(workflow.compare(jobs, gates, seed is not None, budget, output_dir, progress))
 
 
@@ -133,7 +136,7 @@ def save_baseline(
     Raises:
         OtxgraphError: The model or an argument is unusable, or ``path`` is some other file.
     """
-    job = Job(model, RunOptions(**options), InputOptions(dims or {}, shapes or {}, inputs, seed))
+    job = Job(model, run_options(**options), InputOptions(dims or {}, shapes or {}, inputs, seed))
     return workflow.save_baseline(job, Path(path), budget, progress)
 
 

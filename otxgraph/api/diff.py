@@ -109,7 +109,8 @@ class Diff(PublicResult):
 
     def graph(self, level: str = "all") -> "nx.MultiDiGraph[str]":
         """ORT's graph at a level, in the form that :func:`otxgraph.load` gives."""
-        level = "after" if self.other and level == "all" else level
+        if level == "all":  # The last that was asked for.
+            level = "after" if self.other else self.environment.session.level
         levels = self._history.same_as
         if level not in levels:
             raise OtxgraphError(f"level {level}: is not here. Use {', '.join(levels)}.")

@@ -10,6 +10,7 @@ from msgspec import Meta, Struct
 
 from otxgraph.capture.misses import Miss
 from otxgraph.capture.scores import DatasetScores
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common.bounds import Count, Figure
 from otxgraph.model.graph import Graph
 
@@ -47,6 +48,7 @@ class Environment(Struct, omit_defaults=True):
     created: str
     gpu: str | None = None
     driver: str | None = None
+    session: SessionSettings = SessionSettings()
 
 
 class Input(Struct):

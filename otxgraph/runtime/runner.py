@@ -162,6 +162,7 @@ class Runner:
             threads=self.options.threads,
             gpu=self.gpu.name if self.gpu else None,
             driver=self.gpu.driver if self.gpu else None,
+            session=self.deployed,
         )
 
     def warn_if_gpu_is_shared(self) -> None:

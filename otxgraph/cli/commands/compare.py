@@ -13,6 +13,7 @@ from otxgraph.cli import options
 @options.repeatable(
     provider=("NAME", "auto (the default), cpu, cuda, webgpu... Twice: for A, then for B."),
     python=("EXE", "Use the ONNX Runtime of another Python. Twice: for A, then for B."),
+    session_options=("FILE", "A session_options.json. Twice: for A, then for B."),
 )
 @click.command()
 @click.argument("a")
@@ -25,6 +26,7 @@ from otxgraph.cli import options
 )
 @click.option("--save-baseline", metavar="FILE", help="Record A alone, as a file to commit.")
 @options.runtime
+@options.session
 @options.running()
 @options.budget
 @options.output("For compare.html, compare.md and compare.json.")
@@ -42,7 +44,7 @@ def compare(
     """List the fusions that B lost and gained against A, and what that did to its latency.
 
     Each is a model, a capture or a baseline file. Without B, A is compared with itself under
-    another --python, or under two --provider flags.
+    another --python or --session-options, or under two --provider flags.
     """
     from otxgraph.analysis.compare.rows import BaselineResult
     from otxgraph.api import compare as api

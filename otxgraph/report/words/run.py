@@ -29,7 +29,7 @@ def setting(environment: Environment, timed: bool = False) -> str:
         parts.append("TF32 " + ("on" if options["use_tf32"] == "1" else "off"))
     if options.get("enable_cuda_graph") == "1":
         parts.append("CUDA graph")
-    return ", ".join(parts)
+    return ", ".join(parts + session_parts(environment.session))
 
 
 def session_parts(session: SessionSettings) -> list[str]:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from contextlib import ExitStack, suppress
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, Unpack
 
 import numpy as np
 
@@ -30,6 +30,7 @@ from otxgraph.common.rows import as_json
 from otxgraph.report.exports.comparison import comparison_markdown
 from otxgraph.report.page.compare import comparison_page
 from otxgraph.runtime.benchmark import check_budget
+from otxgraph.runtime.deployed import SessionArguments, deployed_pair
 from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs import caches
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
@@ -47,20 +48,32 @@ def jobs_for(
     other: StrPath | None,
     provider: str | Sequence[str],
     python: str | Sequence[str | None] | None,
+    **session: Unpack[SessionArguments],
 ) -> tuple[Job, Job]:
     """A's job and B's, from arguments that are given once for both or once for each."""
     providers, pythons = _pair(provider, "--provider"), _pair(python, "--python")
     if other is None and (isinstance(python, str) or len(python or ()) == 1):
         pythons = None, pythons[1]
     models = job.model, job.model if other is None else other
+    files = session.get("session_options")
+    if (
+        other is None
+        and files
+        and len(own := files if isinstance(files, list | tuple) else [files]) == 1
+    ):
+        session["session_options"] = None, own[0]
+    first, second = (
+        replace(job.options, provider=name, python=exe)
+        for name, exe in zip(providers, pythons, strict=True)
+    )
     a, b = (
-        Job(os.fspath(model), replace(job.options, provider=name, python=exe), job.inputs)
-        for model, name, exe in zip(models, providers, pythons, strict=True)
+        Job(os.fspath(model), options, job.inputs)
+        for model, options in zip(models, deployed_pair(first, second, **session), strict=True)
     )
     if other is None and (_read_stored(a.model) or a.options == b.options):
         raise OtxgraphError(
-            f"{a.model}: there is nothing to compare it with. Give B, or for a model --python EXE "
-            "or --provider twice."
+            f"{a.model}: there is nothing to compare it with. Give B, or for a model --python EXE, "
+            "--session-options FILE, or --provider twice."
         )
     return a, b
 
