@@ -159,6 +159,9 @@ class PageHost:
         except WorkerError:
             self.browser.quit()
 
+    def share_threads(self, specs: object) -> None:
+        """A page's sessions always do."""
+
     def wait_until_ready(self) -> None:
         if self._tab is None:
             script = Path(__file__).with_name("page.js")

@@ -1,7 +1,8 @@
 """An InferenceSession in a worker."""
 
 import itertools
-from collections.abc import Mapping
+import re
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -9,6 +10,7 @@ from typing import Any
 
 import msgspec
 
+from otxgraph.capture.records import CPU
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import require_room
 from otxgraph.profiles.correlate import Activity, correlate
@@ -20,6 +22,7 @@ from otxgraph.runtime.session import Runs, Session, SessionProfile, Values
 from otxgraph.runtime.specs import SessionSpec
 
 _TRACED_RUNS = 4
+_ABOUT_THREADS = re.compile("intra_op|inter_op|spinning|execution_mode|dynamic_block|denormal")
 _keys = itertools.count()
 
 
@@ -114,6 +117,17 @@ class WorkerSession(Session):
         except WorkerError as error:
             error.stage = "run"
             raise
+
+
+def can_share_threads(specs: Sequence[SessionSpec]) -> bool:
+    """Whether one pool would serve each of these sessions as its own does."""
+    return all(
+        spec.provider == CPU
+        and spec.threads == specs[0].threads
+        and not any(map(_ABOUT_THREADS.search, spec.settings.config))
+        and not any(map(_ABOUT_THREADS.search, spec.settings.changed_attributes()))
+        for spec in specs
+    )
 
 
 def _packed(feed: Mapping[str, Any]) -> Values:
