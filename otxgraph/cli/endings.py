@@ -1,5 +1,6 @@
 """How the process ends on a signal, a closed pipe, a lack of memory or disk, or a bug."""
 
+import _thread
 import atexit
 import errno
 import os
@@ -18,6 +19,7 @@ _REFUSALS = """ENOSPC EDQUOT EFBIG ENOMEM EAGAIN EMFILE ENFILE EIO EROFS EACCES 
     ELOOP""".split()
 # An impatient user, `timeout` and `uv run` all send a signal twice.
 _CLEANUP_S = 5.0
+_REPEAT_S = 0.05
 _TASK_CALLERS = "otxgraph.tasks.", "otxgraph.cli.task_flags"
 
 
@@ -30,9 +32,16 @@ class Ending(SystemExit):
 
 
 class _Signals:
+    """Turns a signal into an :class:`Ending`, and raises that again if something swallows it.
+
+    A finalizer drops what is raised in it, and so does many a library while it is imported.
+    """
+
     def __init__(self) -> None:
         self.received: Ending | None = None
         self._deaf_until = 0.0
+        self._repeated = self._over = False
+        self._main_thread = _thread.get_ident()
         for name in _WORDS:
             number = getattr(signal, name, None)
             if number and signal.getsignal(number) != signal.SIG_IGN:  # As under nohup.
@@ -41,22 +50,33 @@ class _Signals:
         sys.unraisablehook = self._swallowed
 
     def _handle(self, number: int, frame: FrameType | None) -> None:
-        if time.monotonic() >= self._deaf_until:
+        repeated, self._repeated = self._repeated, False
+        # Cleaning up happens while an exception is handled. With none, the command runs on.
+        running = not self._over and sys.exception() is None
+        if running or (not repeated and time.monotonic() >= self._deaf_until):
+            if self.received is None:
+                # Not threading, whose locks the interrupted code may hold.
+                _thread.start_new_thread(self._repeat, (number,))
             self._deaf_until = time.monotonic() + _CLEANUP_S
             self.received = Ending(128 + number, _WORDS[signal.Signals(number).name])
             raise self.received
 
+    def _repeat(self, number: int) -> None:
+        time.sleep(_REPEAT_S)
+        while not self._over:
+            self._repeated = True
+            if sys.platform == "win32":
+                signal.raise_signal(number)
+            else:  # This also ends a wait of that thread.
+                signal.pthread_kill(self._main_thread, number)
+            time.sleep(_REPEAT_S)
+
     def _swallowed(self, lost: "sys.UnraisableHookArgs") -> None:
-        """Python drops what is raised during a finalizer, so the signal is sent again."""
         if not isinstance(lost.exc_value, Ending):
             sys.__unraisablehook__(lost)
-            return
-        import threading
-
-        self._deaf_until = 0.0
-        threading.Timer(0.05, signal.raise_signal, [lost.exc_value.status - 128]).start()
 
     def ignore(self) -> None:
+        self._over = True
         self._deaf_until = time.monotonic() + _CLEANUP_S
 
 

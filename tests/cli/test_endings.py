@@ -49,3 +49,41 @@ def test_a_library_outside_site_packages_is_not_taken_for_a_task(tmp_path):
     (tmp_path / "networkx.py").write_text("raise RuntimeError('broken')", "utf-8")
     ran = cli("clusters", "example:cnn", cwd=tmp_path)
     assert ran.returncode == 70 and "broken" in ran.stderr and "--task" not in ran.stderr
+
+
+SWALLOWING = """
+import signal, time
+import otxgraph.cli.endings as endings
+signal.signal(signal.SIGINT, signal.default_int_handler)
+kept = []
+class Finalized:
+    def __del__(self):
+        signal.raise_signal(signal.SIGINT)
+def command():
+    try:
+        try:
+            {interrupted}
+        except BaseException as error:
+            {handled}
+        time.sleep(20)
+        print("ran on")
+    finally:
+        time.sleep(0.2)
+        print("cleaned up")
+endings.run(command)
+"""
+
+
+@pytest.mark.parametrize(
+    ("interrupted", "handled"),
+    [
+        ("signal.raise_signal(signal.SIGINT)", "pass"),
+        ("signal.raise_signal(signal.SIGINT)", "kept.append(error)"),
+        ("signal.raise_signal(signal.SIGINT)", "raise ImportError"),
+        ("Finalized()", "raise"),
+    ],
+)
+def test_a_swallowed_ctrl_c_still_ends_the_command_and_lets_it_clean_up(interrupted, handled):
+    script = SWALLOWING.format(interrupted=interrupted, handled=handled)
+    ran = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
+    assert (ran.returncode, ran.stdout, ran.stderr) == (130, "cleaned up\n", "Interrupted.\n")
