@@ -52,6 +52,7 @@ def write_atomically(path: StrPath, content: str | bytes) -> Path:
     data = content.encode(errors="backslashreplace") if isinstance(content, str) else content
     try:
         partial.write_bytes(data)
+        _sync(partial)
         partial.replace(target)
     except OSError as error:
         raise unwritable(target, error) from error
@@ -59,6 +60,12 @@ def write_atomically(path: StrPath, content: str | bytes) -> Path:
         with suppress(OSError):
             partial.unlink()
     return target
+
+
+def _sync(path: Path) -> None:
+    """Or else a rename may reach the disk before the data, and a power cut leave neither file."""
+    with path.open("r+b") as file:  # Windows syncs only a file that is open for writing.
+        os.fsync(file.fileno())
 
 
 @contextmanager
@@ -105,6 +112,8 @@ def _move_all(staging: Path, target: Path) -> None:
     names = sorted(file.name for file in staging.iterdir())
     for name in names:
         require_replaceable(target / name)
+    for file in filter(Path.is_file, staging.rglob("*")):
+        _sync(file)
     aside = Path(tempfile.mkdtemp(prefix="earlier-", dir=staging))
     moves = [(target / name, aside / name) for name in names if os.path.lexists(target / name)]
     moves += [(staging / name, target / name) for name in names]

@@ -15,6 +15,9 @@ FUNCTION_DEPTH = 64
 MODEL_FILE_BYTES = 2 * _GIB
 # Dimensions of one stored tensor. This is NumPy's limit.
 RANK = 64
+# Dimensions, and elements of 1-D tensors, that nodes add to what they are given, over all tensors.
+# The first RANK of each tensor are free.
+SHAPE_ELEMENTS = 2_000_000
 # The sparse tensors of a model together, at the dense size to which ORT expands them.
 SPARSE_BYTES = 16 * _GIB
 

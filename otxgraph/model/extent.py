@@ -9,6 +9,7 @@ import onnx
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.model import protos
+from otxgraph.model.shape_growth import check_shape_growth
 
 _GRAPHS = (onnx.AttributeProto.GRAPH, onnx.AttributeProto.GRAPHS)
 
@@ -28,8 +29,9 @@ def too_deep(label: str) -> OtxgraphError:
 
 
 def check_extent(model: onnx.ModelProto, label: str) -> None:
-    """Raise unless the model is within the limits on nodes and on depth."""
+    """Raise unless the model is within the limits on nodes, on depth and on its shapes."""
     _Inliner(model, label).measure(model.graph.node, 0, 0)
+    check_shape_growth(model, label)
 
 
 def check_tensors(

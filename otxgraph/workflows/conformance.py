@@ -114,7 +114,8 @@ class _CaseRun:
         self._runner, self._trials, self._test = runner, trials, test
         self._start, self._case = time.monotonic(), open_case(test)
         self._model = self._case.model.SerializeToString()
-        path = files.write_atomically(runner.folder / "case.onnx", self._model)
+        path = runner.folder / "case.onnx"
+        path.write_bytes(self._model)
         self._spec = runner.spec_of(path, purpose=Purpose.COMPARING)
 
     def run(self, directory: Path | None) -> CaseResult:

@@ -1,6 +1,7 @@
 """Outputs replace earlier ones whole, or not at all."""
 
 import errno
+import os
 from pathlib import Path
 
 import pytest
@@ -73,3 +74,21 @@ def test_an_error_names_the_final_place(folder):
 def test_a_full_temporary_folder_is_not_blamed_on_the_output(folder):
     with pytest.raises(OtxgraphError, match="set TMPDIR"), staged(folder):
         raise OSError(errno.ENOSPC, "full")
+
+
+@pytest.mark.parametrize("together", [False, True])
+def test_a_result_is_on_the_disk_before_the_earlier_one_goes(folder, monkeypatch, together):
+    synced = {}
+
+    def fsync(descriptor):
+        status = os.fstat(descriptor)
+        synced[status.st_ino] = status.st_size, contents(folder).get("a")
+
+    monkeypatch.setattr(os, "fsync", fsync)
+    if together:
+        with staged(folder) as staging:
+            write_new(staging)
+    else:
+        write_atomically(folder / "a", "new")
+    for name in NEW if together else "a":
+        assert synced[(folder / name).stat().st_ino] == (3, "old")

@@ -15,7 +15,6 @@ from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Tolerance
 from otxgraph.capture.records import Failure
 from otxgraph.common.errors import WorkerError
-from otxgraph.common.files import write_atomically
 from otxgraph.model.protos import external_entries, external_tensors, set_external
 from otxgraph.model.weights import embed_weights
 from otxgraph.report.reproducer import Settings
@@ -132,7 +131,8 @@ class ModelUnderTest(PartRunner):
     def _run_part(
         self, part: onnx.ModelProto, values: Values, spec: SessionSpec, runs: int, limit_s: float
     ) -> list[Values]:
-        path = write_atomically(self.runner.folder / "part.onnx", part.SerializeToString())
+        path = self.runner.folder / "part.onnx"
+        path.write_bytes(part.SerializeToString())
         spec = replace(spec, path=str(path), data_folder=str(self._data_folder(part)))
         known = self.feed.values | values
         feed = {value.name: known[value.name] for value in part.graph.input if value.name in known}
