@@ -20,13 +20,13 @@ def report_partitions(
     from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+    from otxgraph.runtime.deployed import SessionArguments
     from otxgraph.trt.report.partitions import show_partitions
     from otxgraph.trt.workflows.partitions import partitions
 
     given: dict[str, Any] = ({"budget": DEFAULT_BUDGET_S} if timed else {}) | options.given(flags)
-    known = {
-        name: given.pop(name) for name in given.keys() & inspect.signature(partitions).parameters
-    }
+    taken = {*inspect.signature(partitions).parameters, *SessionArguments.__annotations__}
+    known = {name: given.pop(name) for name in given.keys() & taken}
     result = with_progress(partitions, model, output_dir=output_dir, **known)
     result.warnings.extend(
         f"--{name.replace('_', '-')} does nothing on a provider that compiles."

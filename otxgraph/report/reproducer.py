@@ -8,12 +8,14 @@ from msgspec.structs import asdict
 from otxgraph.analysis.check.rows import CheckResult, Reproducer
 from otxgraph.analysis.rows import NodeRow
 from otxgraph.capture.records import CPU
+from otxgraph.capture.session import SessionSettings, ort_level
 from otxgraph.common.rows import Row
 from otxgraph.common.units import count
 from otxgraph.model.hub import parse_address
 from otxgraph.report.templating import templates
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import check as check_words
+from otxgraph.report.words.run import option_lines, plugin_lines
 
 # Not model.onnx and inputs.npz, which may be the user's own.
 FILE_NAMES = MODEL, INPUTS, SCRIPT, REPORT = "repro.onnx", "repro.npz", "repro.py", "repro.md"
@@ -30,10 +32,8 @@ class Settings(Row, frozen=True):
     provider_options: dict[str, str]
     threads: int | None
     custom_ops: list[str]
-
-
-def ort_level(level: str) -> str:
-    return "ORT_DISABLE_ALL" if level == "disable" else f"ORT_ENABLE_{level.upper()}"
+    settings: SessionSettings
+    deployed: SessionSettings
 
 
 def workaround_lines(model: str, spec: Settings) -> str:
@@ -48,14 +48,16 @@ def workaround_lines(model: str, spec: Settings) -> str:
     if spec.provider.startswith(("CUDA", "Tensorrt")):
         lines.append("ort.preload_dlls()")
     lines += [
+        *plugin_lines(spec.settings),
         "options = ort.SessionOptions()",
         f"options.graph_optimization_level = ort.GraphOptimizationLevel.{ort_level(spec.level)}",
+        *option_lines(spec.settings),
         *(f"options.register_custom_ops_library({path!a})" for path in spec.custom_ops),
     ]
     provider = CPU if spec.provider == CPU else (spec.provider, spec.provider_options)
     arguments = [source, "options", f"providers={[provider]!a}"]
-    if spec.disabled:
-        arguments.append(f"disabled_optimizers={spec.disabled!a}")
+    if spec.settings.without:
+        arguments.append(f"disabled_optimizers={spec.settings.without!a}")
     return "\n".join(
         [*lines, "session = ort.InferenceSession(", *(f"    {a}," for a in arguments), ")"]
     )
@@ -72,6 +74,9 @@ def script(
     environment.filters["py"] = ascii  # Whatever comes from the model stays a literal.
     return environment.get_template("repro.py.j2").render(
         asdict(spec),
+        without=spec.deployed.without,
+        plugin_lines=plugin_lines(spec.settings),
+        option_lines=option_lines(spec.settings),
         model=MODEL,
         inputs=INPUTS,
         level=ort_level(spec.level),

@@ -32,9 +32,7 @@ def test_doubling_is_refused(tmp_path, first, step):
     model = chain(first, step)
     function = '<domain: "local", opset_import: ["": 17]> twice (a) => (b) {b=Concat<axis=0>(a,a)}'
     model.functions.append(onnx.parser.parse_function(function))
-    with pytest.raises(
-        OtxgraphError, match=r"shapes grow from node to node.* the limit of 2,000,000"
-    ):
+    with pytest.raises(OtxgraphError, match=r"shapes grow from node to node.* of 2,000,000"):
         open_source(save(tmp_path, model))
 
 

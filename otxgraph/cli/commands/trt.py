@@ -103,6 +103,7 @@ def _engine(argument: str) -> str | list[str]:
 @click.argument("engine", nargs=-1, required=True)
 @_model
 @options.runtime
+@options.session
 @options.output("For report.html.")
 @options.as_json
 def layers(engine: tuple[str, ...], as_json: bool, **flags: Any) -> None:
@@ -124,6 +125,7 @@ def layers(engine: tuple[str, ...], as_json: bool, **flags: Any) -> None:
 @_model
 @click.option("--model-b", metavar="MODEL", help="B's ONNX model, if that is another file.")
 @options.runtime
+@options.session
 @options.output("For report.html.")
 @options.as_json
 def compare(a: str, b: str, as_json: bool, **flags: Any) -> None:
@@ -142,6 +144,7 @@ def compare(a: str, b: str, as_json: bool, **flags: Any) -> None:
 @trt.command()
 @click.argument("model")
 @options.runtime
+@options.session
 @options.running()
 @click.option("--budget", type=float, metavar="SECONDS", help="Also run it, timing for this long.")
 @options.output("For report.html.")

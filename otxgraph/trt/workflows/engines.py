@@ -16,7 +16,7 @@ from otxgraph.common.progress import silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.prepare import load_graph
 from otxgraph.report.drawing.dot import why_not_drawn
-from otxgraph.runtime.specs import RunOptions
+from otxgraph.runtime.deployed import run_options
 from otxgraph.trt import rows
 from otxgraph.trt.analysis import comparison
 from otxgraph.trt.analysis.align import align
@@ -217,8 +217,9 @@ def _ort_side(
         return None
     progress = options.pop("progress", silent)
     given = {name: value for name, value in options.items() if value is not None}
+    wanted = run_options(**given)
     try:
-        run = diff_levels(model, RunOptions(**given), progress)
+        run = diff_levels(model, wanted, progress)
     except OtxgraphError as error:  # A model with TensorRT's plugins is still worth mapping.
         warnings.append(f"ORT's side of the clusters is missing. {error}")
         return None

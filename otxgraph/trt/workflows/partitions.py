@@ -2,7 +2,7 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
-from typing import Any
+from typing import Any, Unpack
 
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.latencies import Latencies
@@ -13,6 +13,7 @@ from otxgraph.common.files import StrPath, make_directory
 from otxgraph.common.progress import Progress, silent, within
 from otxgraph.profiles.node_table import node_table
 from otxgraph.runtime.benchmark import check_budget
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.providers import CUDA, TENSORRT, WEBGPU
 from otxgraph.runtime.runner import ModelRunner
@@ -46,6 +47,7 @@ def partitions(
     budget: float | None = None,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Partitions:
     """List the partitions that a provider compiles, their members, and what falls back.
 
@@ -58,6 +60,7 @@ def partitions(
     options = RunOptions(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
+    options = deployed(options, **session)
     job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     if budget is not None:
         check_budget(budget)
@@ -92,6 +95,7 @@ def partitions(
 def _spec(runner: ModelRunner, level: str) -> SessionSpec:
     """TensorRT builds each level's engines once, into a cache in the temporary folder."""
     options = runner.provider.options
+    level = runner.levels[-1] if level == "all" else level
     if runner.provider.name == TENSORRT and not any("engine_cache" in key for key in options):
         folder = make_directory(runner.folder / f"engines-{level}")
         options = options | {
@@ -148,7 +152,7 @@ def _time(
     device = {"device_id": runner.provider.options["device_id"]} if other == CUDA else {}
     specs = {level: _spec(runner, level) for level in ("disable", "all")}
     runner.try_running(specs["disable"], feed)
-    specs[other] = runner.spec("all", provider=other, provider_options=device)
+    specs[other] = runner.spec(runner.levels[-1], provider=other, provider_options=device)
     try:
         runner.try_running(specs[other], feed)
     except WorkerError as error:
