@@ -1,6 +1,5 @@
 """``advise --apply``: combining remedies, confirming the best, and writing it."""
 
-import json
 import time
 from collections.abc import Sequence
 from copy import deepcopy
@@ -9,9 +8,10 @@ from pathlib import Path
 
 from msgspec import structs
 
-from otxgraph.analysis.advice import AppliedRow, RemedyRow
+from otxgraph.analysis.advice import AppliedRow
 from otxgraph.analysis.remedies import DEFAULT, Remedy, combinations, leader, merit
 from otxgraph.analysis.rows import UNMEASURED, optional_figures
+from otxgraph.capture.session import options_file_text
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import write_atomically
 from otxgraph.common.progress import Progress, within
@@ -20,7 +20,8 @@ from otxgraph.fusions.site import sentence
 from otxgraph.model.prepare import Prepared
 from otxgraph.model.protos import external_tensors
 from otxgraph.model.weights import append_weight, embed_weights, fits_one_file, span_in
-from otxgraph.report.words.run import disabling
+from otxgraph.report.words.run import session_lines
+from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
 from otxgraph.workflows.advise.validator import seeded
 
@@ -83,7 +84,7 @@ class Search:
             remedy=row,
             speedup=speedup,
             files=files,
-            python=_python(files[0], row),
+            python=_python(files[0], self._trials.specs[final.key]),
         )
 
     def _nothing(self, reason: str) -> str:
@@ -151,15 +152,8 @@ def _write(trials: Trials, winner: Remedy, folder: Path) -> None:
             f"{sentence(winner.fixes)}"
         )
     trials.runner.stop()  # Windows does not move a file that is mapped.
-    options = {
-        "model": MODEL_NAME,
-        "graph_optimization_level": "ORT_ENABLE_ALL",
-        "disabled_optimizers": list(spec.disabled),
-        "config_entries": spec.config,
-        "providers": [[spec.provider, spec.provider_options]],
-        "intra_op_num_threads": spec.threads or 0,
-    }
-    write_atomically(folder / OPTIONS_NAME, json.dumps(options, indent=2) + "\n")
+    device = spec.provider, spec.provider_options, spec.threads, spec.custom_ops
+    write_atomically(folder / OPTIONS_NAME, options_file_text(MODEL_NAME, spec.settings, *device))
 
 
 def _objection_to_file(trials: Trials, winner: Remedy, path: Path) -> str:
@@ -175,8 +169,6 @@ def _objection_to_file(trials: Trials, winner: Remedy, path: Path) -> str:
     return ""
 
 
-def _python(path: str, remedy: RemedyRow) -> str:
-    lines = ["options = onnxruntime.SessionOptions()"]
-    lines += [disabling(remedy.disabled)] if remedy.disabled else []
-    lines += [f"options.add_session_config_entry{entry!a}" for entry in remedy.config.items()]
-    return "\n".join([*lines, f"session = onnxruntime.InferenceSession({path!a}, options)"])
+def _python(path: str, spec: SessionSpec) -> str:
+    device = spec.provider, spec.provider_options, spec.threads, spec.custom_ops
+    return "\n".join(session_lines(ascii(path), spec.settings, *device, ort="onnxruntime"))

@@ -148,7 +148,8 @@ class OutputValidator:
         tensors = [fed for fed in feed.inputs if fed.name in graph.inputs and fed.dtype != "map"]
         shapes: Shapes = {fed.name: fed.shape for fed in tensors}
         if resized:
-            others = other_shapes({name: graph.tensors[name].shape for name in shapes}, shapes)
+            declared = {name: graph.tensors[name].shape for name in shapes}
+            others = other_shapes(declared, shapes, self._runner.deployed.fixed_dims)
             if others == shapes or sum(map(math.prod, others.values())) > 2**26:
                 return None
             shapes = others
