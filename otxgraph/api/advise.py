@@ -8,6 +8,7 @@ from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.capture.records import Environment
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
@@ -55,7 +56,7 @@ class Advice(PublicResult):
 
 
 def advise(
-    model: StrPath,
+    model: AnyModel,
     *,
     provider: str = "auto",
     device_id: int = 0,
@@ -94,7 +95,7 @@ def advise(
         provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
     )
     options = deployed(options, **session)
-    job = Job(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
+    job = Job(as_source(model), options, InputOptions(dims or {}, shapes or {}, inputs, seed))
     found = run_advise(job, timing, budget, apply, allow_interface_change, output_dir, progress)
     default = found.default_nodes, found.default_us
     return Advice(found.model, found.environment, found.warnings, *default, found)

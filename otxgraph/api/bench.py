@@ -8,6 +8,7 @@ from otxgraph.analysis.bench import BenchResult, BenchRow
 from otxgraph.capture.records import Environment, Failure
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
+from otxgraph.model.forms import AnyModel
 from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.deployed import SessionArguments, deployed
@@ -46,7 +47,7 @@ class Bench(PublicResult):
 
 
 def bench(
-    model: StrPath,
+    model: AnyModel,
     *,
     provider: str = "auto",
     device_id: int = 0,

@@ -12,6 +12,7 @@ from otxgraph.capture.records import Environment, Failure, Input
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
+from otxgraph.model.forms import AnyModel
 from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
@@ -89,7 +90,7 @@ class Check(PublicResult):
 
 
 def check(
-    model: StrPath,
+    model: AnyModel,
     *,
     provider: str = "auto",
     device_id: int = 0,

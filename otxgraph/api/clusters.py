@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any
 from otxgraph.analysis.clusters import Cluster, ClustersResult
 from otxgraph.common.files import StrPath
 from otxgraph.model import ops
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.model.graph import Graph, collector_paused
 from otxgraph.model.prepare import load_graph
 from otxgraph.report.frames import DataFrame, PublicResult, frame
@@ -56,11 +57,11 @@ class Clusters(PublicResult):
 
 
 @collector_paused()
-def load(model: StrPath) -> "nx.MultiDiGraph[str]":
+def load(model: AnyModel) -> "nx.MultiDiGraph[str]":
     """Read a model's graph, without its weights and without ORT.
 
     Args:
-        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+        model: As for :func:`otxgraph.explain`.
 
     Returns:
         A vertex per node, subgraphs' included, with ``op``, ``domain``, ``attributes`` and
@@ -69,12 +70,12 @@ def load(model: StrPath) -> "nx.MultiDiGraph[str]":
     Raises:
         OtxgraphError: The model is missing or is not ONNX.
     """
-    return load_graph(model).to_networkx()
+    return load_graph(as_source(model)).to_networkx()
 
 
 @collector_paused()
 def clusters(
-    model: StrPath,
+    model: AnyModel,
     *,
     level: str | None = None,
     conv: bool = False,
@@ -93,7 +94,7 @@ def clusters(
     """Find each MatMul-like anchor and the elementwise work around it.
 
     Args:
-        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``.
+        model: As for :func:`otxgraph.explain`.
         level: Use ORT's graph at this level, on ``provider``, instead of the file's.
         conv: Make convolutions anchors too.
         anchors: The op types that clusters form around.
@@ -114,7 +115,7 @@ def clusters(
         level = options.session.level
     roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
     op_sets = roots, _op_set(stops), _op_set(elementwise)
-    result, graph = run_clusters(model, level, options, profile, op_sets)
+    result, graph = run_clusters(as_source(model), level, options, profile, op_sets)
     return Clusters(result.model, level, result.groups, result.warnings, result, graph)
 
 

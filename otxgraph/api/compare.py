@@ -12,6 +12,7 @@ from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.report.frames import ESTIMATE_COLUMNS, DataFrame, PublicResult, frame
 from otxgraph.report.words.compare import failure_text
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
@@ -69,8 +70,8 @@ class Comparison(PublicResult):
 
 
 def compare(
-    a: StrPath,
-    b: StrPath | None = None,
+    a: AnyModel,
+    b: AnyModel | None = None,
     *,
     fail_on: str | Sequence[str] = (),
     provider: str | Sequence[str] = "auto",
@@ -109,13 +110,14 @@ def compare(
     options = RunOptions(
         "auto", device_id, provider_options or {}, threads, None, timeout, custom_ops
     )
-    job = Job(a, options, InputOptions(dims or {}, shapes or {}, inputs, seed or 0))
-    gates, jobs = parse_gates(fail_on), workflow.jobs_for(job, b, provider, python, **session)
+    job = Job(as_source(a), options, InputOptions(dims or {}, shapes or {}, inputs, seed or 0))
+    other = None if b is None else as_source(b)
+    gates, jobs = parse_gates(fail_on), workflow.jobs_for(job, other, provider, python, **session)
     return Comparison(workflow.compare(jobs, gates, seed is not None, budget, output_dir, progress))
 
 
 def save_baseline(
-    model: StrPath,
+    model: AnyModel,
     path: StrPath,
     *,
     dims: Mapping[str, int] | None = None,
@@ -136,13 +138,17 @@ def save_baseline(
     Raises:
         OtxgraphError: The model or an argument is unusable, or ``path`` is some other file.
     """
-    job = Job(model, run_options(**options), InputOptions(dims or {}, shapes or {}, inputs, seed))
+    job = Job(
+        as_source(model),
+        run_options(**options),
+        InputOptions(dims or {}, shapes or {}, inputs, seed),
+    )
     return workflow.save_baseline(job, Path(path), budget, progress)
 
 
 def assert_no_regression(
-    before: StrPath,
-    after: StrPath,
+    before: AnyModel,
+    after: AnyModel,
     fail_on: str | Sequence[str] = ("lost-fusion", "outputs"),
     **options: Any,
 ) -> Comparison:

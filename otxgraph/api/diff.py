@@ -14,6 +14,7 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.model.graph import collector_paused
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
@@ -123,8 +124,8 @@ class Diff(PublicResult):
 
 
 def diff(
-    model: StrPath,
-    other: StrPath | None = None,
+    model: AnyModel,
+    other: AnyModel | None = None,
     *,
     provider: str = "auto",
     device_id: int = 0,
@@ -148,6 +149,9 @@ def diff(
     )
     options = deployed(options, **session)
     progress("Reading the model", 0)
-    run = diff_levels(model, options, progress) if other is None else diff_files(model, other)
+    if other is None:
+        run = diff_levels(as_source(model), options, progress)
+    else:
+        run = diff_files(as_source(model), as_source(other))
     about = run.model, run.file_nodes, run.environment, run.failure, run.warnings
     return Diff(*about, run.history, other=run.other, _aliases=run.aliases)

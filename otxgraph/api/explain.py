@@ -19,6 +19,7 @@ from otxgraph.capture.file import read_capture
 from otxgraph.capture.records import Capture
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
+from otxgraph.model.forms import AnyModel
 from otxgraph.report.explanation import explanation_result, explanation_warnings
 from otxgraph.report.frames import (
     ESTIMATE_COLUMNS,
@@ -139,7 +140,7 @@ def open_capture(path: StrPath) -> Explanation:
 
 
 def explain(
-    model: StrPath,
+    model: AnyModel,
     *,
     provider: str = "auto",
     device_id: int = 0,
@@ -163,8 +164,9 @@ def explain(
     """Measure what ORT's optimization gains on a model, and which rewrites gain it.
 
     Args:
-        model: A path, ``hf://OWNER/REPO/FILE`` or ``example:NAME``. A :class:`otxgraph.Model`
-            is timed on its first sample, and its dataset is scored at every level.
+        model: A path, ``hf://OWNER/REPO/FILE``, ``example:NAME``, a ``ModelProto``, its bytes or
+            an ``onnx_ir.Model``. A :class:`otxgraph.Model` is timed on its first sample, and its
+            dataset is scored at every level.
         provider: ``auto`` (CUDA if it starts, else the CPU), ``cpu``, ``cuda``, ``webgpu`` or
             ORT's own name for one.
         device_id: The GPU, as CUDA numbers it.
@@ -172,7 +174,8 @@ def explain(
         threads: Intra-op threads; ORT's default if None.
         dims: Sizes of symbolic dimensions.
         shapes: Whole shapes of inputs.
-        inputs: An .npz file, or arrays by name. Inputs that it lacks are generated.
+        inputs: A file or a folder as for ``--inputs``, or values by name: an array, a list for a
+            sequence, a dict for a map. Inputs that it lacks are generated.
         seed: For generated inputs and the order of runs.
         python: The interpreter whose ONNX Runtime is measured.
         custom_ops: Shared libraries of custom operators that the model uses.

@@ -16,6 +16,7 @@ from otxgraph.browser.run import DEFAULT_TIMEOUT_S, WebOptions, run_web
 from otxgraph.capture.records import Environment
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.report.frames import ESTIMATE_COLUMNS, DataFrame, PublicResult, frame
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
 from otxgraph.runtime.inputs.feed import InputOptions
@@ -50,7 +51,7 @@ class Web(PublicResult):
 
 
 def web(
-    model: StrPath | None = None,
+    model: AnyModel | None = None,
     *,
     backends: str | Sequence[str] = (),
     run_config: StrPath | None = None,
@@ -99,6 +100,8 @@ def web(
         budget,
         ablate,
     )
-    found, analysis = run_web(model, options, output_dir, progress)
+    found, analysis = run_web(
+        None if model is None else as_source(model), options, output_dir, progress
+    )
     environment = Environment(*astuple(found.environment))
     return Web(found.model, found.browser, environment, found.warnings, found, analysis)

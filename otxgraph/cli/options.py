@@ -161,7 +161,11 @@ def running(hidden: bool = False) -> Callable[[_F], _F]:
             callback=_pairs(_shape, "INPUT=1x3x224x224"),
             help="The whole shape of an input. Repeatable.",
         ),
-        option("--inputs", metavar="FILE.npz", help="Values of some or all inputs."),
+        option(
+            "--inputs",
+            metavar="PATH",
+            help="Some or all inputs: .npz, .npy, .pb, Polygraphy's JSON or test_data_set_0.",
+        ),
         option("--seed", type=int, default=0, metavar="N", help="For generated inputs."),
     )
 

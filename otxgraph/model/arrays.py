@@ -48,10 +48,16 @@ def _arrays(archive: zipfile.ZipFile) -> dict[str, NDArray[Any]]:
         if member.compress_type not in (zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED):
             raise ValueError(f"'{name}' is not compressed as numpy does it")
         with archive.open(member) as stream:
-            _check_header(stream, name, member.file_size)
-            stream.seek(0)
-            arrays[name] = np.lib.format.read_array(stream, allow_pickle=False)
+            arrays[name] = read_npy(stream, name, member.file_size)
     return arrays
+
+
+def read_npy(stream: IO[bytes], name: str, size: int) -> NDArray[Any]:
+    """The array in a stream of ``size`` bytes. ``name`` is for errors."""
+    _check_header(stream, name, size)
+    stream.seek(0)
+    array: NDArray[Any] = np.lib.format.read_array(stream, allow_pickle=False)
+    return array
 
 
 def _check_header(stream: IO[bytes], name: str, size: int) -> None:

@@ -36,6 +36,8 @@ class Prepared:
         places: Where each external tensor of the copy is, by its digest.
         file: The user's own file, if there is one.
         unchanged: A model that has no file, as it was read. A pipe cannot be read again.
+        ort_file: A model in ORT's own format, which sessions load in place of ``path``. That is
+            then the same graph as ONNX, to be read.
     """
 
     label: str
@@ -50,6 +52,12 @@ class Prepared:
     places: dict[str, Span] = field(repr=False)
     file: Path | None
     unchanged: Source | None = field(repr=False)
+    ort_file: Path | None = None
+
+    @property
+    def session_path(self) -> Path:
+        """The file that a session of this model loads."""
+        return self.ort_file or self.path
 
 
 def load_graph(model: StrPath) -> Graph:
@@ -71,6 +79,8 @@ def prepare(model: StrPath, folder: Path, move_weights: bool = True) -> Prepared
 
 def prepare_inline(model: Prepared, folder: Path) -> Prepared:
     """Write another copy, which keeps the weights inline that the user's file has inline."""
+    if model.ort_file:
+        return model
     return _prepare(deepcopy(model.unchanged) or open_source(model.label), folder, False)
 
 

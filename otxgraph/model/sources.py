@@ -1,8 +1,9 @@
-"""From ``MODEL`` (a path, ``hf://...`` or ``example:NAME``) to a parsed, checked model."""
+"""From ``MODEL`` (a path, an address, an example, or one in memory) to a parsed, checked model."""
 
 import os
 import posixpath
 import sys
+from contextlib import suppress
 from dataclasses import dataclass
 from itertools import islice
 from pathlib import Path
@@ -12,17 +13,25 @@ from google.protobuf.message import DecodeError
 
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, require_regular_file, unreadable
-from otxgraph.model import extent, external, hub, names, protos
+from otxgraph.common.files import StrPath, require_regular_file, unreadable, write_atomically
+from otxgraph.model import extent, external, forms, hub, names, protos
 from otxgraph.model.spans import OWN_FILE, TooManyNodesError, without_weights
 
 _BLOCK = 2**20
 _WRITER_WAIT_S = 2.0
+_ORT_FORMAT = (
+    "in ORT's own format, which only commands that run ORT can read, such as `bench` and "
+    "`compare`. Give the .onnx file it was made from"
+)
+_TEXT_FORMAT = "an ONNX model as text. End its name in .onnxtxt or .textproto, as its format is"
 _OTHER_FORMATS = (
     (0, b"version https://git-lfs", "a Git LFS pointer, not the model. Run `git lfs pull`"),
-    (4, b"ORTM", "in ORT's own format, already optimized. Give the .onnx file it was made from"),
+    (4, forms.ORT_MAGIC, _ORT_FORMAT),
     (0, b"PK\x03\x04", "a zip archive or PyTorch checkpoint, not an ONNX model. Export to ONNX"),
     (0, b"\x1f\x8b", "gzip-compressed, not an ONNX model. Unpack it first"),
+    (0, b"<\n", _TEXT_FORMAT),
+    (0, b"<ir_version", _TEXT_FORMAT),
+    (0, b"ir_version", _TEXT_FORMAT),
     (0, b"<", "a web page or XML, not an ONNX model. Download the raw file"),
 )
 
@@ -33,13 +42,15 @@ class Source:
 
     Attributes:
         external: The real file of each data location.
-        file: Its own file. An example has none, nor has a pipe.
+        file: Its own file, as ORT could load it. An example has none, nor has a pipe.
+        text_file: Its own file, if that is in a text format.
     """
 
     label: str
     proto: onnx.ModelProto
     external: dict[str, Path]
     file: Path | None = None
+    text_file: Path | None = None
 
     @property
     def files(self) -> dict[str, Path]:
@@ -62,7 +73,9 @@ def open_source(
         from otxgraph.model.examples import build_example
 
         return Source(label, build_example(label.removeprefix("example:")), {})
-    remote = hub.parse_address(label) if label.startswith("hf://") else None
+    if isinstance(label, forms.InMemory):
+        return _from_memory(label)
+    remote = hub.parse_address(label) if hub.is_address(label) else None
     path = hub.download(remote, remote.file) if remote else Path(label)
     proto = parse_model(path, label, weights, pipe_ok)
     dense, sparse = protos.all_tensors(proto)
@@ -76,7 +89,44 @@ def open_source(
             files[location] = external.checked(hub.download(remote, name), size, label)
         elif not missing_ok or os.path.exists(path.parent / location):
             files[location] = external.checked(external.beside(path, location, label), size, label)
+    if forms.text_format(path):
+        return Source(label, proto, files, text_file=path)
     return Source(label, proto, files, path if path.is_file() else None)
+
+
+def _from_memory(model: forms.InMemory) -> Source:
+    label = str(model)
+    proto = _parse(model.data, model.data, label)
+    dense, sparse = protos.all_tensors(proto)
+    extent.check_tensors(dense, sparse, label)
+    files = {}
+    for location, size in external.least_sizes(filter(protos.is_external, dense), label).items():
+        if model.folder is None:
+            raise OtxgraphError(
+                f"{label}: its weights are in '{location}', and nothing tells where that is. "
+                "Give the model's path, or load it with its external data."
+            )
+        file = external.beside(model.folder / "model.onnx", location, label)
+        files[location] = external.checked(file, size, label)
+    return Source(label, proto, files)
+
+
+def ort_format_file(model: StrPath, folder: Path) -> Path | None:
+    """The file of a model in ORT's own format; None for any other. Bytes go into ``folder``."""
+    label = os.fspath(model)
+    if isinstance(label, forms.InMemory):
+        if not label.data.startswith(forms.ORT_MAGIC, 4):
+            return None
+        return write_atomically(folder / "given.ort", label.data)
+    if hub.is_address(label):
+        remote = hub.parse_address(label)
+        return hub.download(remote, remote.file) if remote.file.endswith(".ort") else None
+    with suppress(OSError, ValueError):  # `open_source` says what is wrong with the path.
+        if os.path.isfile(label):
+            with open(label, "rb") as file:
+                if file.read(8).startswith(forms.ORT_MAGIC, 4):
+                    return Path(label).absolute()
+    return None
 
 
 def parse_model(
@@ -84,12 +134,20 @@ def parse_model(
 ) -> onnx.ModelProto:
     """Parse one file. Say what it is if it is not a whole ONNX model within the limits."""
     try:
-        slim = _read(path, label, pipe_ok)
-        data = path.read_bytes() if weights and path.is_file() else slim
+        if form := forms.text_format(path):
+            data = slim = forms.text_to_binary(path, form, label)
+        else:
+            slim = _read(path, label, pipe_ok)
+            data = path.read_bytes() if weights and path.is_file() else slim
     except OSError as error:
         raise unreadable(label, error) from error
     except TooManyNodesError:
         raise extent.too_many_nodes(label) from None
+    return _parse(data, slim, label)
+
+
+def _parse(data: bytes, slim: bytes, label: str) -> onnx.ModelProto:
+    """``slim`` is ``data``, or the same without its large weights."""
     if not data:
         raise OtxgraphError(f"{label}: is empty. Export or download it again.")
     for offset, magic, description in _OTHER_FORMATS:

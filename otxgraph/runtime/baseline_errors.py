@@ -5,11 +5,20 @@ import shlex
 
 from otxgraph.common.errors import CompiledGraphError, OtxgraphError
 from otxgraph.common.units import abridged
+from otxgraph.model.graph import Graph
 from otxgraph.model.prepare import Prepared
-from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.inputs.feed import GIVEN, Feed
+from otxgraph.runtime.inputs.fitting import failed_node
 from otxgraph.runtime.specs import RunOptions
 
 _LISTED = 6
+_ABOUT_SIZES = re.compile(r"shape|dimension|\bdims?\b|broadcast|rank|size|channels", re.IGNORECASE)
+# The first of an op's inputs whose values are sizes or axes.
+_SIZES_FROM = dict.fromkeys(["ConstantOfShape", "Range"], 0) | dict.fromkeys(
+    """Col2Im Expand GatherND OneHot Pad Reshape Resize Slice Split Squeeze Tile TopK Unsqueeze
+    Upsample""".split(),
+    1,
+)
 
 
 def cannot_load(
@@ -53,15 +62,40 @@ def cannot_load(
     return OtxgraphError(f"{model.label}: {problem}.")
 
 
-def does_not_run(label: str, message: str, feed: Feed) -> OtxgraphError:
+def does_not_run(model: Prepared, message: str, feed: Feed) -> OtxgraphError:
     """The error for a baseline that loads, but fails on its inputs."""
     fed = [f"{i.name} {'x'.join(map(str, i.shape))}".strip() for i in feed.inputs]
     flags = [f"--dim {shlex.quote(f'{name}={size}')}" for name, size in feed.assumed.items()]
     sizes = "Set sizes with --dim or --shape"
     if flags:
         sizes = f"Correct the sizes that were assumed ({abridged(flags, _LISTED, ' ')})"
+    remedy = f"{sizes}, or give real values with --inputs."
+    about_sizes = bool(_ABOUT_SIZES.search(message.rpartition("Status Message:")[2]))
+    if suspects := _unsuitable(model.graph, message, feed, about_sizes):
+        names = abridged([f"'{name}'" for name in suspects], _LISTED)
+        remedy = (
+            f"The values of {names} were generated, and that node depends on them. Give real ones "
+            f"with --inputs.{f' Or else: {sizes}.' if about_sizes and flags else ''}"
+        )
     return OtxgraphError(
-        f"{label}: does not run, even with optimization off: "
-        f"{message}.\nIt was fed {abridged(fed, _LISTED) or 'nothing'}. {sizes}, "
-        "or give real values with --inputs."
+        f"{model.label}: does not run, even with optimization off: "
+        f"{message}.\nIt was fed {abridged(fed, _LISTED) or 'nothing'}. {remedy}"
     )
+
+
+def _unsuitable(graph: Graph, message: str, feed: Feed, about_sizes: bool) -> list[str]:
+    """The generated inputs whose values may have made the node in a message fail."""
+    node = graph.by_name.get(failed_node(message) or "")
+    if node is None:
+        return []
+    # The sizes that a node meets depend on values only through the inputs that say them.
+    tensors = list(node.inputs[_SIZES_FROM.get(node.op, len(node.inputs)) if about_sizes else 0 :])
+    seen = set(tensors)
+    for tensor in tensors:
+        maker = graph.producer.get(tensor)
+        if maker and maker.op not in ("Shape", "Size"):
+            tensors += [name for name in maker.reads if name not in seen]
+            seen.update(maker.reads)
+    found = [i for i in feed.inputs if i.name in seen and not i.values.startswith(GIVEN)]
+    # Any float suits most models, but few take any index or text.
+    return [i.name for i in [i for i in found if "float" not in i.dtype] or found]

@@ -21,6 +21,7 @@ from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.model.optimizers import RULES, OptimizerLog, did_you_mean
 from otxgraph.model.prepare import Prepared, prepare, prepare_inline
+from otxgraph.model.sources import ort_format_file
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Description, Worker
@@ -313,7 +314,7 @@ class ModelRunner(Runner):
         """The model's session at a level. ``changes`` replace fields of the spec."""
         folder = self.model.data_folder
         changes = {"data_folder": str(folder) if folder else None} | changes
-        spec = dataclasses.replace(self.spec_of(self.model.path, level, purpose), **changes)
+        spec = dataclasses.replace(self.spec_of(self.model.session_path, level, purpose), **changes)
         return dataclasses.replace(spec, disabled=(*spec.disabled, *self._disabled))
 
     def configuration(
@@ -392,7 +393,7 @@ class ModelRunner(Runner):
         """The error for a model that does not load or run even with optimization off."""
         model, message = self.model, self.describe(error)
         if feed and error.stage == "run":
-            return baseline_errors.does_not_run(model.label, message, feed)
+            return baseline_errors.does_not_run(model, message, feed)
         version = self.description.version
         return baseline_errors.cannot_load(
             model, message, version, self.provider.name, self.options
@@ -444,5 +445,32 @@ def open_runner(model: StrPath, options: RunOptions) -> Iterator[ModelRunner]:
     """However the block ends, no process and no temporary file is left."""
     with temporary_folder() as folder, Worker(options, folder) as worker:
         worker.launch()
-        with ModelRunner(prepare(model, folder), options, folder, worker) as runner:
+        if file := ort_format_file(model, folder):
+            prepared = _prepare_ort_format(str(os.fspath(model)), file, options, folder, worker)
+        else:
+            prepared = prepare(model, folder)
+        with ModelRunner(prepared, options, folder, worker) as runner:
+            if file:
+                runner.warnings.append(
+                    f"{prepared.label} was optimized when it was saved in ORT's format. Level "
+                    "disable runs it as it was saved."
+                )
             yield runner
+
+
+def _prepare_ort_format(
+    label: str, file: Path, options: RunOptions, folder: Path, worker: Worker
+) -> Prepared:
+    """Only ORT reads its own format, so it is asked for the same graph as ONNX."""
+    runner = Runner(options, folder, worker)
+    custom_ops = tuple(map(os.path.abspath, options.custom_ops))
+    try:
+        saved = runner.save(SessionSpec(str(file), threads=1, custom_ops=custom_ops))
+    except WorkerError as error:
+        raise OtxgraphError(
+            f"{label}: is in ORT's own format, and ONNX Runtime {runner.description.version} "
+            f"cannot load it: {str(error).rstrip('.')}. Convert it again, or use the release "
+            "that saved it with --python."
+        ) from error
+    prepared = prepare(saved.path, folder)
+    return dataclasses.replace(prepared, label=label, file=file, ort_file=file)

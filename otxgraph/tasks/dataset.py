@@ -1,5 +1,6 @@
 """A Model's dataset as the workflows take it: one sample, and its scores at every level."""
 
+import copy
 import dataclasses
 import math
 import numbers
@@ -55,9 +56,7 @@ class TaskDataset:
     def sample(self, runner: ModelRunner, index: int) -> Mapping[str, Any]:
         ports = self._ports(runner)
         feed = samples.sendable(next(samples.read_samples(self._task, ports, index)).feed)
-        # One inference is given one element of a sequence.
-        sequences = {port.name for port in ports.inputs if port.type.startswith("seq(")}
-        return {name: np.array(v[0] if name in sequences else v) for name, v in feed.items()}
+        return copy.deepcopy(feed)  # The task may fill the same arrays again.
 
     def score(
         self,

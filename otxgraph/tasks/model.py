@@ -7,11 +7,13 @@ import inspect
 import os
 import warnings
 from collections.abc import Callable, Iterable, Mapping, Sequence
-from typing import Any, Self
+from typing import Any, Self, Unpack
 
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.model.forms import AnyModel, as_source, is_path
 from otxgraph.model.sources import open_source
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.tasks import inference, saving
@@ -27,13 +29,14 @@ class Model:
     and :meth:`compare_outputs`. Every function of otxgraph that takes a model takes one of these.
 
     Args:
-        file: A path, or with ``repo_id`` a file of that repository. ``hf://OWNER/REPO/FILE`` and
-            ``example:NAME`` work too.
+        file: A path, or with ``repo_id`` a file of that repository. Or a model in another form
+            that :func:`otxgraph.explain` takes.
         repo_id: A Hugging Face repository, as ``OWNER/REPO`` or ``OWNER/REPO@REVISION``.
         provider: ``auto`` (CUDA if it starts, else the CPU), ``cpu``, ``cuda`` or ORT's own name.
         provider_options: Passed to the provider.
         threads: Intra-op threads; ORT's default if None.
         custom_ops: Shared libraries of custom operators that the model uses.
+        **session: The session that you deploy, as for :func:`otxgraph.explain`.
 
     Attributes:
         dataset: The samples: any iterable that can be read again. None until it is set up.
@@ -47,20 +50,21 @@ class Model:
 
     def __init__(
         self,
-        file: StrPath,
+        file: AnyModel,
         repo_id: str | None = None,
         *,
         provider: str = "auto",
         provider_options: Mapping[str, str] | None = None,
         threads: int | None = None,
         custom_ops: Sequence[StrPath] = (),
+        **session: Unpack[SessionArguments],
     ) -> None:
-        self._run_options = RunOptions(
-            provider, 0, provider_options or {}, threads, custom_ops=custom_ops
-        )
+        options = RunOptions(provider, 0, provider_options or {}, threads, custom_ops=custom_ops)
+        self._run_options = deployed(options, **session)
         if repo_id is not None and repo_id.count("/") != 1:
             raise OtxgraphError(f"repo_id {repo_id!r}: write it as OWNER/REPO.")
-        self._open(os.fspath(file) if repo_id is None else f"hf://{repo_id}/{os.fspath(file)}")
+        source = os.fspath(as_source(file))
+        self._open(source if repo_id is None else f"hf://{repo_id}/{source}")
 
     def __init_subclass__(cls, **settings: Any) -> None:
         super().__init_subclass__(**settings)
@@ -141,7 +145,7 @@ class Model:
         self.__plain = opened.file.absolute() if opened.file and not opened.external else None
         self._ports = declared_ports(opened.proto.graph)
         self.__given = source
-        self.__place = None if source.startswith(("hf://", "example:")) else os.path.abspath(source)
+        self.__place = os.path.abspath(source) if is_path(source) else None
 
     def _job(self, options: RunOptions, inputs: InputOptions) -> Job:
         """This model with its dataset, and with its own settings where none were given."""

@@ -84,7 +84,9 @@ def _weigh_loading(
     turns = [level for n in range(_LOADS) for level in random.Random(n).sample(levels, len(levels))]
     for done, level in enumerate(turns):
         progress(f"Loading at {level.name}", done / len(turns))
-        level.loads.append(_load(runner, runner.spec(level.name, path=str(as_given.path)), feed))
+        level.loads.append(
+            _load(runner, runner.spec(level.name, path=str(as_given.session_path)), feed)
+        )
 
 
 def _load(runner: ModelRunner, spec: SessionSpec, feed: Feed) -> Load:

@@ -31,7 +31,7 @@ def run_clusters(
     if profile is not None:
         order = list(dict.fromkeys([*_order_run(graph, Path(profile), warnings), *order]))
     result = ClustersResult(
-        model=os.fspath(model),
+        model=str(os.fspath(model)),
         level=level,
         clusters=found,
         groups=group_order(order, found),

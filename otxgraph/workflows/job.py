@@ -10,6 +10,7 @@ from otxgraph.capture.records import Level
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.providers import Purpose
@@ -73,8 +74,8 @@ class _ModelWithData(Protocol):
     def _job(self, options: RunOptions, inputs: InputOptions) -> Job: ...
 
 
-def job_for(model: StrPath, options: RunOptions, inputs: InputOptions) -> Job:
+def job_for(model: AnyModel, options: RunOptions, inputs: InputOptions) -> Job:
     """An :class:`otxgraph.Model` brings its dataset, and its settings where none were given."""
     if isinstance(model, _ModelWithData):
         return model._job(options, inputs)
-    return Job(model, options, inputs)
+    return Job(as_source(model), options, inputs)

@@ -151,7 +151,7 @@ def test_a_hub_model_runs_with_its_linked_data(tmp_path, monkeypatch):
     before = {path: path.read_bytes() for path in blobs.iterdir()}
     asked = {}
 
-    def download(repository, file, revision):
+    def download(repository, file, repo_type, revision):
         if file not in asked:
             (snapshot / file).symlink_to(blobs / file.removeprefix("onnx/"))
         asked[file] = repository, revision

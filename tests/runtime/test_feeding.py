@@ -263,5 +263,5 @@ def test_a_text_is_made_of_the_vocabulary_and_a_map_of_its_keys(tmp_path):
     feed, outputs = run(tmp_path, model)
     assert outputs["counts"].sum() == len(feed.values["text"][0].split()) > 1
     assert outputs["row"].shape == (1, 3) and outputs["row"].all()
-    with pytest.raises(otxgraph.OtxgraphError, match="no tensor input 'd'"):
+    with pytest.raises(otxgraph.OtxgraphError, match="--shape d: that input is a map"):
         generate(tmp_path, onnx.load(tmp_path / "model.onnx"), shapes={"d": (3,)})

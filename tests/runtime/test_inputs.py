@@ -66,11 +66,11 @@ def test_given_values_and_shapes_size_the_other_inputs(feed, tmp_path):
         ({"shapes": {"ids": (2,)}}, "takes batchxseq"),
         (
             {"shapes": {"ids": (2, 3)}, "dims": {"batch": 4}},
-            "batch=2, but --dim or --fix-dim says 4",
+            "batch=2, but --dim .* says 4",
         ),
         ({"given": {"ids": [[0.5]]}}, "do not fit int64"),
         ({"given": "absent.npz"}, r"--inputs absent\.npz: no such file"),
-        ({"given": __file__}, r"is not an \.npz file"),
+        ({"given": __file__}, r"is in no format of inputs"),
     ],
 )
 def test_bad_flags_are_named(feed, options, message):

@@ -13,7 +13,7 @@ import numpy as np
 
 from otxgraph.capture.records import Input
 from otxgraph.model.graph import Graph
-from otxgraph.runtime.inputs.feed import Feed, InputOptions
+from otxgraph.runtime.inputs.feed import GIVEN, Feed, InputOptions
 from otxgraph.runtime.inputs.sizes import Decoder, label_shapes, sizes_in
 from otxgraph.runtime.inputs.wire import Array, pack
 
@@ -57,7 +57,7 @@ def with_cache(feed: Feed, outputs: Mapping[str, Any]) -> Feed:
 
 
 def _is_generated_cache(fed: Input) -> bool:
-    return "past" in fed.name and len(fed.shape) > 2 and fed.values != "given"
+    return "past" in fed.name and len(fed.shape) > 2 and not fed.values.startswith(GIVEN)
 
 
 def _stretch(array: Array, shape: tuple[int, ...]) -> Array:

@@ -19,6 +19,12 @@ _CHANNELS = 4  # At most, of an image.
 _GROWTH = 2**10  # Of all sizes together. A wrong reading must not exhaust the memory.
 
 
+def failed_node(error: str) -> str | None:
+    """The name of the node that one of ORT's errors is about."""
+    found = re.search(r"Name:'(.*?)' Status Message", error)
+    return found[1] if found else None
+
+
 def fit(
     assumed: Sizes, error: str, attempt: Callable[[Sizes], str | None], position: Mapping[str, int]
 ) -> Sizes | None:
@@ -31,8 +37,7 @@ def fit(
     """
 
     def reached(message: str) -> int:
-        node = re.search(r"Name:'(.*?)' Status Message", message)
-        return position.get(node[1], -1) if node else -1
+        return position.get(failed_node(message) or "", -1)
 
     deadline, limit = time.monotonic() + _SECONDS, _GROWTH * math.prod(assumed.values())
     tried = [assumed]

@@ -8,6 +8,7 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
+from onnx import TensorProto, helper
 
 from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph, Node
@@ -50,17 +51,20 @@ class Generator:
                 for index, column in sorted(self._pipeline.columns(name, table.shape[1]).items()):
                     drawn = self._draw(column, len(table))
                     # A Cast on the way may have turned numbers into text, or the reverse.
+                    if dtype.kind == "O" and drawn.dtype.kind != "U":
+                        drawn = drawn.astype(str) if _is_parsed(self._graph, name) else drawn
                     if (drawn.dtype.kind == "U") == (dtype.kind == "O"):
                         table[:, index], how = drawn, _SAID[column.kind]
         return array, how
 
-    def mapping(self, name: str, dtype: np.dtype[Any]) -> tuple[dict[Any, Any], str] | None:
+    def mapping(self, name: str, element: int) -> tuple[dict[Any, Any], str] | None:
         """A value for each key that the model looks for, or None if it names none."""
         column = None
         with suppress(*_MALFORMED):
             column = self._pipeline.columns(name, 1).get(0)
-        if column is None:
+        if column is None or not element:
             return None
+        dtype = helper.tensor_dtype_to_np_dtype(element)
         values = self._random.uniform(1, 4, len(column.values))
         values = values.astype(str if dtype.kind == "O" else dtype)
         return dict(zip(column.values, values.tolist(), strict=True)), "random, for every key"
@@ -68,6 +72,8 @@ class Generator:
     def _plain(self, name: str, dtype: np.dtype[Any]) -> tuple[Any, str]:
         shape, random = self._shapes[name], self._random
         size = math.prod(shape)
+        if dtype.kind == "O" and _is_parsed(self._graph, name):
+            return random.choice(["1", "2", "3"], shape), "random digits"
         if dtype.kind == "O":
             return random.choice(["a", "b", "c"], shape), "random letters"
         if "mask" in name.lower():
@@ -162,6 +168,19 @@ def _consumers(graph: Graph, name: str) -> Iterator[tuple[Node, str]]:
             if node.op in _KEEPS_VALUES and (node.op == "Concat" or node.inputs[0] == tensor):
                 tensors += [output for output in node.writes if output not in seen]
                 seen.update(node.writes)
+
+
+def _is_parsed(graph: Graph, name: str) -> bool:
+    """Whether some of an input's text is cast to a number."""
+    seen, tensors = {name}, [name]
+    for tensor in tensors:
+        for node in graph.consumers.get(tensor, ()):
+            if node.op in ("Cast", "CastLike") and node.attributes.get("to") != TensorProto.STRING:
+                return True
+            text = [w for w in node.writes if graph.tensors[w].dtype in ("string", None)]
+            tensors += [output for output in text if output not in seen]
+            seen.update(text)
+    return False
 
 
 def _table_rows(graph: Graph, name: str) -> int | None:

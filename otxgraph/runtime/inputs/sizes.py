@@ -1,7 +1,7 @@
 """Concrete shapes for a model's inputs: those given, and a likely size for the rest."""
 
 import re
-from collections.abc import Mapping, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from dataclasses import dataclass
 
 from otxgraph.common.errors import OtxgraphError
@@ -12,9 +12,13 @@ Labels = dict[str, tuple[int | str, ...]]
 Shapes = Mapping[str, tuple[int, ...]]
 
 _SEQUENCE, _IMAGE, _CHANNELS = 128, 224, 3
+_CHANNEL_NAME = r"channel|^c$"
+_KEEPS_AXES = frozenset(
+    "Add Cast Clip DequantizeLinear Div Identity Mul Pad QuantizeLinear Resize Sub".split()
+)
 _BY_NAME = (
     (r"batch|^n$|^b$|^bs$", 1),
-    (r"channel|^c$", _CHANNELS),
+    (_CHANNEL_NAME, _CHANNELS),
     (r"height|width|^h$|^w$", _IMAGE),
     (r"samples", 16000),
     (r"seq|len|time|token|frame|phoneme|^t$|^s$", _SEQUENCE),
@@ -77,6 +81,35 @@ def encoded_length(graph: Graph) -> int | None:
     return 1500 if any(shape[0] in _WHISPER_VOCABULARIES for shape in tables) else None
 
 
+def channels_last(graph: Graph, declared: Mapping[str, Shape | None]) -> set[str]:
+    """The inputs that are images with their channels on the last axis, as TensorFlow has them."""
+    found = set()
+    for name, shape in label_shapes(declared).items():
+        if len(shape) not in (3, 4):
+            continue
+        last = shape[-1]
+        few = last in (1, 2, 3, 4) or bool(re.search(_CHANNEL_NAME, str(last).lower()))
+        # Without a batch, points and features have such shapes too, but pixels alone are bytes.
+        pixels = len(shape) == 4 or (name in graph.tensors and graph.tensors[name].dtype == "uint8")
+        if (few and pixels) or _moves_channels_forward(graph, name, len(shape)):
+            found.add(name)
+    return found
+
+
+def _moves_channels_forward(graph: Graph, name: str, rank: int) -> bool:
+    """Whether a Transpose puts the last axis before height and width, after some normalizing."""
+    seen, tensors = {name}, [name]
+    for tensor in tensors:
+        for node in graph.consumers.get(tensor, ()):
+            order = tuple(node.attributes.get("perm") or ()) if node.op == "Transpose" else ()
+            if order == (0, 3, 1, 2) or (rank == 3 and order == (2, 0, 1)):
+                return True
+            if node.op in _KEEPS_AXES:
+                tensors += [output for output in node.writes if output not in seen]
+                seen.update(node.writes)
+    return False
+
+
 def sizes_in(labels: Labels, shapes: Shapes) -> dict[str, int]:
     """The size that each symbolic dimension has in ``shapes``."""
     pairs = (pair for name in labels for pair in zip(labels[name], shapes[name], strict=True))
@@ -88,6 +121,7 @@ def resolve_shapes(
     fixed: Mapping[str, tuple[Sequence[int], str]],
     dims: Mapping[str, int],
     encoded: int | None = None,
+    images: Collection[str] = (),
 ) -> tuple[dict[str, tuple[int, ...]], dict[str, int]]:
     """Give every input a shape.
 
@@ -96,12 +130,13 @@ def resolve_shapes(
         fixed: Shapes that the user gave, each with the flag that gave it.
         dims: Sizes of symbolic dimensions that the user gave.
         encoded: The length to assume for an encoder's output.
+        images: The inputs that have their channels last.
 
     Returns:
         The shapes, and the sizes that were assumed by their name for ``--dim``.
     """
     labels = label_shapes(declared)
-    sizes = _Sizes(labels, _given_sizes(labels, fixed, dims), encoded)
+    sizes = _Sizes(labels, _given_sizes(labels, fixed, dims), encoded, images)
     shapes = {}
     for name in declared:
         if name in fixed:
@@ -174,8 +209,15 @@ def _given_sizes(
 class _Sizes:
     """Each dimension's size: given, following from others, or else assumed."""
 
-    def __init__(self, labels: Labels, given: dict[str, int], encoded: int | None) -> None:
+    def __init__(
+        self, labels: Labels, given: dict[str, int], encoded: int | None, images: Collection[str]
+    ) -> None:
         self._encoded = encoded
+        self._of_images = {
+            symbol: size
+            for name in images
+            for symbol, size in zip(labels[name][-3:], (_IMAGE, _IMAGE, _CHANNELS), strict=True)
+        }
         self.assumed: dict[str, int] = {}
         self._given, self._places = given, _places(labels)
         self._decoder = Decoder.find(labels)
@@ -230,6 +272,8 @@ class _Sizes:
             for pattern, size in _BY_NAME:
                 if re.search(pattern, symbol.lower()):
                     return size
+        if symbol in self._of_images:
+            return self._of_images[symbol]
         if axis == 0:
             return 1
         if rank == 4:

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import contextlib
 import functools
 from pathlib import Path
 from typing import Any
@@ -29,6 +30,12 @@ def levels() -> list[str]:
 def _preload() -> None:
     if hasattr(ort, "preload_dlls"):
         ort.preload_dlls()
+
+
+def _is_ort_format(path: str) -> bool:
+    with contextlib.suppress(OSError), open(path, "rb") as file:
+        return file.read(8)[4:] == b"ORTM"
+    return False
 
 
 def create(spec: dict[str, Any]) -> Any:
@@ -60,6 +67,8 @@ def create(spec: dict[str, Any]) -> Any:
         options.enable_profiling = True
         options.profile_file_prefix = spec["profile_prefix"]
     model = spec["path"]
+    if isinstance(model, str) and not spec["data_folder"] and _is_ort_format(model):
+        options.add_session_config_entry("session.load_model_format", "ORT")  # By any name.
     if spec["data_folder"]:
         key = "session.model_external_initializers_file_folder_path"
         options.add_session_config_entry(key, spec["data_folder"])

@@ -47,7 +47,7 @@ class Sparing:
             if consumer.op in ("MatMul", "Gemm", "Gather") and stored and stored.digest:
                 elements = math.prod(n for n in weight.shape or () if isinstance(n, int))
                 sizes[cast.inputs[0]] = 2 * elements
-        if sum(sizes.values()) <= CONVERTED_BYTES or model.ir_version < 4:
+        if sum(sizes.values()) <= CONVERTED_BYTES or model.ort_file or model.ir_version < 4:
             return
         self._spared = sizes.keys() - model.overridable
         if len(sizes) == len(_weight_casts(graph)):

@@ -52,7 +52,7 @@ def diff_files(model: StrPath, other: StrPath) -> DiffRun:
     warnings: list[str] = []
     before, after = load_pair(model, other, warnings)
     history = History([Level("before", before), Level("after", after)], two_files=True)
-    first, second = os.fspath(model), os.fspath(other)
+    first, second = str(os.fspath(model)), str(os.fspath(other))
     uncertain = sum(len(r.before + r.after) for r in history.steps[0].rewrites if not r.certain)
     if uncertain * 2 > len(before.nodes) + len(after.nodes):
         warnings.append(
@@ -69,7 +69,7 @@ def _names_in_profiles(runner: ModelRunner, levels: list[Level]) -> dict[str, st
     """
     level, graph = distinct(levels)[-1]
     model = runner.model
-    if all(node.original_name is None for node in model.graph.nodes):
+    if model.ort_file or all(node.original_name is None for node in model.graph.nodes):
         return {}
     if not any("_token_" in name for name in graph.by_name):
         return {}
