@@ -32,7 +32,7 @@ from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provi
 from otxgraph.runtime.replicate import Configuration
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import RunOptions, SessionSpec
-from otxgraph.runtime.worker_session import WorkerSession
+from otxgraph.runtime.worker_session import WorkerSession, can_share_threads
 
 _T = TypeVar("_T")
 
@@ -283,6 +283,10 @@ class Runner:
 
     def wait_until_ready(self) -> None:
         self.worker.wait_until_ready()
+
+    def share_threads(self, specs: Sequence[SessionSpec]) -> None:
+        if can_share_threads(specs):
+            self.worker.request("share_threads", count=specs[0].threads)
 
     def fits(self, weight_bytes: int, new_processes: int = 0) -> bool:
         """Whether sessions with this many bytes of weights in all fit in memory at once."""

@@ -9,7 +9,7 @@ from typing import Any
 
 import onnxruntime as ort
 
-from . import plugins
+from . import plugins, pool
 
 _LEVELS = {
     "disable": "ORT_DISABLE_ALL",
@@ -51,8 +51,7 @@ def create(spec: dict[str, Any]) -> Any:
         if isinstance(value, str):  # The name of a member of the attribute's enum.
             value = getattr(type(getattr(options, name)), value)
         setattr(options, name, value)
-    # Otherwise an idle session's threads spin on the cores of the one being timed.
-    options.add_session_config_entry("session.force_spinning_stop", "1")
+    pool.join(options, spec["config"])
     if spec["graph_only"]:
         options.add_session_config_entry("session.disable_prepacking", "1")
     for key, value in spec["config"].items():
