@@ -5,6 +5,7 @@ from typing import Annotated, Literal, get_args
 from msgspec import Meta, Struct
 
 from otxgraph.common.bounds import Figure
+from otxgraph.model.graph import SourceLine
 
 Code = Literal[
     "graph_output",
@@ -60,3 +61,6 @@ class Miss(Struct):
     sites: Annotated[int, Meta(ge=1, le=10**7)] = 1
     places: list[_Place] = []
     stake_us: Figure | None = None
+    scope: str = ""
+    module_class: str = ""
+    source: SourceLine | None = None
