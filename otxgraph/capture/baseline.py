@@ -18,6 +18,7 @@ from otxgraph.common.bounds import Count, Figure
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import write_atomically
 from otxgraph.common.reading import parse_settings, read_head, read_utf8
+from otxgraph.common.rows import as_json, as_utf8
 
 FORMAT, VERSION = "otxgraph-baseline", 1
 _MARK = re.compile(rf'"format"\s*:\s*"{FORMAT}"'.encode())
@@ -112,7 +113,7 @@ def check_writable(path: Path) -> None:
 
 def write_baseline(baseline: Baseline, path: Path) -> Path:
     check_writable(path)
-    return write_atomically(path, _lines(msgspec.to_builtins(baseline), 2) + "\n")
+    return write_atomically(path, _lines(as_utf8(as_json(baseline)), 2) + "\n")
 
 
 def _lines(value: object, depth: int, indent: str = "") -> str:

@@ -23,6 +23,7 @@ from otxgraph.common.bounds import check_plain
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, write_atomically
 from otxgraph.common.reading import read_utf8
+from otxgraph.common.rows import json_bytes
 from otxgraph.model.graph import Graph
 
 FILE_NAME = "capture.json.gz"
@@ -31,7 +32,7 @@ _TICK_US = 1e-3
 
 def save_capture(capture: Capture, path: StrPath) -> Path:
     """Write a capture atomically."""
-    return write_atomically(path, gzip.compress(msgspec.json.encode(capture), 6, mtime=0))
+    return write_atomically(path, gzip.compress(json_bytes(capture), 6, mtime=0))
 
 
 class _Header(Struct):

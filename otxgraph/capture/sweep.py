@@ -12,6 +12,7 @@ from msgspec import Struct
 from otxgraph.capture.file import FILE_NAME
 from otxgraph.common.bounds import Figure
 from otxgraph.common.files import write_atomically
+from otxgraph.common.rows import json_bytes
 
 
 class Machine(Struct):
@@ -62,7 +63,7 @@ def save_cell(directory: Path, outcome: Outcome, capture: bytes | None) -> None:
     record = _record(directory, outcome.cell)
     if capture:
         write_atomically(record.with_name(FILE_NAME), capture)
-    write_atomically(record, msgspec.json.encode(outcome))  # Last, as it marks the cell as done.
+    write_atomically(record, json_bytes(outcome))  # Last, as it marks the cell as done.
 
 
 def read_cell(directory: Path, key: str) -> Outcome | None:
