@@ -32,10 +32,13 @@ _OPS = {
     "matrixmultiply": "MatMul",
     "softmax": "Softmax",
     "kgen": "Myelin",
+    "reformat": "Reformat",
 }
 _IDLE_TYPES = frozenset(["noop", "constant", "signal", "wait", "shape_call", "trainstation"])
 _PROFILE = re.compile(r" ?\[profile +(\d{1,9})\]")
 MYELIN_SUFFIX = re.compile(r"_myl(\d{1,9})_\d+$")
+# Myelin names a kernel after its ops, by their first three or four letters.
+_MYELIN_COPY = re.compile(r"__myl_(?:Resh?)*(?:(?:Move?|Tran?|Cast?)(?:Resh?)*)+(?:_|$)")
 _REFORMAT = re.compile(r"Reformatting CopyNode for (?:Input|Output) Tensor \d+ to (.*)", re.S)
 
 
@@ -126,6 +129,18 @@ class Layer(Struct):
         return self.type.lower() in _IDLE_TYPES
 
     @property
+    def is_copy(self) -> bool:
+        """Whether it only changes a tensor's layout or type. TensorRT 11 has Myelin do that."""
+        ports = *self.inputs, *self.outputs
+        indices = any(port.dtype in ("int32", "int64", "bool") for port in ports)
+        return self.op == "Reformat" or (bool(_MYELIN_COPY.match(self.name)) and not indices)
+
+    @property
+    def is_bookkeeping(self) -> bool:
+        """Whether it computes none of the model's tensors, as when it sets the cache's policy."""
+        return self.type == "memset" or (self.type == "custom_layer" and not self.outputs)
+
+    @property
     def precision(self) -> str | None:
         """What it computes in, which TensorRT does not state: its narrowest input's type."""
         ports = self.inputs[:1] if self.weights else self.inputs
@@ -174,6 +189,15 @@ class Engine(Struct):
     def latency_us(self) -> float | None:
         """The mean GPU time of an unprofiled inference."""
         return sum(self.compute_us) / len(self.compute_us) if self.compute_us else self.logged_us
+
+    @property
+    def weakly_typed(self) -> bool:
+        """Whether its logs show that flags chose its precisions, as only before TensorRT 11."""
+        major = re.match(r"\d{1,3}(?=\.)", self.metadata.get("tensorrt_version") or "")
+        precision = self.setting("build_options", "Precision") or ""
+        if major and int(major[0]) >= 11:
+            return False
+        return "strongly" not in precision.lower() and bool(major or "+" in precision)
 
     def setting(self, section: str, key: str) -> str | None:
         value = self.metadata.get(section, {}).get(key)

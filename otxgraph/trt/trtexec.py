@@ -18,7 +18,10 @@ _OURS = frozenset(
 _DETAIL = "--profilingVerbosity=detailed"
 # TensorRT 11 does all of this by default, and accepts the flags with a warning.
 _MEASURING = ("--noDataTransfers", "--useCudaGraph", "--useSpinWait", "--separateProfileRun")
-_PRECISION_FLAGS = r"Unknown option: --(fp16|bf16|int8|fp8|int4|best|calib)\b"
+_PRECISION_FLAGS = (
+    r"Unknown option: --(fp16|bf16|int8|fp8|int4|best|calib|precisionConstraints|layerPrecisions"
+    r"|layerOutputTypes)\b"
+)
 
 
 def find_trtexec(given: str | None = None) -> str | None:
@@ -29,7 +32,7 @@ def find_trtexec(given: str | None = None) -> str | None:
 
 
 def user_flags(options: Sequence[str]) -> list[str]:
-    """``int8`` becomes ``--int8``.
+    """``noTF32`` becomes ``--noTF32``.
 
     Raises:
         OtxgraphError: An option is malformed, or would change which files are written.
@@ -39,7 +42,7 @@ def user_flags(options: Sequence[str]) -> list[str]:
         if not re.fullmatch(r"[A-Za-z]\w*", key) or "\0" in option:
             raise OtxgraphError(
                 f"'{option}': is not an option of this command or of trtexec. Write trtexec's "
-                "without dashes, as int8 or shapes=input:1x3x224x224."
+                "without dashes, as noTF32 or shapes=input:1x3x224x224."
             )
         if key in _OURS:
             raise OtxgraphError(f"{key}: is set from INPUT, OUTDIR and the steps. Leave it out.")
@@ -124,5 +127,8 @@ def _cause(entries: Sequence[tuple[str, str]], status: int) -> str:
     cause = " ".join(filter(None, dict.fromkeys([errors[0], parser]))).replace("[TRT] ", "")
     cause = cause[:400].rstrip(" .")
     if re.search(_PRECISION_FLAGS, " ".join(errors)):
-        cause += ". TensorRT 11 takes precisions from the model: convert or quantize that instead"
+        cause += (
+            ". TensorRT 11 takes precisions from the model: convert or quantize that instead, as "
+            "with NVIDIA's ModelOpt"
+        )
     return cause

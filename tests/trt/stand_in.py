@@ -10,7 +10,8 @@ from pathlib import Path
 
 # From each version's samples/common/sampleOptions.cpp.
 COMMON = """onnx saveEngine loadEngine exportLayerInfo exportProfile exportTimes verbose shapes
-profilingVerbosity skipInference noDataTransfers useCudaGraph useSpinWait separateProfileRun"""
+noTF32 profilingVerbosity skipInference noDataTransfers useCudaGraph useSpinWait
+separateProfileRun"""
 KNOWN = {"8": "int8 fp16 nvtxMode buildOnly runner", "10": "int8 fp16", "11": "noCudaGraph"}
 
 
@@ -48,6 +49,9 @@ if fault == "error":
     fail("[TRT] While parsing node number 3 [Foo]:", "[TRT] ERROR: no plugin Foo", "Set up failed")
 if fault == "killed":
     os.kill(os.getpid(), 9)
+if fault == "parent_killed":
+    os.kill(os.getppid(), 9)
+    sys.exit()
 if fault == "loader":
     sys.exit("trtexec: error while loading shared libraries: libnvinfer.so.10")
 if fault != "silent":
@@ -64,4 +68,9 @@ if fault != "silent":
 if "skipInference" not in flags:
     say("I", "=== Performance summary ===")
     say("I", "GPU Compute Time: min = 0.1 ms, max = 0.3 ms, mean = 0.2 ms, median = 0.2 ms")
+if fault == "unstable":
+    say("W", *(f"[TRT] Skipping tactic {number}" for number in range(30)))
+    say("W", *(f"[TRT] Layer {letter} is odd" for letter in "abcdefghijklmnopqrstuvwxyz"))
+    say("W", "* GPU compute time is unstable, with coefficient of variance = 9.1%.")
+    say("W", "  If not already in use, lock the clocks.")
 print("&&&& PASSED TensorRT.trtexec [TensorRT v101601] # trtexec")

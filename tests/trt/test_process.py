@@ -1,5 +1,6 @@
 import json
 import os
+import re
 import shlex
 import sys
 from pathlib import Path
@@ -44,7 +45,7 @@ def test_all_steps_write_all_files(calls):
     assert (done.returncode, done.stderr) == (0, "")
     assert set(contents()) == {f"m.onnx.engine{suffix}" for suffix in ("", *SUFFIXES)}
     build, profile = calls()
-    assert {"--onnx=m.onnx", "--saveEngine=out/m.onnx.engine", "--skipInference"} <= set(build)
+    assert {"--onnx=m.onnx", "--skipInference"} <= set(build)
     assert {"--loadEngine=out/m.onnx.engine", "--separateProfileRun"} <= set(profile)
     assert build[-2:] == profile[-2:] == ["--int8", "--shapes=input_ids:32x512"]
     assert "250 µs" in contents()["m.onnx.engine.graph.json.svg"].decode()
@@ -73,7 +74,8 @@ def test_print_only_prints_what_would_run_and_touches_nothing(calls):
     printed = cli("trt", "process", "--print_only", "m.onnx", "o ut", odd).stdout
     assert (calls(), Path("o ut").exists()) == ([], False)
     trt.process("m.onnx", "o ut", [odd])
-    assert [shlex.split(line)[1:] for line in printed.splitlines()] == calls()
+    final = [[re.sub(r"=/.*/\.otxgraph-tmp-\w+", "=o ut", a) for a in call] for call in calls()]
+    assert [shlex.split(line)[1:] for line in printed.splitlines()] == final
     assert calls()[0][-1] == f"--{odd}"
     assert not Path("made").exists()
 
@@ -131,11 +133,35 @@ def test_a_missing_trtexec_gives_the_cause_and_the_log(calls):
 def test_a_failure_gives_the_cause_and_keeps_the_earlier_files(fault, cause, calls, monkeypatch):
     trt.process("m.onnx", "out")
     before, step = contents(), fault.partition(":")[0]
-    log = f"m.onnx.engine.{step}.log"
+    log = f"m.onnx.engine.{step}.unfinished.log"
     monkeypatch.setenv("STAND_IN_FAULT", fault)
     with pytest.raises(OtxgraphError, match=f"could not {step} m.onnx: {cause}.* Log: out/{log}$"):
         trt.process("m.onnx", "out", ["int8"], steps=[step])
-    assert contents() | {log: b""} == before | {log: b""}
+    assert contents() == before | {log: Path("out", log).read_bytes()}
+    monkeypatch.delenv("STAND_IN_FAULT")
+    trt.process("m.onnx", "out", steps=["profile" if step == "profile" else "build"])
+    assert log not in contents()
+
+
+@pytest.mark.slow
+def test_being_killed_leaves_the_earlier_files_in_their_places(calls, monkeypatch):
+    trt.process("m.onnx", "out")
+    before = contents()
+    monkeypatch.setenv("STAND_IN_FAULT", "build:parent_killed")
+    assert cli("trt", "process", "m.onnx", "out", "-b", "int8").returncode == -9
+    assert {name: Path("out", name).read_bytes() for name in before} == before
+
+
+def test_trtexecs_warnings_reach_the_user_with_those_on_timing_first(calls, monkeypatch):
+    monkeypatch.setenv("STAND_IN_FAULT", "profile:unstable")
+    for warnings in (trt.process("m.onnx", "out").warnings, trt.layers("out").warnings):
+        assert warnings[0].endswith(
+            "trtexec warns: GPU compute time is unstable, with coefficient of variance = 9.1%. "
+            "If not already in use, lock the clocks."
+        )
+        assert warnings[1].endswith("Skipping tactic 0 (29 more like it)")
+        assert warnings[6].endswith("has 22 more warnings.") and len(warnings) == 7
+    assert len(trt.log("out/m.onnx.engine.profile.log")["log_warnings"]) == 58
 
 
 def test_a_new_engine_is_not_given_the_old_ones_times(calls):

@@ -42,7 +42,7 @@ def process(
     """Build, profile and draw INPUT, an ONNX file or an engine.
 
     All steps run unless some are chosen. Write trtexec's options without their dashes, as
-    int8 shapes=input_ids:32x512.
+    noTF32 shapes=input_ids:32x512.
     """
     from otxgraph.cli.console import emit, with_progress
     from otxgraph.trt.report.terminal import show_commands

@@ -2,6 +2,7 @@
 
 import re
 
+from otxgraph.report.text import tally
 from otxgraph.trt.analysis.origins import Mapped, Origin
 from otxgraph.trt.engine import BITS, Layer
 from otxgraph.trt.rows import FindingCode, FindingRow
@@ -34,21 +35,28 @@ def find_faults(mapped: Mapped) -> list[FindingRow]:
             code, (message, remedy) = "unfused_qdq", _qdq(mapped, origin)
         elif role == "compute" and lowest and _is_wider(layer, lowest):
             code, message = "higher_precision", f"runs in {layer.precision}, not {lowest}"
-            remedy = (
-                "Put Q/DQ pairs on its inputs, or calibrate it, if accuracy allows."
-                if BITS[lowest] <= 8
-                else "Look for a Cast or precision constraint on it; else it was faster so."
-            )
+            remedy = _lowering(mapped, lowest)
         else:
             continue
         found.append(FindingRow(code, origin.node.name, layer.time_us, share, message, remedy))
     return sorted(found, key=lambda row: -(row.time_us or 0))
 
 
+def _lowering(mapped: Mapped, lowest: str) -> str:
+    """Calibration and precision constraints ended with TensorRT 10. The rest suits any version."""
+    if BITS[lowest] <= 8:
+        calibrate = ", or calibrate it" if mapped.engine.weakly_typed else ""
+        return f"Put Q/DQ pairs on its inputs{calibrate}, if accuracy allows."
+    if mapped.engine.weakly_typed:
+        return "Look for a Cast or precision constraint on it; else it was faster so."
+    return f"Look for a Cast before it, or convert it to {lowest} in the model, if accuracy allows."
+
+
 def _is_wider(layer: Layer, lowest: str) -> bool:
     """A pointwise kernel that writes the lowest type is the conversion to it, and has to be."""
     converts = not layer.weights and any(port.dtype == lowest for port in layer.outputs)
-    return BITS.get(layer.precision or "", 0) > BITS[lowest] and not converts
+    wider = BITS.get(layer.precision or "", 0) > BITS[lowest]
+    return wider and not converts and not layer.is_bookkeeping
 
 
 def _conversion(layer: Layer) -> str:
@@ -59,20 +67,32 @@ def _conversion(layer: Layer) -> str:
 
 
 def _binding(mapped: Mapped, origin: Origin) -> str | None:
+    layer = origin.layer
     if any(key in mapped.graph.inputs for key in origin.node.inputs):
-        return "Feed the input in that type and layout (inputIOFormats)."
-    if any(key in mapped.graph.outputs for key in origin.node.outputs):
-        return "Take the output as it is computed (outputIOFormats)."
-    return None
+        side, remedy = "input", "Feed the input in that type and layout (inputIOFormats)."
+    elif any(key in mapped.graph.outputs for key in origin.node.outputs):
+        side, remedy = "output", "Take the output as it is computed (outputIOFormats)."
+    else:
+        return None
+    if _changes_type(layer) and not mapped.engine.weakly_typed:
+        remedy += f" With strong types, as in TensorRT 11, change the {side}'s type in the model."
+    return remedy
+
+
+def _changes_type(layer: Layer) -> bool:
+    return len({port.dtype for port in (*layer.inputs, *layer.outputs)}) > 1
 
 
 def _reformat(mapped: Mapped, origin: Origin) -> tuple[str, str]:
     layer = origin.layer
     remedy = "The layers on either side use different layouts; a higher builderOptimizationLevel"
     remedy += " may find ones that agree."
-    if len({port.dtype for port in (*layer.inputs, *layer.outputs)}) > 1:
+    same_layout = len({port.layout for port in (*layer.inputs, *layer.outputs)}) < 2
+    if _changes_type(layer):
         remedy = "Give the layers on either side one precision."
-    elif layer.serves is None:
+    elif layer.region is not None and origin.members:  # No binding's format would spare it.
+        return _conversion(layer), f"It stands for the model's own {tally(origin.ops)}."
+    elif layer.serves is None and (layer.region is None or same_layout):
         remedy = "It stands for a copy in the model, such as a Concat or Slice."
     return _conversion(layer), _binding(mapped, origin) or remedy
 

@@ -46,7 +46,7 @@ class Origin:
         only_qdq = self.members and ops.QDQ.issuperset(self.ops)
         if self.layer.cause == "QDQ" or (only_qdq and self.node.op not in MAIN_OPS):
             return "qdq"
-        return "reformat" if self.node.op == "Reformat" else "compute"
+        return "reformat" if self.layer.is_copy else "compute"
 
     @property
     def main_member(self) -> str | None:

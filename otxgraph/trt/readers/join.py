@@ -10,6 +10,7 @@ from msgspec.structs import replace
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.groups import grouped
 from otxgraph.trt.engine import Engine, Layer
+from otxgraph.trt.readers.log_warnings import trtexec_warnings
 from otxgraph.trt.readers.parts import Part, read_part
 
 # In the order of preference. A log is read only if its metadata is not there.
@@ -199,6 +200,7 @@ def _add_runs(engine: Engine, parts: list[Part]) -> None:
         if part.metadata.get("passed") is False:
             cause = next(iter(part.metadata.get("errors") or ()), "it gives no error")
             engine.warnings.append(f"{part.path} is of a run that failed: {cause}")
+        engine.warnings += trtexec_warnings(str(part.path), part.metadata.get("log_warnings", ()))
     logged, timed = engine.logged_us, engine.latency_us
     if logged and timed and abs(logged - timed) > _SAME_RUN * timed:
         raise _different(

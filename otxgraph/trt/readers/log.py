@@ -16,7 +16,6 @@ _BANNER = re.compile(r"&&&& (RUNNING|PASSED|FAILED) TensorRT\.trtexec(?: \[Tenso
 _DEVICE_NUMBERS = frozenset(
     ["Compute Capability", "SMs", "Compute Clock Rate", "Memory Bus Width", "Memory Clock Rate"]
 )
-_KEPT_MESSAGES = 20
 
 
 def split_lines(text: str) -> list[str]:
@@ -63,7 +62,7 @@ def log_metadata(entries: Sequence[tuple[str, str]]) -> dict[str, Any]:
                 _read_setting(found[section], section, key, value)
     for key, letters in (("errors", "EF"), ("log_warnings", "W")):
         said = (text for severity, text in entries if severity and severity in letters and text)
-        found[key] = list(dict.fromkeys(said))[:_KEPT_MESSAGES]
+        found[key] = list(dict.fromkeys(said))
     return found
 
 
@@ -71,6 +70,7 @@ class _Outcome(Struct):
     tensorrt_version: str | None = None
     passed: bool | None = None
     errors: list[str] = []
+    log_warnings: list[str] = []
     devices: list[str] = []
 
 

@@ -63,7 +63,7 @@ def _notes(result: PartitionsResult) -> list[str]:
         if against := result.against:
             other = f"{_short(against.provider)} ({duration(against.latency_us)})"
             lines.append(_change(f"Against {other}", against))
-        lines.append(_change("ORT's own optimizers, disable to all", result.total))
+        lines.append(_change("ORT's own optimizers, against disable", result.total))
         if result.copies:
             copies = count(result.copies, "copy", "copies")
             lines.append(

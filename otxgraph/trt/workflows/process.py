@@ -2,8 +2,9 @@
 
 import json
 import os
-from collections.abc import Iterator, Sequence
-from contextlib import contextmanager, suppress
+import shutil
+from collections.abc import Callable, Sequence
+from functools import partial
 from pathlib import Path
 
 from otxgraph.common.errors import OtxgraphError
@@ -11,12 +12,15 @@ from otxgraph.common.files import (
     StrPath,
     make_directory,
     require_regular_file,
+    staged,
     unreadable,
     write_atomically,
 )
 from otxgraph.common.progress import Progress, silent
+from otxgraph.common.rows import as_json
 from otxgraph.model.sources import open_source
 from otxgraph.trt import trtexec as tool
+from otxgraph.trt.readers.log_warnings import trtexec_warnings
 from otxgraph.trt.results import Processed
 from otxgraph.trt.workflows import engines
 
@@ -45,7 +49,7 @@ def process(
         source: An ONNX file, or an engine.
         options: trtexec's options without their dashes. Both runs get them.
         steps: Any of ``build``, ``profile`` and ``draw``. By default, all that apply.
-        print_only: Only return the commands.
+        print_only: Only return the commands, which name the files' final places.
         trtexec: The program, if it is not on PATH.
 
     Raises:
@@ -64,10 +68,11 @@ def process(
     graph = Path(f"{prefix}.graph.json")
     program = tool.find_trtexec(trtexec) or trtexec or "trtexec"
     commands = {
-        "build": tool.build_command(program, path, engine, flags),
-        "profile": tool.profile_command(program, engine, prefix, flags),
+        "build": partial(tool.build_command, program, path, flags=flags),
+        "profile": partial(tool.profile_command, program, engine, flags=flags),
     }
-    result = Processed({step: commands[step] for step in chosen if step in commands}, [], [])
+    printed = {step: commands[step](prefix) for step in chosen if step in commands}
+    result = Processed(printed, [], [])
     if print_only:
         return result
     if chosen[0] == "profile" and not engine.is_file():
@@ -87,23 +92,34 @@ def process(
                 profile = filter(os.path.isfile, [f"{prefix}.profile.json"])
                 result.files.append(engines.draw(graph, *profile, warnings=result.warnings))
             else:
-                _run(step, path, prefix, result)
+                _run(step, path, prefix, commands[step], result)
     finally:
         _retire_stale(prefix, result)
     return result
 
 
-def _run(step: str, source: Path, prefix: Path, result: Processed) -> None:
-    files = [Path(f"{prefix}{suffix}") for suffix in _FILES[step]]
+def _run(
+    step: str, source: Path, prefix: Path, command: Callable[[Path], list[str]], result: Processed
+) -> None:
+    """trtexec writes in place, so it is given a staging folder. ``command`` takes the prefix."""
     log = Path(f"{prefix}.{step}.log")
-    result.files.append(log)
-    with _replacing(files):
-        tool.run_trtexec(result.commands[step], log, f"{step} {source}", files[:-1])
+    unfinished = Path(f"{prefix}.{step}.unfinished.log")
+    running = unfinished if log.exists() else log
+    with staged(prefix.parent) as staging:
+        *written, metadata = (staging / f"{prefix.name}{suffix}" for suffix in _FILES[step])
+        tool.run_trtexec(command(staging / prefix.name), running, f"{step} {source}", written)
         try:
-            write_atomically(files[-1], json.dumps(engines.log(log), indent=2))
+            found = engines.read_log(running)
+            write_atomically(metadata, json.dumps(as_json(found), indent=2))
+            result.warnings.extend(trtexec_warnings(str(log), found.log_warnings))
         except OtxgraphError as error:  # A build of minutes is not thrown away for that.
-            result.warnings.append(f"{files[-1].name} was not written. {error}")
-    result.files.extend([file for file in files if file.exists() and file not in result.files])
+            result.warnings.append(f"{metadata.name} was not written. {error}")
+        shutil.copyfile(running, staging / log.name)
+        files = [log, *(log.with_name(file.name) for file in (*written, metadata) if file.exists())]
+    unfinished.unlink(missing_ok=True)
+    if log.with_name(metadata.name) not in files:  # It would describe the run before.
+        log.with_name(metadata.name).unlink(missing_ok=True)
+    result.files.extend([file for file in files if file not in result.files])
 
 
 def _is_model(path: Path, print_only: bool) -> bool:
@@ -116,33 +132,6 @@ def _is_model(path: Path, print_only: bool) -> bool:
         if print_only:
             return path.suffix.lower() == ".onnx"
         raise unreadable(path, error) from error
-
-
-@contextmanager
-def _replacing(files: Sequence[Path]) -> Iterator[None]:
-    """trtexec writes in place. Hold the earlier files aside, and put them back if it fails."""
-    aside = {file: file.with_name(f".{file.name}.{os.getpid()}") for file in files}
-    moved: list[Path] = []
-    started = False
-    try:
-        for file in filter(Path.is_file, files):
-            file.replace(aside[file])
-            moved.append(file)
-        started = True
-        yield
-    except BaseException as error:
-        for file in files if started else ():
-            with suppress(OSError):
-                file.unlink()
-        for file in moved:
-            aside[file].replace(file)
-        if isinstance(error, OSError):
-            raise OtxgraphError(
-                f"{error.filename}: cannot be replaced ({error.strerror}). Choose another OUTDIR."
-            ) from error
-        raise
-    for file in moved:
-        aside[file].unlink()
 
 
 def _retire_stale(prefix: Path, result: Processed) -> None:
