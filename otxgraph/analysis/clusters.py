@@ -68,13 +68,17 @@ def find_clusters(
     """
     nodes, above, below = graph.nodes, graph.topology.predecessors, graph.topology.successors
     roots = [index for index, node in enumerate(nodes) if node.op in anchors]
-    depth, next_depth = _depths(graph, anchors | ops.HEAVY)
+    depths = _depths(graph, anchors)
     claims: list[_Claim | None] = [None] * len(nodes)
     frontier = {root: _Claim(_FOLLOWING, number, "") for number, root in enumerate(roots)}
 
     def is_skip(source: int, target: int) -> bool:
-        # The residual stream: an edge that goes around a layer which its source also feeds.
-        return next_depth[source] <= depth[target] and nodes[target].op not in anchors
+        # An edge that goes around a layer which its source also feeds: the residual stream, or the
+        # scale of a quantized convolution's input, which joins only after some nodes of its own.
+        return nodes[target].op not in anchors and (
+            depths.next_layer[source] <= depths.own[target]
+            or depths.next_stop[source] <= depths.joined[target]
+        )
 
     while frontier:
         for index, won in frontier.items():
@@ -134,8 +138,23 @@ def find_clusters(
     return [cluster(number) for number in range(len(roots))]
 
 
-def _depths(graph: Graph, layers: frozenset[str]) -> tuple[list[int], list[float]]:
-    """How many layers deep each node is, and how deep the first layer is that it feeds."""
+class _Depths(NamedTuple):
+    """For each node, counted in layers: anchors and heavy ops.
+
+    Attributes:
+        joined: The depth that all its results reach before any of them enters another layer.
+        next_layer: That of the first layer that it feeds.
+        next_stop: The same among the layers that are no anchors.
+    """
+
+    own: list[int]
+    joined: list[int]
+    next_layer: list[float]
+    next_stop: list[float]
+
+
+def _depths(graph: Graph, anchors: frozenset[str]) -> _Depths:
+    layers = anchors | ops.HEAVY
     above, below = graph.topology.predecessors, graph.topology.successors
     order: Sequence[int] = range(len(graph.nodes))
     if graph.sorted_nodes is not graph.nodes:
@@ -144,11 +163,18 @@ def _depths(graph: Graph, layers: frozenset[str]) -> tuple[list[int], list[float
     depth = [0] * len(order)
     for index in order:
         depth[index] = max((depth[i] for i in above(index)), default=0) + is_layer[index]
-    next_depth = [math.inf] * len(order)
+    found = _Depths(depth, list(depth), [math.inf] * len(order), [math.inf] * len(order))
     for index in reversed(order):
-        fed = (depth[i] if is_layer[i] else next_depth[i] for i in below(index))
-        next_depth[index] = min(fed, default=math.inf)
-    return depth, next_depth
+        joined = []
+        for i in below(index):
+            joined.append(depth[index] if is_layer[i] else found.joined[i])
+            layer = depth[i] if is_layer[i] else found.next_layer[i]
+            found.next_layer[index] = min(found.next_layer[index], layer)
+            if graph.nodes[i].op not in anchors:
+                stop = depth[i] if is_layer[i] else found.next_stop[i]
+                found.next_stop[index] = min(found.next_stop[index], stop)
+        found.joined[index] = min(joined, default=depth[index])
+    return found
 
 
 def _paths_inwards(reached_from: dict[str, str]) -> list[list[str]]:

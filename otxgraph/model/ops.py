@@ -15,7 +15,8 @@ ANCHORS = _ops(
 )
 
 CONVOLUTIONS = _ops(
-    "Conv ConvInteger ConvTranspose QLinearConv FusedConv NhwcConv NhwcFusedConv DeformConv"
+    """Conv ConvInteger ConvTranspose QLinearConv FusedConv NhwcConv NhwcFusedConv DeformConv
+    QLinearConvTranspose ConvTransposeWithDynamicPads"""
 )
 
 # Layers in their own right. A walk through them would take in a whole CNN or attention block.

@@ -175,3 +175,19 @@ def test_clusters_are_disjoint_and_groups_cover_every_node(steps):
     ]
     assert all(graph.by_name[name].op != "Reshape" for name in members)
     assert [name for group in group_order(order, found) for name in group] == order
+
+
+@pytest.mark.parametrize(
+    "quantize",
+    [
+        "q, s, z = DynamicQuantizeLinear(a)",
+        "h = ReduceMax(a) s = Div(h, m) q = QuantizeLinear(a, s)",
+    ],
+)
+def test_no_walk_goes_around_a_quantized_convolution_by_its_scale(quantize):
+    found = clusters(
+        f"""A = MatMul(x, w) a = Relu(A) {quantize} c = ConvInteger(q, w) k = Mul(s, m)
+        f = Cast<to=1>(c) o = Mul(f, k) r = Relu(o) y = MatMul(r, w)"""
+    )
+    assert found["A"].nodes[-1] == "q"
+    assert found["y"].nodes == ["k", "f", "o", "r", "y"]
