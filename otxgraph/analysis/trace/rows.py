@@ -10,6 +10,7 @@ from otxgraph.profiles.join import CountersRow
 
 # What a profile's node times are: the host's, the device's, or only those of launching its work.
 Basis = Literal["host", "device", "launch"]
+OutsideCause = Literal["device", "profiler", "threads", "unknown"]
 
 
 class NodeTotal(Row, frozen=True):
@@ -78,12 +79,27 @@ class ProfileDetails(Row, frozen=True, omit_defaults=True):
     ncu: list[CountersRow] | None = None
 
 
+class OutsideNodes(Row, frozen=True):
+    """The time in which an inference was under way and none of its nodes was.
+
+    Attributes:
+        share: Of the time in which any inference was under way.
+        cause: The likeliest: the wait for a ``device``, the ``profiler`` itself, the ``threads`` of
+            ORT's parallel executor, or ``unknown``.
+    """
+
+    duration_us: float
+    share: float
+    cause: OutsideCause
+
+
 class RecordingRow(Row, frozen=True, kw_only=True):
     """One recording, which may have come in several files.
 
     Attributes:
         runs: Its inferences, if it tells.
         run_us: Their time together.
+        outside_nodes: None unless it has both inferences and nodes.
         unattributed_us: Device time that is no node's.
         setup_us: Device time outside its inferences, such as the upload of weights.
         notes: Sentences on what the figures mean.
@@ -96,6 +112,7 @@ class RecordingRow(Row, frozen=True, kw_only=True):
     run_us: float | None
     nodes: int = 0
     host_us: float | None = None
+    outside_nodes: OutsideNodes | None = None
     kernels: int = 0
     kernel_us: float | None = None
     unattributed_us: float | None = None

@@ -7,6 +7,7 @@ from typing import Any, NamedTuple
 from msgspec.structs import replace
 
 from otxgraph.analysis.trace import rows
+from otxgraph.analysis.trace.outside import outside_nodes
 from otxgraph.capture.records import Counters
 from otxgraph.common.groups import grouped
 from otxgraph.profiles.events import DeviceEvent, NodeEvent, Recording, known_sum
@@ -43,6 +44,7 @@ def sum_events(source: Source, origins: Origins | None, notes: list[str]) -> Tot
         files=list(map(str, source.files)),
         runs=len(recording.runs) if source.format == "ort" else None,
         run_us=known_sum(end - start for start, end in recording.runs),
+        outside_nodes=outside_nodes(recording) if source.format == "ort" else None,
         setup_us=known_sum([0, *setup]) if recording.runs and kernels else None,
         notes=notes,
         details=rows.ProfileDetails(source.counted or None),

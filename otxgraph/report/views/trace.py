@@ -21,6 +21,7 @@ from otxgraph.profiles.events import known_sum
 from otxgraph.profiles.formats import FORMATS
 from otxgraph.report.screen import TableRow, gain_row, say, sum_row, table
 from otxgraph.report.text import shorten, times
+from otxgraph.report.words.trace import outside_line
 
 _ROWS = 8
 _TITLES = {known.name: known.title for known in FORMATS}
@@ -37,6 +38,8 @@ def show_trace(console: Console, result: TraceResult) -> None:
         say(console, ", ".join(recording.files), "bold")
         for line in _summary(recording, nodes):
             say(console, line)
+        if outside := outside_line(recording.outside_nodes):
+            say(console, outside, "yellow")
         if not result.attribution:
             _show_nodes(console, nodes)
             _show_kernels(console, [row for row in result.by_kernel if row.recording == index])

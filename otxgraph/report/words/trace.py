@@ -6,7 +6,8 @@ import numpy as np
 
 from otxgraph.analysis.attribution.uncertainty import MIN_RUNS
 from otxgraph.analysis.statistics import Floats
-from otxgraph.analysis.trace.rows import ProfileGains
+from otxgraph.analysis.trace.rows import OutsideNodes, ProfileGains
+from otxgraph.common.units import duration
 from otxgraph.profiles.events import Recording
 from otxgraph.profiles.join import Source
 
@@ -16,6 +17,25 @@ _UNCALIBRATED = (
     "profiler's own cost still in them, which overstates the gain of removing nodes. Confirm them "
     "with `otxgraph explain` on that machine."
 )
+_NOTABLE_OUTSIDE = 0.2
+_OUTSIDE = {
+    "device": "The host waits there for the device, and for copies of inputs and outputs.",
+    "profiler": "That is about what the profiler itself costs on nodes as short as these.",
+    "threads": "The nodes ran on several threads, as under ORT_PARALLEL, which may wait for each "
+    "other or for a core. Try ORT_SEQUENTIAL.",
+    "unknown": "The profile does not tell why. Look for a busy machine, ORT_PARALLEL, or large "
+    "inputs and outputs.",
+}
+
+
+def outside_line(outside: OutsideNodes | None) -> str | None:
+    """Says so if much of the time is no node's."""
+    if outside is None or outside.share < _NOTABLE_OUTSIDE:
+        return None
+    return (
+        f"{outside.share:.0%} of the inferences' time ({duration(outside.duration_us)}) is outside "
+        f"every node. {_OUTSIDE[outside.cause]}"
+    )
 
 
 def notes(source: Source) -> list[str]:
