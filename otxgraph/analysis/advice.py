@@ -74,11 +74,16 @@ class AppliedRow(_TimedRow, frozen=True, kw_only=True):
 
 
 class AdviceResult(Result, frozen=True, kw_only=True):
-    """The fields after ``missed`` are filled only if remedies were tried."""
+    """The fields after ``not_searched`` are filled only if remedies were tried.
+
+    Attributes:
+        not_searched: The session's optimizers for which there is no miss rule.
+    """
 
     model: str
     environment: EnvironmentRow
     missed: list[Miss]
+    not_searched: list[str] = field(default_factory=list)
     remedies: list[RemedyRow] = field(default_factory=list)
     inputs: list[InputRow] = field(default_factory=list)
     assumed: dict[str, int] = field(default_factory=dict)

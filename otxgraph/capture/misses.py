@@ -49,7 +49,10 @@ class Miss(Struct):
         also: Further blockers that had to be removed with the first.
         sites: The number of places.
         places: The nodes of each.
-        stake_us: Time per inference in the nodes that the fusion would absorb, if profiled.
+        stake_us: Time per inference in the nodes that the fusion would absorb, if profiled. It is
+            no bound on the gain, since a fusion can also change a MatMul's or a Conv's kernel.
+        scope: With ``module_class`` and ``source``, where the blocker was written.
+        hint: The remedy in the terms of the tool that wrote the model, such as PyTorch.
     """
 
     optimizer: str
@@ -64,3 +67,9 @@ class Miss(Struct):
     scope: str = ""
     module_class: str = ""
     source: SourceLine | None = None
+    hint: str | None = None
+
+    @property
+    def is_elsewhere(self) -> bool:
+        """Whether only another provider has the fusion."""
+        return any(blocker.code == "provider" for blocker in (self.blocker, *self.also))

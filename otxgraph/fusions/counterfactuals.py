@@ -113,3 +113,12 @@ def suppose_unread(tensors: Iterable[str]) -> Edit:
 def bypass(node: NodeProto) -> Edit:
     """Pass a node's first input on in place of its result."""
     return together(forget_shapes, respell(node, lambda w: w.op("Identity", node.input[0])))
+
+
+def without_bias(node: NodeProto) -> Edit:
+    """Take a Conv's or Gemm's third input away."""
+
+    def edit(model: EditableModel) -> None:
+        del model.nodes[node.name].input[2:]
+
+    return edit

@@ -8,13 +8,15 @@ from dataclasses import replace
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress, silent
-from otxgraph.fusions import proof, survey
+from otxgraph.fusions import coverage, proof, survey
 from otxgraph.fusions.editor import Editor, acting_optimizers
 from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
+from otxgraph.fusions.outcome import Outcome
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules.nchwc import LAYOUT
+from otxgraph.fusions.rules.quantized import NHWC
 from otxgraph.fusions.site import Candidate, Site
-from otxgraph.fusions.survey import Finding, Outcome
+from otxgraph.fusions.survey import Finding
 from otxgraph.fusions.tidy import tidy_view
 from otxgraph.model.scope import Scope, scopes
 
@@ -29,7 +31,7 @@ class Diagnosis:
         self._acting: list[str] = []
         self._outcomes: dict[tuple[str, ...], dict[str, Outcome]] = {}
         self._proven: dict[object, Verdict] = {}
-        self._has_layout = False
+        self._optimizers: set[str] = set()
 
     def run(self, seconds: float, progress: Progress = silent) -> list[Finding]:
         """Sites that there is no time to prove are left suspected.
@@ -37,34 +39,51 @@ class Diagnosis:
         Raises:
             WorkerError: ORT cannot optimize the model.
         """
-        if self._editor.level in ("disable", "basic"):
-            return []  # It fails before most fusions have had their turn.
+        editor = self._editor
+        cut_short = editor.level == "basic" != editor.runner.levels[-1]
+        if editor.level == "disable" or cut_short:
+            return []  # Most fusions have not had their turn.
         progress("Looking for missed fusions", 0)
         outcomes, view = self._outcome(()), tidy_view(self._editor)
         missed: list[tuple[Scope, Site]] = []
         judged: list[Verdict] = []
-        for key, scope in scopes(view).items():
+        views = scopes(view)
+        for key, scope in views.items():
             if key in outcomes:
-                sites = [
-                    site
-                    for site in survey.sites_of(scope)
-                    if outcomes[key].missed(scope, site)
-                    and (site.optimizer != LAYOUT or self._has_layout)
-                ]
-                missed += [(scope, site) for site in sites]
-                rest = survey.epilogues(scope, outcomes[key], sites)
+                known = survey.recognise(scope)
+                sites = survey.missed_sites(scope, known, outcomes[key])
+                missed += [(scope, site) for site in sites if self._could_fire(site)]
+                rest = survey.epilogues(scope, known, outcomes[key], sites)
                 judged += [Verdict(site, site.candidates, False) for site in rest]
         self._editor.deadline = time.monotonic() + seconds
         verdicts: dict[int, Verdict] = {}
         for index in _varied_first([site for _, site in missed]):
             progress("Asking ORT about each miss", len(verdicts) / len(missed))
             verdicts[index] = self._judge(*missed[index])
-        return survey.fold([verdicts[index] for index in sorted(verdicts)] + judged)
+        judged = [verdicts[index] for index in sorted(verdicts)] + judged
+        findings = survey.fold(judged, views, editor.runner.model.graph)
+        survey.rank(findings)
+        return findings
+
+    @property
+    def not_searched(self) -> list[str]:
+        """After :meth:`run`, the session's optimizers for which there is no rule."""
+        return coverage.not_searched(self._optimizers)
+
+    def _could_fire(self, site: Site) -> bool:
+        """Whether the session has its optimizers: at its level, in its ORT, and not disabled."""
+        if site.optimizer in (LAYOUT, NHWC) and self._editor.provider != CPU:
+            return False
+        wanted = {site.optimizer, *site.needs}
+        present = {coverage.family(name) for name in self._optimizers}
+        disabled = wanted.intersection(self._editor.runner.deployed.without)
+        return present.issuperset(map(coverage.family, wanted)) and not disabled
 
     def _outcome(self, disabled: tuple[str, ...]) -> dict[str, Outcome]:
         if disabled not in self._outcomes:
             editor = self._editor
-            extended = scopes(editor.optimize(editor.model, level="extended", disabled=disabled)[0])
+            level = "basic" if editor.level == "basic" else "extended"
+            extended = scopes(editor.optimize(editor.model, level=level, disabled=disabled)[0])
             optimized, saved = editor.optimize(editor.model, disabled=disabled)
             final = scopes(optimized)
             self._outcomes[disabled] = {
@@ -72,7 +91,8 @@ class Diagnosis:
             }
             if not disabled:
                 self._acting = acting_optimizers(saved.log, editor.model)
-                self._has_layout = LAYOUT in saved.log.ran and editor.provider == CPU
+                without = editor.runner.deployed.without
+                self._optimizers = coverage.in_session(saved.log.ran, without)
         return self._outcomes[disabled]
 
     def _judge(self, scope: Scope, site: Site) -> Verdict:

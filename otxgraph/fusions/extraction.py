@@ -26,8 +26,9 @@ from otxgraph.model.scope import FLOATS, Scope
 
 def extract(scope: Scope, site: Site) -> ModelProto:
     """The site's nodes, with stand-ins for those that feed and read them."""
-    nodes = [scope.position[node.name] for node in site.nodes]
-    made = [name for node in site.nodes for name in node.output if name]
+    members = scope.in_order(site.nodes + site.neighbours)
+    nodes = [scope.position[node.name] for node in members]
+    made = [name for node in members for name in node.output if name]
     fed = {name: TypeProto() for name in scope.needs(nodes) if name not in scope.stored}
     model = scope.extract(nodes, dict.fromkeys(n for n in made if n in scope.outputs), fed)
     graph = model.graph
@@ -43,10 +44,15 @@ def extract(scope: Scope, site: Site) -> ModelProto:
         if name in scope.types and name not in scope.outputs:
             graph.value_info.add(name=name, type=scope.types[name])
         others = _outside_consumers(scope, site, name)
-        if others or name == site.output:
-            op = "Shape" if set(others) == {"Shape"} and name != site.output else "Size"
-            graph.node.append(helper.make_node(op, [name], [DOWNSTREAM + name], DOWNSTREAM + name))
-            graph.output.add(name=DOWNSTREAM + name)
+        is_result = name == site.output and not any(name in n.input for n in site.neighbours)
+        stand_ins = [DOWNSTREAM + name] if others or is_result else []
+        if len(others) > 1 and scope.producer[name].op_type == "DequantizeLinear":
+            # ORT copies it for each consumer, and then treats its input as shared.
+            stand_ins.append(f"{DOWNSTREAM}again/{name}")
+        op = "Shape" if set(others) == {"Shape"} and name != site.output else "Size"
+        for stand_in in stand_ins:
+            graph.node.append(helper.make_node(op, [name], [stand_in], stand_in))
+            graph.output.add(name=stand_in)
     import_domain(model, "com.microsoft")
     return model
 
@@ -78,7 +84,7 @@ def common_candidates(scope: Scope, site: Site) -> list[Candidate]:
 
 
 def _outside_consumers(scope: Scope, site: Site, tensor: str) -> list[str]:
-    inside = {node.name for node in site.nodes}
+    inside = {node.name for node in site.nodes + site.neighbours}
     return [node.op_type for node in scope.consumers(tensor) if node.name not in inside]
 
 

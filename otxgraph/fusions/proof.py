@@ -44,6 +44,11 @@ def _swaps(site: Site) -> list[Candidate]:
 
 def preempted(site: Site, rival: str) -> Candidate:
     message = f"{rival} runs first and rewrites these nodes; without it, the fusion fires."
+    if rival == LAYOUT:
+        message = (
+            "The Conv runs in NCHWc, ORT's blocked channel layout, where it takes in an Add only "
+            "if the other addend has that layout too. The layout is usually worth more."
+        )
     return Candidate("preempted", site.nodes[-1].name, message, None, disable(rival))
 
 
@@ -86,7 +91,7 @@ def _by_code(candidates: Sequence[Candidate]) -> list[Candidate]:
 
 
 def _elsewhere(site: Site, provider: str) -> Candidate:
-    name = provider.removesuffix("ExecutionProvider")
+    name = provider.removesuffix("ExecutionProvider").replace("Dml", "DirectML")
     return Candidate("provider", site.nodes[-1].name, f"ORT fuses this on {name}, but not here.")
 
 
@@ -150,7 +155,7 @@ class _Trials:
         except (KeyError, ValueError):
             return None
         disabled, config = session_changes(fixes)
-        if not self._site.missed:
+        if not self._site.in_layout:
             # It replaces fused convolutions with its own, and only the last level's rules compete.
             disabled += (LAYOUT,)
         moved = any(each.code == "provider" for each in removed)

@@ -52,6 +52,11 @@ INFER_SHAPES = Fix("infer_shapes", "Store the shapes that ORT's symbolic inferen
 FIX_SHAPES = Fix("fix_shapes", "Fix the sizes of the inputs")
 UNLIST = Fix("unlist", "Take the initializers out of the graph's inputs", "", unlist)
 OFFLINE = Fix("offline", "Run ORT's offline transformer optimizer")
+WITHOUT_QDQ = Fix(
+    "disable",
+    "Set session.disable_quant_qdq, so that weights are dequantized once",
+    config=(("session.disable_quant_qdq", "1"),),
+)
 
 
 def disable(optimizer: str) -> Fix:
@@ -83,6 +88,7 @@ class Candidate:
         message: Names in it are quoted, so that repeated layers read alike without them.
         counterfactual: Removes it from an extracted subgraph, whatever that does to the results.
         likely: Whether to name it when no trial can tell.
+        cure: The op or type to use instead, by which a hint is chosen.
     """
 
     code: Code
@@ -91,6 +97,7 @@ class Candidate:
     counterfactual: Edit | None = field(default=None, compare=False)
     fix: Fix | None = None
     likely: bool = True
+    cure: str = ""
 
 
 @dataclass
@@ -105,9 +112,13 @@ class Site:
         constants: Values that ORT may need as constants, each with one that it would accept.
         shared: Inner values that other nodes may read as well.
         missed: Decides on the fully optimized graph, in place of ``joint``.
+        unfused: The same on the graph at level extended.
         taken: Whether the same optimizer has fused its last or first node with another neighbour.
+        neighbours: Nodes outside it that ORT looks at too, and that are extracted with it.
+        in_layout: Whether NchwcTransformer can be what fuses it, and so stays on in a trial.
         only_on: The provider that has the fusion, if the CPU does not.
         opsets: Others at which to try.
+        needs: The optimizers that must have fused its parts first.
         scope: The key of the subgraph that holds it.
     """
 
@@ -120,9 +131,13 @@ class Site:
     constants: dict[str, Any] = field(default_factory=dict)
     shared: set[str] = field(default_factory=set)
     missed: Test | None = None
+    unfused: Test | None = None
     taken: Test | None = None
+    neighbours: list[NodeProto] = field(default_factory=list)
+    in_layout: bool = False
     only_on: str = ""
     opsets: tuple[int, ...] = (17, 21, 12)
+    needs: set[str] = field(default_factory=set)
     scope: str = ""
 
     @property
@@ -136,6 +151,7 @@ class Site:
             self.candidates = self.candidates + part.candidates
             self.constants = part.constants | self.constants
             self.shared = self.shared | part.shared
+            self.needs = self.needs | part.needs | ({part.optimizer} if part.joint else set())
         return self
 
 
@@ -169,6 +185,18 @@ def alone(node: NodeProto, optimizer: str = "") -> Site:
 
 def makes(*ops: str) -> Test:
     return lambda result: bool(result.of_type(*ops))
+
+
+def lacks(*ops: str) -> Test:
+    return lambda result: not result.of_type(*ops)
+
+
+def removes(tensor: str) -> Test:
+    return lambda result: result.maker(tensor) is None
+
+
+def still_runs(node: NodeProto) -> Test:
+    return lambda result: node.name in result.position
 
 
 def by_edit(

@@ -5,42 +5,36 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
 from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
 from otxgraph.common.groups import grouped
+from otxgraph.fusions.hints import hint
+from otxgraph.fusions.outcome import PRODUCTS, Outcome
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules import RULES
+from otxgraph.fusions.rules.gelu import SPELLED
 from otxgraph.fusions.rules.nchwc import LAYOUT
-from otxgraph.fusions.rules.quantized import QDQ
-from otxgraph.fusions.site import OFFLINE, UNLIST, Candidate, Fix, Known, Site, makes, sentence
+from otxgraph.fusions.rules.qdq import QDQ
+from otxgraph.fusions.site import (
+    OFFLINE,
+    UNLIST,
+    Candidate,
+    Fix,
+    Known,
+    Site,
+    disable,
+    makes,
+    sentence,
+)
+from otxgraph.fusions.stakes import ProfiledStakes, estimated_work
 from otxgraph.model.graph import Graph
-from otxgraph.model.ops import ANCHORS, CONVOLUTIONS, ELEMENTWISE, PRECISION_CAST
+from otxgraph.model.ops import ELEMENTWISE, PRECISION_CAST
+from otxgraph.model.places import place_of
 from otxgraph.model.scope import Scope
 
-_HEAVY = ANCHORS | CONVOLUTIONS
 # Names, shapes and numbers. The digits of a type such as float16 are none of these.
 _PARTICULARS = re.compile(r"'.*'|\[.*?\]|of unknown rank|(?<!\w)[-\d][\d.e+-]*")
-
-
-@dataclass(frozen=True)
-class Outcome:
-    """What ORT made of one scope.
-
-    Attributes:
-        extended: The graph at that level, where the names of values can still be followed.
-        final: The graph at the last level.
-    """
-
-    extended: Scope
-    final: Scope
-
-    def missed(self, scope: Scope, site: Site) -> bool:
-        if site.missed:
-            return site.missed(self.final)
-        # A float16 model gets a second chance at the last level, once its weights are converted.
-        late = scope.dtype(site.joint) == TensorProto.FLOAT16
-        return _stands(self.extended, site) and (not late or _stands(self.final, site))
 
 
 @dataclass
@@ -49,11 +43,11 @@ class Finding:
 
     miss: Miss
     fixes: tuple[Fix, ...]
-    tensors: set[str]
-    light_nodes: int
+    sites: list[Site]
+    work: float
 
 
-def sites_of(scope: Scope) -> list[Site]:
+def recognise(scope: Scope) -> Known:
     known = Known()
     for rule in RULES:
         # A node with too few inputs is for ORT to refuse; the other rules still apply.
@@ -61,26 +55,30 @@ def sites_of(scope: Scope) -> list[Site]:
             for site in rule(scope, known):
                 site.scope = scope.key
                 known.add(site)
-    return [site for site in known.sites if site.joint]
+    return known
 
 
-def _stands(result: Scope, site: Site) -> bool:
-    if result.maker(site.joint) is None or (site.taken and site.taken(result)):
-        return False
-    # A scaling or a Transpose that a MatMul has taken in stays for its other consumers.
-    last = result.maker(site.output)
-    if last is None or site.nodes[-1].op_type != "MatMul":
-        return True
-    return last.op_type == "MatMul" or site.joint in (
-        n.removeprefix(PRECISION_CAST) for n in last.input
-    )
+def missed_sites(scope: Scope, known: Known, outcome: Outcome) -> list[Site]:
+    """Without those that only follow from a QDQ group's running in float."""
+    missed = [site for site in known.sites if site.joint and outcome.missed(scope, site)]
+    in_float = _in_float(missed)
+    return [site for site in missed if site.optimizer == QDQ or site.nodes[0].name not in in_float]
 
 
-def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterator[Site]:
+def _in_float(missed: Iterable[Site]) -> set[str]:
+    return {node.name for site in missed if site.optimizer == QDQ for node in site.nodes}
+
+
+def epilogues(
+    scope: Scope, known: Known, outcome: Outcome, missed: Sequence[Site]
+) -> Iterator[Site]:
     """Elementwise work that is left after a heavy op, and that no rule has a fusion for."""
-    explained = {node.name for site in missed for node in site.nodes[1:]}
+    explained = {
+        node.name for site in missed for node in site.nodes if node.op_type not in PRODUCTS
+    }
+    in_float = _in_float(missed)
     result = outcome.extended
-    for anchor in result.of_type(*_HEAVY):
+    for anchor in result.of_type(*PRODUCTS):
         first = scope.producer.get(anchor.output[0].removeprefix(PRECISION_CAST))
         chain, tensor = list[NodeProto](), anchor.output[0]
         while len(consumers := result.consumers(tensor)) == 1 and tensor not in result.outputs:
@@ -91,11 +89,18 @@ def epilogues(scope: Scope, outcome: Outcome, missed: Iterable[Site]) -> Iterato
                 break
             chain.append(scope.node(node.name))
             tensor = node.output[0]
-        if first is not None and chain:
+        if first is not None and chain and first.name not in in_float:
             explained.update(node.name for node in chain)
+            spelled = known.holding(chain[0], SPELLED)
+            step = chain[0].op_type
+            if spelled:
+                step = f"spelled-out {spelled.optimizer.removeprefix(SPELLED)}"
+            # It may have taken in a bias or an activation already.
+            whole = first.op_type in PRODUCTS
+            head = anchor.op_type if whole else f"{anchor.op_type}, which has its {first.op_type},"
             message = (
-                f"This provider has no fusion of {anchor.op_type} with the {chain[0].op_type} "
-                "after it, which takes a pass over memory of its own."
+                f"No fusion of {head} with the {step} after it is known for this provider. "
+                "That takes a pass over memory of its own."
             )
             candidate = Candidate("pattern", chain[0].name, message)
             nodes = [first, *chain]
@@ -107,12 +112,14 @@ def kind_of(site: Site, blockers: Sequence[Candidate]) -> tuple[object, ...]:
     return site.optimizer, *((b.code, _PARTICULARS.sub("", b.message)) for b in blockers)
 
 
-def fold(verdicts: Iterable[Verdict]) -> list[Finding]:
+def fold(verdicts: Iterable[Verdict], scopes: Mapping[str, Scope], file: Graph) -> list[Finding]:
+    """One finding for each kind of miss. ``file`` says where its nodes were written."""
+
     def key(verdict: Verdict) -> object:
         fixable = all(blocker.fix for blocker in verdict.blockers)
         return kind_of(verdict.site, _distinct(verdict.blockers)), verdict.confirmed, fixable
 
-    return [_finding(group) for group in grouped(verdicts, key).values()]
+    return [_finding(group, scopes, file) for group in grouped(verdicts, key).values()]
 
 
 def _distinct(blockers: Sequence[Candidate]) -> list[Candidate]:
@@ -122,13 +129,19 @@ def _distinct(blockers: Sequence[Candidate]) -> list[Candidate]:
     return list(found.values())
 
 
-def _finding(group: list[Verdict]) -> Finding:
+def _finding(group: list[Verdict], scopes: Mapping[str, Scope], file: Graph) -> Finding:
     verdict, sites = group[0], [each.site for each in group]
     fixes = [blocker.fix for each in group for blocker in each.blockers]
     usable = tuple(dict.fromkeys(filter(None, fixes))) if all(fixes) else ()
     usable = (OFFLINE,) if OFFLINE in fixes else usable  # It brings its own matching.
+    usable = () if disable(LAYOUT) in fixes else usable  # It loses more than any one fusion gains.
     first, *also = (Blocker(b.code, b.node, b.message) for b in _distinct(verdict.blockers))
     places = [[node.name for node in site.nodes] for site in sites]
+    written = [file.by_name[name] for name in places[0] if name in file.by_name]
+    place = place_of(
+        [node for node in written if node.name == first.node and node.source] or written
+    )
+    producer = scopes[""].model.producer_name
     miss = Miss(
         optimizer=verdict.site.optimizer,
         nodes=places[0],
@@ -138,33 +151,24 @@ def _finding(group: list[Verdict]) -> Finding:
         also=also,
         sites=len(places),
         places=places,
+        scope=place.scope,
+        module_class=place.module_class,
+        source=place.source,
+        hint=hint(verdict.site, verdict.blockers, producer, place.source),
     )
-    nodes = {node.name: node for site in sites for node in site.nodes}.values()
-    # As `Graph.tensors` keys them: the two branches of a merged decoder use the same names.
-    tensors = {
-        f"{name}@{site.scope}" if site.scope else name
-        for site in sites
-        for node in site.nodes
-        for name in node.output
-    }
-    return Finding(miss, usable, tensors, sum(node.op_type not in _HEAVY for node in nodes))
+    return Finding(miss, usable, sites, estimated_work(sites, scopes))
 
 
 def rank(
     findings: list[Finding], graph: Graph | None = None, node_us: Mapping[str, float] | None = None
 ) -> None:
-    """Sort by an upper bound on the gain: the time of the nodes to be fused, or else their number.
+    """Sort by the time at stake, with the fusions of other providers last.
 
-    A fusion keeps the work of a MatMul or a Conv, so only a new kernel for it counts theirs.
+    Args:
+        graph: The executed one, if it was profiled. Its times become each miss's ``stake_us``.
     """
-    spent: dict[str, tuple[str, float]] = {}
-    for node in graph.nodes if graph else ():
-        if node_us and node.writes and node.name in node_us:
-            name = node.writes[0].removeprefix(PRECISION_CAST)
-            earlier = spent.get(name, ("", 0.0))[1]
-            spent[name] = node.op, earlier + max(node_us[node.name], 0)
-    for finding in findings if spent else ():
-        whole = finding.miss.optimizer in (LAYOUT, QDQ)
-        times = (spent[name] for name in sorted(finding.tensors) if name in spent)
-        finding.miss.stake_us = round(sum(us for op, us in times if whole or op not in _HEAVY), 3)
-    findings.sort(key=lambda found: (-(found.miss.stake_us or 0), -found.light_nodes))
+    if graph and node_us:
+        stakes = ProfiledStakes(graph, node_us)
+        for finding in findings:
+            finding.miss.stake_us = stakes.time_us(finding.sites)
+    findings.sort(key=lambda f: (f.miss.is_elsewhere, -(f.miss.stake_us or 0), -f.work))

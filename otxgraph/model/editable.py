@@ -42,6 +42,7 @@ class EditableModel:
     """A copy of a model under edit. A node that it does not have raises KeyError.
 
     Attributes:
+        homes: The graph that holds each node.
         written: The values of the constants added, before they were rounded to their types.
     """
 
@@ -50,14 +51,14 @@ class EditableModel:
         self.graph = self.proto.graph
         self.opset = opset_of(model)
         self.nodes: dict[str, NodeProto] = {}
-        self._homes: dict[str, GraphProto] = {}
+        self.homes: dict[str, GraphProto] = {}
         self.written: dict[str, Any] = {}
         self._taken: set[str] = set()
         for graph in all_graphs(self.proto):
             self._taken.update(tensor.name for tensor in graph.initializer)
             self._taken.update(value.name for value in graph.input)
             for node in graph.node:
-                self.nodes[node.name], self._homes[node.name] = node, graph
+                self.nodes[node.name], self.homes[node.name] = node, graph
                 self._taken.update([node.name, *node.output])
 
     def finish(self) -> ModelProto:
@@ -76,7 +77,7 @@ class EditableModel:
         return name
 
     def beside(self, node: str) -> "Writer":
-        return Writer(self, self.nodes[node], self._homes[node])
+        return Writer(self, self.nodes[node], self.homes[node])
 
     def set_attribute(self, node: str, name: str, value: Any) -> None:
         keep(self.nodes[node].attribute, lambda found: found.name != name)
@@ -97,13 +98,30 @@ class Writer:
         name = self.model.fresh(f"{self.node.name}/{op}")
         outputs = [self.model.fresh(f"{name}_output_{index}") for index in range(results)]
         self._graph.node.append(helper.make_node(op, inputs, outputs, name, **attributes))
+        self.model.nodes[name], self.model.homes[name] = self._graph.node[-1], self._graph
         return self._graph.node[-1]
 
+    def like(self, node: NodeProto, *inputs: str) -> NodeProto:
+        """The same op with the same attributes, on other inputs."""
+        made = self.make(node.op_type, inputs, 1, domain=node.domain)
+        made.attribute.extend(node.attribute)
+        return made
+
+    def store(self, tensor: TensorProto) -> str:
+        """Add an initializer, under a new name."""
+        self._graph.initializer.append(tensor)
+        self._graph.initializer[-1].name = self.model.fresh(f"{self.node.name}/constant")
+        return self._graph.initializer[-1].name
+
+    def copy(self, name: str) -> str:
+        """A second initializer with the same data. KeyError if there is no first."""
+        graphs = all_graphs(self.model.proto)
+        return self.store({t.name: t for graph in graphs for t in graph.initializer}[name])
+
     def constant(self, value: Any, dtype: int = TensorProto.INT64) -> str:
-        name = self.model.fresh(f"{self.node.name}/constant")
         array = np.asarray(value).astype(helper.tensor_dtype_to_np_dtype(dtype))
+        name = self.store(numpy_helper.from_array(array))
         self.model.written[name] = value
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
         return name
 
     def fed(self, dtype: int, shape: Sequence[int | str | None] | None) -> str:
@@ -111,6 +129,10 @@ class Writer:
         name = self.model.fresh("supposed")
         self._graph.input.append(helper.make_tensor_value_info(name, dtype, shape))
         return name
+
+    def declare(self, tensor: str, dtype: int, shape: Sequence[int | str | None] | None) -> None:
+        keep(self._graph.value_info, lambda value: value.name != tensor)
+        self._graph.value_info.append(helper.make_tensor_value_info(tensor, dtype, shape))
 
     def along(self, op: str, tensor: str, axes: Sequence[int]) -> str:
         """ReduceMean or Unsqueeze, as the model's opset spells its axes."""

@@ -65,12 +65,9 @@ def _classifier(path):
     zoo.classifier(path.parent / "zoo").rename(path)
 
 
-def _padded(path):
-    text = """g (float[1,3,8,8] x) => (float[1,4,8,8] y) {
-        padded = Pad<mode = "reflect">(x, pads)
-        y = Conv(padded, weight)
-    }"""
-    onnx.save(parse(text, pads=np.array([0, 0, 1, 1] * 2), weight=(4, 3, 3, 3)), path)
+def _expanded(path):
+    text = "g (float[batch,8] x) => (float[4,8] y) { n = Neg(x) e = Expand(n, to) y = Neg(e) }"
+    onnx.save(parse(text, to=np.array([4, 8])), path)
 
 
 def _package(path):
@@ -82,7 +79,7 @@ STAND_INS = {
     **dict.fromkeys(["model.onnx", "old.onnx", "model.int8.onnx"], _saved(_model())),
     "new.onnx": _saved(_model(", float[batch,16] biased")),
     "m.onnx": _saved(parse("g (float[1] x) => (float[1] y) { [Relu_0] y = Relu(x) }")),
-    "padded.onnx": _padded,
+    "expanded.onnx": _expanded,
     "real.npz": lambda path: np.savez(path, x=_X),
     **dict.fromkeys(["resnet50.onnx", "classifier.onnx"], _classifier),
     **dict.fromkeys(["photos", "images"], zoo.class_folders),

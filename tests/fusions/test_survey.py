@@ -114,7 +114,7 @@ def test_gelu_is_recognised_in_any_order_and_association(factors, divide, flip, 
         q = {inner} e = Erf(q) a = Add({"one, e" if flip else "e, one"})
         m = Mul({first}, {second}) y = Mul({f"m, {third}" if left else f"{third}, m"}) }}"""
     model = parse(text, root=np.float32(2**0.5), **CONSTANTS)
-    (site,) = survey.sites_of(scopes(model)[""])
+    (site,) = survey.recognise(scopes(model)[""]).sites
     assert (site.optimizer, site.source, len(site.nodes)) == ("GeluFusionL2", "x", 5)
 
 
@@ -131,7 +131,7 @@ def test_gelu_is_recognised_in_any_order_and_association(factors, divide, flip, 
 def test_other_formulas_are_not_taken_for_fusable_ones(body):
     model = parse(f"g (float[2,8] x) => (float[2,8] y) {{ {body} }}", last=np.array([-1]))
     infer_types(model)
-    assert not survey.sites_of(scopes(model)[""])
+    assert not survey.recognise(scopes(model)[""]).sites
 
 
 def test_lowering_the_opset_keeps_the_results():

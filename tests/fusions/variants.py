@@ -2,7 +2,8 @@
 
 A twin is its family's text with some pieces replaced. ``W[...]`` in the text is a weight of that
 shape. ``F``, ``I`` and ``U`` make a float, int64 or uint8 constant: a vector with brackets, and a
-scalar with parentheses. ``T`` is the float type.
+scalar with parentheses. ``T`` is the float type. Other integers are named by their type, as in
+``int4(0)``, and with braces are weights of that shape. ``Q`` and ``DQ`` quantize and dequantize.
 """
 
 import re
@@ -41,11 +42,22 @@ class Variant:
             weights[name] = values.astype({"I": np.int64, "U": np.uint8}.get(kind, _DTYPES[dtype]))
             return name
 
+        def store_integers(found):
+            name, numbers = f"w{len(weights)}", [int(part) for part in found[3].split(",")]
+            random = np.random.default_rng(len(weights))
+            values = random.integers(0, 4, numbers) if found[2] == "{" else np.array(numbers[0])
+            kind = onnx.TensorProto.DataType.Value(found[1].upper())
+            weights[name] = values.astype(onnx.helper.tensor_dtype_to_np_dtype(kind))
+            return name
+
         text = re.sub(r"\b([WFIU])([\[(])([-\d., e]*)[\])]", store, self.text)
+        text = re.sub(r"\b(u?int\d+)([({])([-\d, ]*)[)}]", store_integers, text)
+        text = re.sub(r"\bDQ\b", "DequantizeLinear", re.sub(r"\bQ\b", "QuantizeLinear", text))
         model = parse(re.sub(r"\bT\b", dtype, text), self.opset, **weights)
         model.opset_import.add(domain="com.microsoft", version=1)
         for value in model.graph.output:
             value.type.tensor_type.ClearField("shape")
+        model.opset_import[1].version = self.options.get("ml", 3)
         if self.options.get("listed"):
             for tensor in model.graph.initializer:
                 if len(tensor.dims) >= self.options["listed"] - 1 and tensor.data_type == 1:
@@ -225,9 +237,7 @@ twin("residual", "shape", "W[16]", "k", fed="T[2,4,16] k")
 twin("unknown width", "shape", "T[2,4,16]", "T[2,4,H]")
 twin("sub", "pattern", "Add", "Sub", remedy="respell")
 twin("biased", "pattern", "Gelu(a)", "com.microsoft.FastGelu(a, W[16])")
-twin(
-    "after a Gemm", "preempted", "a = Add(x", "m = MatMul(x, W[16,16]) a = Add(m", remedy="disable"
-)
+twin("bias inside a Gemm", None, "a = Add(x", "m = MatMul(x, W[16,16]) a = Add(m")
 
 NORM = """m = ReduceMean<axes=[-1]>(x) c = Sub(x, m) p = Pow(c, F(2)) v = ReduceMean<axes=[-1]>(p)
     e = Add(v, F(1e-5)) s = Sqrt(e) n = Div(c, s) t = Mul(n, W[16]) y = Add(t, W[16])"""
@@ -446,6 +456,30 @@ twin(
     remedy="respell",
 )
 
+SPELLED = {
+    "Relu6": "m = Max(c, F(0)) y = Min(m, F(6))",
+    "Relu by a mask": "g = Greater(c, F(0)) m = Cast<to=1>(g) y = Mul(c, m)",
+    "LeakyRelu": "m = Mul(c, F(0.1)) y = Max(c, m)",
+    "LeakyRelu by Where": "g = Less(c, F(0)) m = Mul(c, F(0.2)) y = Where(g, m, c)",
+    "HardSigmoid": "a = Add(c, F(3)) m = Clip(a, F(0), F(6)) y = Div(m, F(6))",
+    "Sigmoid": "n = Neg(c) e = Exp(n) a = Add(e, F(1)) y = Reciprocal(a)",
+    "Tanh": "d = Mul(c, F(2)) s = Sigmoid(d) m = Mul(s, F(2)) y = Sub(m, F(1))",
+}
+for name, steps in SPELLED.items():
+    twin(name, "pattern", "y = Relu(c)", steps, remedy="respell", alone=True)
+twin("Mish", "pattern", "y = Relu(c)", "s = Softplus(c) t = Tanh(s) y = Mul(c, t)", alone=True)
+NATIVE = "y = Relu(c)", "h = HardSwish(c) y = Neg(h)"
+twin("HardSwish, blocked", None, *NATIVE)
+twin("HardSwish, not blocked", "pattern", *NATIVE, "1,8,6", "1,17,6", "8,8,3", "8,17,3")
+twin("HardSwish as an output", "graph_output", "Relu", "HardSwish")
+HARD_SWISH = (
+    *NATIVE,
+    "h = HardSwish(c)",
+    "a = Add(c, F(3)) r = Clip(a, F(0), F(6)) m = Mul(c, r) h = Div(m, F(6))",
+)
+twin("HardSwish", "pattern", *HARD_SWISH, remedy="respell", alone=True, says="HardSwish spelled")
+twin("HardSwish at opset 13", "pattern", *HARD_SWISH, opset=13, remedy="respell", alone=True)
+
 BN = "BatchNormalization(c, W[8], W[8], W[8], W[8])"
 twin = family("ConvBNFusion", IMAGE, f"{CONV} y = {BN}")
 leaks(twin, "c")
@@ -488,7 +522,9 @@ leaks(twin, "c")
 twin("broadcast", "shape", "T[1,8,4,4]", "T[1,8,1,1]")
 twin("no bias", "pattern", ", W[8])", ")", remedy="respell")
 twin("half, late", None, dtype="float16")
-twin("blocked layout", "preempted", "17", "16", remedy="disable")
+twin("blocked layout", "preempted", "17", "16", remedy=None)
+BLOCKED = "17", "16", "W[8,", "W[16,", "W[8])", "W[16])", "T[1,8,4,4] k", "T[1,16,6,6] k"
+twin("inside a blocked Conv", None, *BLOCKED, "Neg(k)", "Conv(k, W[16,16,3,3])")
 
 twin = family("NchwcTransformer", "T[1,16,6,6] x", "y = Conv(x, W[16,16,3,3], W[16])")
 twin("fed bias", "not_constant", "W[16])", "k)", fed="T[16] k")
@@ -557,3 +593,140 @@ twin(
     "w = DequantizeLinear(U[1,2,3], F(0.5)) y = Mul(x, w)",
     remedy="disable",
 )
+
+twin = family("Pad_Fusion", IMAGE, "p = Pad(x, I[0,0,1,1,0,0,1,1]) y = Conv(p, W[8,8,3,3])")
+leaks(twin, "p")
+twin("valid", "attribute", "Conv", 'Conv<auto_pad="VALID">', remedy="respell")
+twin("same", "attribute", "Conv", 'Conv<auto_pad="SAME_UPPER">', remedy=None)
+twin("reflect", "attribute", "Pad", 'Pad<mode="reflect">')
+twin("ones", "constant_value", "1,1])", "1,1], F(1))")
+twin("crop", "constant_value", "0,0,1,1,0", "0,0,-1,1,0")
+twin("channels", "constant_value", "0,0,1,1,0", "0,1,1,1,0", "8,8,3", "8,9,3")
+twin("fed", "not_constant", "I[0,0,1,1,0,0,1,1]", "k", fed="int64[8] k")
+twin("empty value", "pattern", "1,1])", '1,1], "")', remedy="respell")
+twin("axes", "pattern", "I[0,0,1,1,0,0,1,1]", 'I[1,2,1,2], "", I[2,-1]', opset=18, remedy="respell")
+twin("max", "pattern", "Conv(p, W[8,8,3,3])", "MaxPool<kernel_shape=[3,3]>(p)")
+twin(
+    "mean", "attribute", "Conv(p, W[8,8,3,3])", "AveragePool<kernel_shape=[3,3],pads=[1,1,1,1]>(p)"
+)
+
+twin = family("GemmSumFusion", "T[4,16] x", "m = Gemm(x, W[16,8]) y = Sum(m, W[8])")
+leaks(twin, "m")
+twin("3-D addend", "shape", "W[8]", "W[2,4,8]", remedy=None)
+twin("scalar", "shape", "W[8]", "F(2)", remedy="respell")
+twin("add", "pattern", "Sum", "Add", remedy="respell")
+twin("three", "pattern", "W[8]", "W[8], W[4,8]", remedy="respell")
+twin("biased", "pattern", "W[16,8]", "W[16,8], W[8]")
+
+twin = family("GemmTransposeFusion", "T[4,8] x, T[4,8] u", "t = Transpose(u) y = Gemm(x, t)")
+leaks(twin, "t")
+AFTER = "t = Transpose(u) y = Gemm(x, t)", "t = Gemm(x, W[8,8]) y = Transpose(t)"
+twin("after", None, *AFTER)
+twin("after a bias", "pattern", *AFTER, "W[8,8]", "W[8,8], W[8]")
+
+twin = family("MatMul_BatchNormalization_Fusion", "T[4,16] x", f"c = MatMul(x, W[16,8]) y = {BN}")
+leaks(twin, "c")
+twin("listed", "not_constant", listed=1, remedy="unlist")
+PRODUCT = "c = MatMul(x, W[16,8])"
+ROWS = PRODUCT, "m = MatMul(x, W[16,8]) c = Reshape(m, I[-1,8])"
+twin("3-D", "shape", *ROWS, "T[4,16]", "T[2,4,16]", remedy="respell")
+TURNED = PRODUCT, "m = MatMul(x, W[16,8]) c = Transpose<perm=[0,2,1]>(m)"
+twin("channels second", "shape", *TURNED, "T[4,16]", "T[B,S,16]", remedy="respell")
+twin("another axis", None, "T[4,16]", "T[2,8,16]")
+twin("bias", "pattern", PRODUCT, "m = MatMul(x, W[16,8]) c = Add(m, W[8])", remedy="respell")
+twin("gemm", "pattern", PRODUCT, "c = Gemm<transB=1>(x, W[8,16], W[8])", remedy="respell")
+
+twin = family("FuseReluClip", X, "r = Relu(x) y = Clip(r, F(-1), F(6))")
+leaks(twin, "r")
+twin("fed", "not_constant", "F(-1)", "k", fed="T k")
+
+twin = family("DivMulFusion", "T[4,2] x, T[4,2] u", "d = Div(F(1), x) y = Mul(d, u)")
+leaks(twin, "d")
+twin("reciprocal", "pattern", "Div(F(1), x)", "Reciprocal(x)", remedy="respell")
+twin("ones", "shape", "F(1)", "F[1,1]", remedy="respell")
+twin("listed", "not_constant", listed=1, remedy="unlist")
+
+twin = family("NotWhereFusion", "T[4] x, bool[4] k", "n = Not(k) y = Where(n, x, F(0))")
+twin("two choices", None, "y =", "z = Where(n, F(1), x) y =", also="z")
+twin("second consumer", "extra_consumer", "y =", "z = Cast<to=1>(n) y =", also="z")
+
+LOOKUP = "ai.onnx.ml.LabelEncoder<keys_int64s=[0,1], values_int64s=[2,3]>"
+twin = family(
+    "LabelEncoderFusion", "int64[4] x", f"a = {LOOKUP}(x) b = {LOOKUP}(a) y = Cast<to=1>(b)"
+)
+VARIANTS[-1].options["ml"] = 4
+twin("opset 3", "opset", remedy="respell")
+twin("second consumer", "extra_consumer", "y =", "z = Cast<to=1>(a) y =", also="z", ml=4)
+FLOAT_KEYS = "a = ai.onnx.ml.LabelEncoder<keys_floats=[0.5,1.5], values_int64s=[2,3]>"
+twin("floats", "dtype", "int64[4]", "T[4]", f"a = {LOOKUP}", FLOAT_KEYS, ml=4)
+
+PIECES = "a = Gather(x, I(0)) b = Gather(x, I(1))"
+twin = family("GatherSliceToSplitFusion", "T[2,4,8] x", f"{PIECES} y = Add(a, b)")
+twin("a piece is left", None, "2,4,8", "3,4,8")
+twin("int32", "dtype", "I(0)", "int32(0)", "I(1)", "int32(1)", remedy="respell")
+twin("open size", "shape", "2,4,8", "N,4,8")
+SLICES = "a = Slice(x, I[0,0], I[4,4], I[1,2]) b = Slice(x, I[0,4], I[4,99], I[1,2])"
+twin("two axes", "pattern", PIECES, SLICES, remedy="respell")
+SLICES = "a = Slice(x, I[0], k, I[2]) b = Slice(x, k, I[8], I[2])"
+twin("computed bounds", "not_constant", PIECES, SLICES, fed="int64[1] k")
+
+twin = family(
+    "GatherToSliceFusion", "T[8,4] x, int64 n", "r = Range(I(0), n, I(1)) y = Gather(x, r)"
+)
+twin("second consumer", "extra_consumer", "y =", "z = Cast<to=1>(r) y =", also="z")
+
+CORNERS = {"a": (0, 0), "b": (1, 0), "c": (0, 1), "d": (1, 1)}
+FOCUS = " ".join(
+    f"{name} = Slice(x, I[{row},{column}], I[6,6], I[2,3], I[2,2])"
+    for name, (row, column) in CORNERS.items()
+)
+twin = family("SliceConcatToSpaceToDepthFusion", IMAGE, f"{FOCUS} y = Concat<axis=1>(a, b, c, d)")
+leaks(twin, "a")
+twin("other ends", "pattern", "I[1,1], I[6,6]", "I[1,1], I[7,7]", remedy="respell")
+twin("open channels", "shape", "1,8,6,6", "1,C,6,6")
+twin("channels last", "attribute", "I[2,3]", "I[1,2]", "axis=1", "axis=3", "1,8,6,6", "1,6,6,8")
+
+twin = family(
+    "BiasSkipLayerNormFusion",
+    "T[B,4,16] x",
+    """m = MatMul(x, W[16,16]) a = Add(m, W[16])
+    y = com.microsoft.SkipLayerNormalization(a, x, W[16], W[16])""",
+)
+leaks(twin, "a")
+twin("no beta", "pattern", "W[16], W[16])", "W[16])", remedy="respell")
+twin("3-D bias", "shape", "m, W[16]", "m, W[1,1,16]", remedy="respell")
+twin("no product", "pattern", "MatMul(x, W[16,16])", "Neg(x)")
+twin("fed bias", "not_constant", "m, W[16]", "m, k", fed="T[16] k")
+
+twin = family("SwiGluFusion", "T[2,8] x, T[2,8] u", "s = Sigmoid(x) g = Mul(x, s) y = Mul(g, u)")
+VARIANTS[-1].blocker = "provider"
+twin("inner output", "graph_output", also="g")
+twin("broadcast", "shape", "T[2,8] u", "T[1,8] u")
+
+twin = family("BiasDropoutFusion", X + ", bool k", "a = Add(x, W[16]) y = Dropout(a, F(0.1), k)")
+VARIANTS[-1].blocker = "provider"
+twin("broadcast", "shape", "W[16]", "W[4,16]")
+
+CACHE = "T[1,4,32] x, T[1,1,8,16] pk, T[1,1,8,16] pv, int32[1] lengths, int32 total"
+GROUPED = "y, ck, cv = com.microsoft.GroupQueryAttention<num_heads=2, kv_num_heads=1>"
+twin = family(
+    "GroupQueryAttentionFusion",
+    CACHE + ", int64[1,4] at",
+    f"""a = MatMul(x, W[32,32]) b = MatMul(x, W[32,16]) v = MatMul(x, W[32,16])
+    q = com.microsoft.RotaryEmbedding(a, at, W[8,8], W[8,8])
+    k = com.microsoft.RotaryEmbedding(b, at, W[8,8], W[8,8])
+    {GROUPED}(q, k, v, pk, pv, lengths, total)""",
+)
+VARIANTS[-1].blocker = "provider"
+twin("bias", "pattern", "v = MatMul(x, W[32,16])", "u = MatMul(x, W[32,16]) v = Add(u, W[16])")
+
+twin = family(
+    "GroupQueryAttentionPreNormFusion",
+    CACHE + ", T[1,4,16] v",
+    f"""a = Reshape(x, I[1,8,16]) b = SimplifiedLayerNormalization(a, W[16])
+    q = Reshape(b, I[1,4,32])
+    c = Reshape(v, I[4,1,16]) d = SimplifiedLayerNormalization(c, W[16]) k = Reshape(d, I[1,4,16])
+    {GROUPED.replace("<", "<do_rotary=1, ")}(q, k, v, pk, pv, lengths, total, W[8,8], W[8,8])""",
+)
+VARIANTS[-1].blocker = "provider"
+twin("two epsilons", "attribute", "Normalization(c", "Normalization<epsilon=0.1>(c")

@@ -84,7 +84,9 @@ def test_minilm(downloaded):
 def test_the_encoders_remedies_make_attention_fire(scripted):
     scripted(120)
     result = otxgraph.advise("example:encoder", dims={"sequence": 16}, budget=1000, **CPU).to_dict()
-    bounds = [miss["stake_us"] for miss in result["missed"]]
+    *here, elsewhere = result["missed"]
+    assert elsewhere["optimizer"] == "BiasSoftmaxFusion"
+    bounds = [miss["stake_us"] for miss in here]
     assert bounds == sorted(bounds, reverse=True) and bounds[0] > 0
     by_kind = {tuple(remedy["kinds"]): remedy for remedy in result["remedies"]}
     attention = by_kind["respell", "opset"]
@@ -124,7 +126,7 @@ def test_int8_activations_with_two_consumers_keep_a_qdq_model_in_float(tmp_path,
     result = otxgraph.advise(model).to_dict()
     misses = [miss for miss in result["missed"] if miss["optimizer"].startswith("QDQ")]
     found = {(miss["blocker"]["node"], miss["blocker"]["code"], miss["status"]) for miss in misses}
-    assert found == {("m", "dtype", "confirmed"), ("cq", "preempted", "confirmed")}
+    assert found == {("m", "dtype", "confirmed"), ("r", "dtype", "confirmed")}
     cure = next(each for each in result["remedies"] if "uint8" in each["remedy"])
     assert "QDQSelectorActionTransformer" in cure["fires"] and cure["outcome"] == "faster"
 
@@ -410,7 +412,7 @@ def test_explain_holds_ranked_misses(encoder_run):
 
 @pytest.mark.slow
 def test_a_fault_in_the_diagnosis_does_not_cost_explain_its_result(tmp_path, monkeypatch):
-    monkeypatch.setattr(survey, "sites_of", lambda scope: 1 / 0)
+    monkeypatch.setattr(survey, "recognise", lambda scope: 1 / 0)
     result = otxgraph.explain(save(tmp_path, gelu()), budget=0, **CPU)
     assert result.to_dict()["missed"] == []
     assert any("missed fusions failed" in warning for warning in result.warnings)

@@ -2,16 +2,27 @@
 
 from collections.abc import Iterator
 from dataclasses import replace
-from typing import Any
+from functools import partial
 
-from onnx import NodeProto, helper
+from onnx import NodeProto
 
 from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.conv import convolutions
-from otxgraph.fusions.rules.gelu import ACTIVATIONS
+from otxgraph.fusions.rules.gelu import ACTIVATIONS, SPELLED
 from otxgraph.fusions.rules.matmul import MATMUL_ADD, lost_rank
-from otxgraph.fusions.site import Candidate, Fix, Known, Site, alone, by_edit, in_the_way, makes
-from otxgraph.model.editable import Writer, respell
+from otxgraph.fusions.site import (
+    Candidate,
+    Fix,
+    Known,
+    Site,
+    alone,
+    by_edit,
+    in_the_way,
+    makes,
+    still_runs,
+)
+from otxgraph.model.editable import Writer, drop_outputs, respell
+from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, other, show
 
 _ACTIVATIONS = """Relu LeakyRelu PRelu ThresholdedRelu Elu Selu Celu Sigmoid HardSigmoid HardSwish
@@ -61,18 +72,46 @@ def _activation(scope: Scope, known: Known, tensor: str, op: str) -> Site | None
             nodes = whole.nodes if whole else [consumer]
             if whole.source != source if whole else not _activates(scope, consumer, source):
                 continue
-            last = nodes[-1]
             site = Site(f"{op}ActivationFusion", between + nodes, source, makes(fused))
-            if last.op_type == "Clip":
-                site.constants = dict(zip(last.input[1:], (0, 6), strict=False))
-            if whole or last.op_type not in _SUPPORTED[fused]:
-                name = whole.optimizer.partition("Fusion")[0] if whole else last.op_type
-                site.candidates.append(_unsupported(scope, last, name, source, fused))
+            _describe(scope, site, whole, fused)
             if between:
                 fix = _move_before(between[0], nodes)
                 site.candidates += in_the_way(between, "before the activation", fix)
             return site
     return None
+
+
+def _describe(scope: Scope, site: Site, whole: Site | None, fused: str) -> None:
+    """Add what depends on the kind of activation. ``whole`` is one of several nodes."""
+    last = site.nodes[-1]
+    name = _name(whole) if whole else last.op_type
+    spelling = whole.candidates if whole and whole.optimizer.startswith(SPELLED) else []
+    if last.op_type == "Clip":
+        site.constants = dict(zip(last.input[1:], (0, 6), strict=False))
+    if spelling:  # ORT may have taken in its first steps.
+        site.missed, site.fired = still_runs(last), partial(_activated, last)
+    if (fused, name) == ("FusedConv", "HardSwish"):
+        site.in_layout, site.fired = True, partial(_activated, last)
+        if site.output in scope.outputs:
+            message = "ORT does not fuse a HardSwish whose own result is an output of the graph."
+            site.candidates.append(
+                by_edit("graph_output", last, message, drop_outputs(site.output))
+            )
+    if name in _SUPPORTED[fused] or site.in_layout:
+        site.candidates += spelling
+    if name not in _SUPPORTED[fused]:
+        site.candidates.append(_unsupported(scope, last, name, site.joint, fused, bool(spelling)))
+
+
+def _name(activation: Site) -> str:
+    if activation.optimizer.startswith("QuickGelu") and len(activation.nodes) == 2:
+        return "SiLU"
+    return activation.optimizer.removeprefix(SPELLED).partition("Fusion")[0]
+
+
+def _activated(last: NodeProto, result: Scope) -> bool:
+    fused = result.of_type("Conv", "FusedConv", "FusedGemm")
+    return any(attribute(node, "activation") for node in fused) and last.name not in result.position
 
 
 def _activates(scope: Scope, node: NodeProto, source: str) -> bool:
@@ -81,21 +120,29 @@ def _activates(scope: Scope, node: NodeProto, source: str) -> bool:
     return node.op_type in _ACTIVATIONS and node.input[0] == source
 
 
-def _unsupported(scope: Scope, node: NodeProto, name: str, source: str, fused: str) -> Candidate:
+def _unsupported(
+    scope: Scope, node: NodeProto, name: str, source: str, fused: str, spelled: bool
+) -> Candidate:
     message = f"{fused} has no {name}. It takes {', '.join(_SUPPORTED[fused])}."
-    value = scope.scalar(other(node, source)) if len(node.input) == 2 else None
+    if (fused, name) == ("FusedConv", "HardSwish"):
+        message += " Only a Conv in NCHWc, ORT's blocked channel layout, takes a HardSwish."
+    if spelled:
+        message = f"This is {name} spelled out. {message}"
+    direct = len(node.input) == 2 and source in node.input
+    value = scope.scalar(other(node, source)) if direct else None
     if node.op_type == "PRelu" and value is not None:
         edit = respell(node, lambda writer: writer.op("LeakyRelu", source, alpha=value))
-        return by_edit("pattern", node, message, edit, "Write the PRelu as a LeakyRelu")
+        remedy = "Write the PRelu as a LeakyRelu"
+        return replace(by_edit("pattern", node, message, edit, remedy), cure="LeakyRelu")
     same = node.op_type in ("Max", "Clip") and value == 0
     edit = respell(node, lambda writer: writer.op("Relu", source))
-    return by_edit("pattern", node, message, edit, f"Write the {name} as a Relu" if same else "")
+    remedy = f"Write the {name} as a Relu" if same else ""
+    return replace(by_edit("pattern", node, message, edit, remedy), cure="Relu")
 
 
 def _move_before(between: NodeProto, nodes: list[NodeProto]) -> Fix | None:
     def copy(writer: Writer, node: NodeProto, source: str) -> str:
-        given: dict[str, Any] = {a.name: helper.get_attribute_value(a) for a in node.attribute}
-        return writer.op(node.op_type, source, *node.input[1:], **given)
+        return writer.like(node, source, *node.input[1:]).output[0]
 
     last = nodes[-1]
     commutes = between.op_type in _MOVES or (between.op_type, last.op_type) == ("MaxPool", "Relu")

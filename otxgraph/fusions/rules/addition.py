@@ -1,7 +1,9 @@
 """An Add that the op after it takes in: a layer norm, a Gelu or, only on CUDA, a Softmax."""
 
 from collections.abc import Iterator
+from functools import partial
 
+import numpy as np
 from onnx import NodeProto
 
 from otxgraph.fusions.counterfactuals import bypass, suppose_shape, suppose_shapes
@@ -12,15 +14,25 @@ from otxgraph.fusions.site import (
     Candidate,
     Known,
     Site,
+    alone,
     by_edit,
     in_the_way,
     makes,
     not_a_vector,
     shape_fix,
 )
-from otxgraph.model.editable import Edit, respell, together, with_attribute
+from otxgraph.model.editable import (
+    Edit,
+    Writer,
+    repoint,
+    respell,
+    together,
+    with_attribute,
+    with_constant,
+)
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, show
+from otxgraph.runtime.providers import CUDA
 
 _BEFORE_NORM = ("Cast", "Reshape", "Transpose", "Relu", "Mul")
 ADDITIONS = ("Add", "Sum", "Sub")
@@ -128,7 +140,7 @@ def find_bias_softmax(scope: Scope, known: Known) -> Iterator[Site]:
             edit = with_attribute(softmax, "axis", -1)
             candidates.append(Candidate("attribute", softmax.name, message, edit))
         site = Site("BiasSoftmaxFusion", [add, softmax], add.output[0], makes("BiasSoftmax"))
-        site.candidates, site.only_on = candidates, "CUDAExecutionProvider"
+        site.candidates, site.only_on = candidates, CUDA
         yield site
 
 
@@ -159,3 +171,48 @@ def _broadcast(scope: Scope, add: NodeProto) -> list[Candidate]:
         fix, likely = None, True
     edit = suppose_shapes(add.input, [2, 4, 4, 4], [2, 4, 4, 4])
     return [Candidate("shape", add.name, message, edit, fix, likely)]
+
+
+def find_bias_skip_layer_norm(scope: Scope, known: Known) -> Iterator[Site]:
+    """A linear layer's bias that is left before a SkipLayerNormalization."""
+    heads = [alone(node) for node in scope.of_type("SkipLayerNormalization")]
+    for head in (*heads, *known.of("SkipLayerNormFusion")):
+        first = head.nodes[0]
+        adds = filter(None, (scope.made_by(name, "Add") for name in first.input[:2]))
+        add = next((n for n in adds if any(map(partial(_is_bias, scope), n.input))), None)
+        if add is None or any(first.input[4:]):
+            continue
+        data, bias = sorted(add.input, key=partial(_is_bias, scope))
+        product = scope.behind(data, ["Cast"], "MatMul")
+        width = scope.width(data, bias)
+        site = Site("BiasSkipLayerNormFusion", [*product, add], add.output[0], _bias_taken)
+        site.candidates = not_a_vector(scope, add, bias, width, "bias")
+        if not product:
+            edit = repoint(add, list(add.input).index(data), partial(_product, scope, data, width))
+            message = "The bias does not follow a MatMul, and ORT looks for it only there."
+            site.candidates.append(by_edit("pattern", add, message, edit))
+        if first.op_type == "SkipLayerNormalization" and not any(first.input[3:]) and width:
+            edit = with_constant(first, 3, np.zeros(width), scope.dtype(first.input[2]))
+            message = "The SkipLayerNormalization has no beta, and ORT adds a bias only after one."
+            site.candidates.append(
+                by_edit("pattern", first, message, edit, "Give it a beta of zeros")
+            )
+        site.constants, site.unfused = {bias: None}, partial(_bias_left, add)
+        yield site.building_on(scope, head)
+
+
+def _is_bias(scope: Scope, name: str) -> bool:
+    return scope.is_given(name) and all(size == 1 for size in (scope.shape(name) or (0, 0))[:-1])
+
+
+def _product(scope: Scope, data: str, width: int | None, w: Writer) -> str:
+    return w.op("MatMul", data, w.fed(scope.dtype(data), [width, width]))
+
+
+def _bias_left(add: NodeProto, result: Scope) -> bool:
+    left = result.made_by(add.output[0], "Add")
+    return left is not None and bool(result.consumers(add.output[0], "SkipLayerNormalization"))
+
+
+def _bias_taken(result: Scope) -> bool:
+    return any(any(node.input[4:]) for node in result.of_type("SkipLayerNormalization"))

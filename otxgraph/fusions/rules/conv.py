@@ -20,7 +20,6 @@ from otxgraph.fusions.site import (
     reordering,
 )
 from otxgraph.model.editable import repoint, respell, together, with_constant, without_attributes
-from otxgraph.model.ops import PRECISION_CAST
 from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, other, show
 
@@ -147,17 +146,17 @@ def find_residual(scope: Scope, known: Known) -> Iterator[Site]:
                 site = Site("ConvAddActivationFusion", [add], head.output, _residual_fired)
                 site.candidates += _residual_shapes(scope, head, add)
                 site.candidates += _no_bias(scope, head) + as_add(add)
-                site.missed = partial(_residual_missed, add)
+                site.missed, site.in_layout = partial(_residual_missed, add), True
                 yield site.building_on(scope, head)
 
 
 def _residual_fired(result: Scope) -> bool:
-    return any(len(node.input) > 3 for node in result.of_type("FusedConv"))
+    return any(len(node.input) > 3 for node in result.of_type("FusedConv", "Conv"))
 
 
 def _residual_missed(add: NodeProto, result: Scope) -> bool:
-    taken = (name for node in result.of_type("FusedConv") for name in node.input[3:])
-    return not any(name.removeprefix(PRECISION_CAST) in add.input for name in taken)
+    """An Add keeps its name in every layout, until a Conv takes it in."""
+    return add.name in result.position and result.node(add.name).op_type == add.op_type
 
 
 def _residual_shapes(scope: Scope, head: Site, add: NodeProto) -> list[Candidate]:

@@ -1,22 +1,25 @@
 """What could be known before any run: a node's result, a Reshape's target, two Reshapes as one."""
 
 from collections.abc import Iterator
-from functools import partial
 
 from onnx import NodeProto
 
 from otxgraph.fusions.counterfactuals import suppose_shape
-from otxgraph.fusions.site import FIX_SHAPES, Candidate, Fix, Known, Site, by_edit, in_the_way
+from otxgraph.fusions.site import (
+    FIX_SHAPES,
+    WITHOUT_QDQ,
+    Candidate,
+    Known,
+    Site,
+    by_edit,
+    in_the_way,
+    removes,
+)
 from otxgraph.model.editable import forget_shapes, repoint, together, with_attribute, with_constant
 from otxgraph.model.ops import RANDOM_OPS
 from otxgraph.model.protos import attribute, subgraphs
 from otxgraph.model.scope import Scope, is_static
 
-_WITHOUT_QDQ = Fix(
-    "disable",
-    "Set session.disable_quant_qdq, so that weights are dequantized once",
-    config=(("session.disable_quant_qdq", "1"),),
-)
 _UNFOLDABLE = RANDOM_OPS | {"Dropout"}
 _RESHAPE = "ReshapeFusion"
 _SHAPE_WORK = ("Unsqueeze", "Squeeze", "Gather", "Slice", "Shape", "Cast", "Mul", "Div", "Reshape")
@@ -32,15 +35,11 @@ def find_constant(scope: Scope, known: Known) -> Iterator[Site]:
                 "ConstantFolding",
                 [node],
                 node.output[0],
-                partial(_folded, node.output[0]),
+                removes(node.output[0]),
                 list(_unfolded(scope, node)),
                 constants=dict.fromkeys(inputs if stored else ()),
                 opsets=(16, 18, 21) if scope.opset < 16 else (21, 17),
             )
-
-
-def _folded(output: str, result: Scope) -> bool:
-    return result.maker(output) is None
 
 
 def _unfolded(scope: Scope, node: NodeProto) -> Iterator[Candidate]:
@@ -50,7 +49,7 @@ def _unfolded(scope: Scope, node: NodeProto) -> Iterator[Candidate]:
             "ORT keeps it for its quantized kernels, but none took it, so these weights are "
             "dequantized in every run."
         )
-        yield Candidate("preempted", node.name, message, together(), _WITHOUT_QDQ)
+        yield Candidate("preempted", node.name, message, together(), WITHOUT_QDQ)
     elif source not in scope.stored:
         sizes = [size if isinstance(size, int) else 2 for size in scope.shape(source) or [2]]
         edit = suppose_shape(source, sizes)

@@ -18,7 +18,8 @@ from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Array, Scope, show
 
 GELUS = ("GeluFusion", "FastGeluFusion")
-ACTIVATIONS = (*GELUS, "QuickGeluFusion")
+SPELLED = "Spelled"  # With an op after it, it stands for the optimizer of such an activation.
+ACTIVATIONS = (*GELUS, "QuickGeluFusion", SPELLED)
 
 _ROOT_2, _SLOPE, _CUBIC = math.sqrt(2), math.sqrt(2 / math.pi), 0.044715
 _X = np.linspace(-3, 3, 12)

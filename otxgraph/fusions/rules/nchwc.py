@@ -30,6 +30,7 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         else:
             message = f"The Conv has {sizes[1]} input channels, and ORT needs a multiple of 4."
         likely = len(sizes) != 4 or groups > 1 or bool(sizes[1] % 4)
+        cure = "Conv2d" if len(sizes) == 3 and groups == 1 and not sizes[1] % 4 else ""
         aligned = suppose_shapes(conv.input, [1, _BLOCK, 8, 8], [_BLOCK, _BLOCK, 1, 1], [_BLOCK])
         edit = together(without_attributes(conv), aligned)
         yield Site(
@@ -37,9 +38,10 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
             [conv],
             conv.output[0],
             lambda result: any(node.domain == NCHWC for node in result.nodes),
-            [Candidate("shape", conv.name, message, edit, None, likely)],
+            [Candidate("shape", conv.name, message, edit, None, likely, cure)],
             constants=dict.fromkeys(conv.input[1:]),
             missed=partial(_missed, conv),
+            in_layout=True,
         )
 
 

@@ -1,14 +1,15 @@
-"""Quantized kernels: for an op between DequantizeLinear and QuantizeLinear, and MatMulInteger."""
+"""Integer kernels outside QDQ groups: MatMulInteger, QLinearConv, and a clamp before quantizing."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
+from functools import partial
 
-import numpy as np
-from onnx import NodeProto, TensorProto
+from onnx import NodeProto
 
-from otxgraph.fusions.counterfactuals import suppose_unread
-from otxgraph.fusions.site import Candidate, Fix, Known, Site, by_edit, makes
+from otxgraph.fusions.counterfactuals import suppose_shape, suppose_unread
+from otxgraph.fusions.quantization import QUANTIZE, integer_range, is_per_tensor, zero_point
+from otxgraph.fusions.rules.qdq import QDQ, why_kept
+from otxgraph.fusions.site import INFER_SHAPES, Candidate, Fix, Known, Site, by_edit, lacks, makes
 from otxgraph.model.editable import (
-    Edit,
     EditableModel,
     Writer,
     respell,
@@ -16,78 +17,69 @@ from otxgraph.model.editable import (
     with_constant,
     with_input,
 )
-from otxgraph.model.protos import all_graphs, keep
+from otxgraph.model.protos import attribute
 from otxgraph.model.scope import Scope, other
 
-QDQ = "QDQSelectorActionTransformer"
-_KERNELS = {
-    "Conv": "QLinearConv",
-    "MatMul": "QLinearMatMul",
-    "Gemm": "QGemm",
-    "Add": "QLinearAdd",
-    "Mul": "QLinearMul",
-}
+NHWC = "NhwcTransformer"
 _DYNAMIC = "DynamicQuantizeMatMul"
 
 
-def find_qdq(scope: Scope, known: Known) -> Iterator[Site]:
-    for node in scope.of_type(*_KERNELS):
-        sources = [scope.made_by(name, "DequantizeLinear") for name in node.input if name]
-        before = [source for source in sources if source is not None]
-        after = scope.consumers(node.output[0], "QuantizeLinear")[:1]
-        if not after or len(before) < len(sources):
+def find_clamp(scope: Scope, known: Known) -> Iterator[Site]:
+    """A Relu or Clip whose work the QuantizeLinear after it could do by saturating."""
+    for quantize in scope.of_type(QUANTIZE):
+        clip = scope.made_by(quantize.input[0], "Relu", "Clip")
+        dtype = scope.dtype(quantize.output[0])
+        limits = integer_range(dtype)
+        if clip is None or limits is None or known.holding(clip, QDQ):
             continue
-        ends = [each for each in (*before, *after) if each.input[0] not in scope.stored]
-        signed = [each for each in ends if scope.dtype(_integers(each)) == TensorProto.INT8]
-        yield Site(
-            QDQ,
-            scope.in_order([*before, node, *after]),
-            node.output[0],
-            makes(_KERNELS[node.op_type]),
-            [_int8(scope, node, signed)] if signed else [],
-            shared={each.output[0] for each in before},  # ORT gives each consumer its own.
-        )
+        # A range this narrow, from 0 up, lies within the usual bounds.
+        scale = with_constant(quantize, 1, 1e-6, scope.dtype(quantize.input[1]))
+        edit = together(scale, with_constant(quantize, 2, limits[0], dtype))
+        message = f"The {clip.op_type} takes a pass of its own. {why_kept(scope, clip, quantize)}"
+        candidate = by_edit("constant_value", quantize, message, edit)
+        if not is_per_tensor(scope, quantize):
+            message = "The QuantizeLinear has a scale for each channel, and ORT needs one in all."
+            candidate = by_edit("shape", quantize, message, edit)
+        elif not any(quantize.input[2:]) and zero_point(scope, quantize) == limits[0]:
+            message = "The QuantizeLinear leaves out its zero point, which ORT must compare."
+            edit = with_constant(quantize, 2, 0, dtype)
+            candidate = by_edit("pattern", quantize, message, edit, "Write the zero points out")
+        fired = lacks(clip.op_type)
+        site = Site(f"{clip.op_type}QuantRewrite", [clip, quantize], clip.output[0], fired)
+        site.candidates, site.taken = [candidate], partial(_is_fused, clip)
+        site.constants = dict(zip(clip.input[1:], (0, 6), strict=False))
+        site.constants |= dict.fromkeys(quantize.input[1:], 0)
+        yield site
 
 
-def _integers(node: NodeProto) -> str:
-    return node.output[0] if node.op_type == "QuantizeLinear" else node.input[0]
+def _is_fused(clip: NodeProto, result: Scope) -> bool:
+    maker = result.maker(clip.output[0])
+    return maker is None or maker.op_type != clip.op_type
 
 
-def _int8(scope: Scope, node: NodeProto, signed: list[NodeProto]) -> Candidate:
-    """The same values fit uint8 exactly, with every zero point 128 higher."""
-    message = (
-        f"The {node.op_type} runs in float, as its activations are int8. On x86 ORT wants uint8, "
-        "and converts only a value that has one consumer."
-    )
-    tensors = list(dict.fromkeys(map(_integers, signed)))
-    makers = [scope.made_by(name, "QuantizeLinear") for name in tensors]
-    users = [*filter(None, makers), *(each for name in tensors for each in scope.consumers(name))]
-    closed = all(makers) and scope.outputs.keys().isdisjoint(tensors)
-    edit = _unsigned(scope, users, tensors) if closed else None
-    fix = edit and Fix("respell", "Quantize the activations as uint8", node.name, edit)
-    return Candidate("dtype", node.name, message, _unsigned(scope, signed, tensors), fix)
+def find_channels_last(scope: Scope, known: Known) -> Iterator[Site]:
+    """A quantized Conv that does not get the channels-last kernel, which takes a known rank."""
+    for conv in scope.of_type("QLinearConv"):
+        source, weights = conv.input[0], scope.shape(conv.input[3]) or ()
+        site = Site(NHWC, [conv], conv.output[0], _channels_last)
+        site.missed = partial(_channels_first, conv)
+        if scope.rank(source) is None and len(weights) > 2 and isinstance(weights[1], int):
+            shape = [1, weights[1] * attribute(conv, "group", 1), *[64] * (len(weights) - 2)]
+            message = "ORT does not know the input's rank, and so cannot move its channels last."
+            fix = None if scope.is_given(source) else INFER_SHAPES
+            site.candidates = [
+                Candidate("shape", conv.name, message, suppose_shape(source, shape), fix)
+            ]
+        yield site
 
 
-def _unsigned(scope: Scope, nodes: Sequence[NodeProto], tensors: list[str]) -> Edit | None:
-    """None unless each node quantizes or dequantizes with a stored zero point."""
-    edits = []
-    for node in nodes:
-        zero = scope.value(node.input[2]) if len(node.input) > 2 else None
-        if zero is None or node.op_type not in ("QuantizeLinear", "DequantizeLinear"):
-            return None
-        edits.append(with_constant(node, 2, zero.astype(np.int16) + 128, TensorProto.UINT8))
+def _channels_last(result: Scope) -> bool:
+    return any(attribute(node, "channels_last") for node in result.of_type("QLinearConv"))
 
-    def retype(model: EditableModel) -> None:
-        for node in nodes:
-            if node.op_type == "QuantizeLinear":
-                model.set_attribute(node.name, "output_dtype", None)
-        for graph in all_graphs(model.proto):
-            keep(graph.value_info, lambda value: value.name not in tensors)
-        for value in model.graph.input:  # Only an extracted subgraph is fed these.
-            if value.name in tensors:
-                value.type.tensor_type.elem_type = TensorProto.UINT8
 
-    return together(*edits, retype)
+def _channels_first(conv: NodeProto, result: Scope) -> bool:
+    node = result.made_by(conv.output[0], "QLinearConv")
+    return node is not None and not attribute(node, "channels_last")
 
 
 def find_integer_matmul(scope: Scope, known: Known) -> Iterator[Site]:

@@ -1,7 +1,6 @@
 """``advise`` in the terminal."""
 
 import textwrap
-from collections.abc import Sequence
 from string import ascii_lowercase
 
 from rich.console import Console
@@ -9,9 +8,11 @@ from rich.console import Console
 from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import count, duration, interval
+from otxgraph.fusions.coverage import may_fuse
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import figure, printable, times
 from otxgraph.report.words import run as words
+from otxgraph.report.words.source import where
 
 _CHANGES = 3  # Of the interface, for one remedy.
 _STYLES = {"recommended": "green", "against": "red"}
@@ -26,10 +27,7 @@ def show_advice(console: Console, result: AdviceResult) -> None:
     if result.inputs:
         say(console, words.sizes(result.inputs, result.assumed))
     console.print()
-    if result.missed:
-        _show_each(console, result.missed)
-    else:
-        say(console, "No missed fusion was found.")
+    _show_misses(console, result)
     if result.remedies:
         console.print()
         _show_remedies(console, result)
@@ -46,18 +44,41 @@ def _indented(console: Console, line: str, style: str = "") -> None:
         say(console, f"    {part}", style)
 
 
-def _show_each(console: Console, missed: Sequence[Miss]) -> None:
-    for number, miss in enumerate(missed, 1):
-        blockers = [miss.blocker, *miss.also]
-        codes = ", ".join(dict.fromkeys(blocker.code for blocker in blockers))
-        name = "No fusion exists" if miss.optimizer == NO_OPTIMIZER else miss.optimizer
-        bound = f", gains at most {duration(miss.stake_us)}" if miss.stake_us else ""
-        title = f"{times(name, miss.sites)}: {codes} ({miss.status}){bound}"
-        say(console, f"{number:>2}. {title}", "bold")
-        for blocker in blockers:
-            _indented(console, f"{blocker.node}: {blocker.message}")
-        if miss.remedy:
-            _indented(console, f"Remedy: {miss.remedy}", "cyan")
+def _show_misses(console: Console, result: AdviceResult) -> None:
+    here = [miss for miss in result.missed if not miss.is_elsewhere]
+    elsewhere = result.missed[len(here) :]
+    if not here:
+        say(console, f"No missed fusion was found{' for this provider' if elsewhere else ''}.")
+    for number, miss in enumerate(here, 1):
+        _show_miss(console, number, miss)
+    if elsewhere:
+        console.print()
+        say(console, "Only other providers have these fusions:")
+    for number, miss in enumerate(elsewhere, len(here) + 1):
+        _show_miss(console, number, miss)
+    if unknown := may_fuse(result.not_searched):
+        console.print()
+        say(
+            console,
+            f"Not searched, as otxgraph has no rule for them: {', '.join(unknown)}.",
+            "yellow",
+        )
+
+
+def _show_miss(console: Console, number: int, miss: Miss) -> None:
+    blockers = [miss.blocker, *miss.also]
+    codes = ", ".join(dict.fromkeys(blocker.code for blocker in blockers))
+    name = "No known fusion" if miss.optimizer == NO_OPTIMIZER else miss.optimizer
+    stake = f", in nodes that take {duration(miss.stake_us)}" if miss.stake_us else ""
+    say(console, f"{number:>2}. {times(name, miss.sites)}: {codes} ({miss.status}){stake}", "bold")
+    if place := where(miss, code=True):
+        _indented(console, place if miss.source else f"In {place}", "dim")
+    for blocker in blockers:
+        _indented(console, f"{blocker.node}: {blocker.message}")
+    if miss.remedy:
+        _indented(console, f"Remedy: {miss.remedy}", "cyan")
+    if miss.hint:
+        _indented(console, miss.hint, "cyan")
 
 
 def _show_remedies(console: Console, result: AdviceResult) -> None:

@@ -64,7 +64,7 @@ def run_advise(
         if apply and directory:
             check_directory(runner.model, directory)
         staging = stack.enter_context(staged(directory)) if directory else None
-        findings = _diagnose(editor, within(progress, 0, 0.1 if timing else 1))
+        findings, not_searched = _diagnose(editor, within(progress, 0, 0.1 if timing else 1))
         trials = _start_trials(editor, feed, job.inputs.seed) if feed else None
         if trials and findings:
             _rank_by_time(trials, findings)
@@ -95,6 +95,7 @@ def run_advise(
             model=runner.model.label,
             environment=EnvironmentRow.of(runner.environment()),
             missed=[finding.miss for finding in findings],
+            not_searched=not_searched,
             remedies=[r.row() for r in sorted(remedies, key=lambda r: (not r.gain, -r.gain_us))],
             inputs=list(map(InputRow.of, trials.feed.inputs)) if trials else [],
             assumed=trials.feed.assumed if trials else {},
@@ -119,16 +120,15 @@ def _last_working_level(runner: ModelRunner) -> str:
     return list(working)[-1]
 
 
-def _diagnose(editor: Editor, progress: Progress) -> list[Finding]:
+def _diagnose(editor: Editor, progress: Progress) -> tuple[list[Finding], list[str]]:
+    diagnosis = Diagnosis(editor)
     try:
-        findings = Diagnosis(editor).run(_PROOF_S, progress)
+        return diagnosis.run(_PROOF_S, progress), diagnosis.not_searched
     except WorkerError as error:
         raise OtxgraphError(
             f"{editor.runner.model.label}: ORT cannot save its optimized graph: "
             f"{editor.runner.describe(error)}. `otxgraph diff` shows up to which level it can."
         ) from error
-    survey.rank(findings)
-    return findings
 
 
 def _start_trials(editor: Editor, feed: Feed, seed: int) -> Trials | None:
@@ -149,7 +149,7 @@ def _start_trials(editor: Editor, feed: Feed, seed: int) -> Trials | None:
 
 
 def _rank_by_time(trials: Trials, findings: list[Finding]) -> None:
-    """One short profile of the default. If there is none, the order by nodes stays."""
+    """One short profile of the default. If there is none, the estimated order stays."""
     runner, path = trials.runner, trials.runner.graph_path("profiled")
     with suppress(OtxgraphError):
         spec = replace(trials.specs[DEFAULT], save_to=str(path))
