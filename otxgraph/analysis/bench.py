@@ -1,6 +1,6 @@
 """The rows of ``bench``: latency, throughput, load time and memory at each level."""
 
-from collections.abc import Iterable
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from statistics import median
 
@@ -63,12 +63,28 @@ class BenchRow(Row, frozen=True):
     percentiles_us: dict[str, float]
 
 
+class OptimizerCost(Row, frozen=True):
+    """The time that one transformer takes of loading the last level, in all its passes.
+
+    Attributes:
+        changed: Whether it changed the graph.
+    """
+
+    optimizer: str
+    passes: int
+    changed: bool
+    load_us: float
+    load_low_us: float
+    load_high_us: float
+
+
 class BenchResult(Result, frozen=True, kw_only=True):
     model: str
     environment: EnvironmentRow
     inputs: list[InputRow]
     assumed: dict[str, int]
     levels: list[BenchRow]
+    optimizers: list[OptimizerCost]
     control: EstimateRow
     replicates: int
     dataset: DatasetScores | None
@@ -95,6 +111,22 @@ def bench_row(level: BenchedLevel, latencies: Latencies) -> BenchRow:
         device_bytes=_median_of_known(load.device_bytes for load in loads),
         percentiles_us=latencies.percentiles_us(key),
     )
+
+
+def optimizer_costs(
+    loads: Sequence[Mapping[str, Sequence[float]]], fired: Collection[str]
+) -> list[OptimizerCost]:
+    """From the times of each transformer's passes in each process. The slowest comes first."""
+    rows = [
+        OptimizerCost(
+            name,
+            len(passes),
+            name in fired,
+            *_mean_with_interval(sum(load.get(name, ())) for load in loads),
+        )
+        for name, passes in loads[0].items()
+    ]
+    return sorted(rows, key=lambda row: -row.load_us)
 
 
 def _mean_with_interval(per_process: Iterable[float]) -> tuple[float, float, float]:

@@ -1,14 +1,17 @@
 """``advise`` and its result."""
 
+import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
 from otxgraph.analysis.advice import AdviceResult, AppliedRow
 from otxgraph.capture.records import Environment
-from otxgraph.common.files import StrPath
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath, temporary_folder
 from otxgraph.common.progress import Progress, silent
 from otxgraph.model.forms import AnyModel, as_source
+from otxgraph.model.sources import ort_format_file
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
@@ -96,6 +99,12 @@ def advise(
     )
     options = deployed(options, **session)
     job = Job(as_source(model), options, InputOptions(dims or {}, shapes or {}, inputs, seed))
+    with temporary_folder() as folder:
+        if ort_format_file(job.model, folder):
+            raise OtxgraphError(
+                f"{os.fspath(job.model)}: is in ORT's own format, which cannot be edited. Give "
+                "the .onnx file it was made from."
+            )
     found = run_advise(job, timing, budget, apply, allow_interface_change, output_dir, progress)
     default = found.default_nodes, found.default_us
     return Advice(found.model, found.environment, found.warnings, *default, found)

@@ -4,7 +4,7 @@ from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any, Unpack
 
-from otxgraph.analysis.bench import BenchResult, BenchRow
+from otxgraph.analysis.bench import BenchResult, BenchRow, OptimizerCost
 from otxgraph.capture.records import Environment, Failure
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
@@ -39,6 +39,11 @@ class Bench(PublicResult):
     def levels(self) -> DataFrame:
         """One row per level, with its gain over ``disable``."""
         return frame(self._result.levels, BenchRow)
+
+    @property
+    def optimizers(self) -> DataFrame:
+        """One row per transformer, with the time that it takes of loading, the slowest first."""
+        return frame(self._result.optimizers, OptimizerCost)
 
     @property
     def dataset(self) -> OptionalFrame:

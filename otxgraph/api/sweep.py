@@ -9,10 +9,11 @@ from otxgraph.analysis.sweep import SignChange, SweepResult
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
+from otxgraph.model.forms import AnyModel, InMemory, as_sources
 from otxgraph.report.exports.sweep import Columns, sweep_tables
 from otxgraph.report.frames import DataFrame, frame
 from otxgraph.workflows.sweep import run as workflow
-from otxgraph.workflows.sweep.plan import plan_for
+from otxgraph.workflows.sweep.plan import Objects, plan_for
 
 
 @dataclass(frozen=True)
@@ -67,7 +68,7 @@ def _frame(records: list[Columns]) -> DataFrame:
 
 
 def sweep(
-    models: StrPath | Sequence[StrPath] = (),
+    models: AnyModel | Sequence[AnyModel] = (),
     *,
     dims: Mapping[str, int | Sequence[int]] | None = None,
     threads: int | Sequence[int] | None = None,
@@ -92,11 +93,16 @@ def sweep(
         progress: Called with the current stage and the fraction done.
         **settings: For every cell, as for :func:`otxgraph.explain`: ``shapes``, ``inputs`` (a
             file), ``seed``, ``budget``, ``device_id``, ``provider_options``, ``python``,
-            ``custom_ops`` and ``timeout``.
+            ``custom_ops``, ``timeout``, and the deployed session.
 
     Raises:
         OtxgraphError: An argument or the file is unusable. A cell that fails is only recorded.
     """
-    plan = plan_for(models, {"dims": dims, "threads": threads, "providers": providers} | settings)
-    result = workflow.sweep(plan, executor, scheduler, output_dir, progress)
+    sources = as_sources(models)
+    in_memory = {str(model): model for model in sources if isinstance(model, InMemory)}
+    session = settings.pop("session_options", None) or None
+    plan = plan_for(sources, {"dims": dims, "threads": threads, "providers": providers} | settings)
+    result = workflow.sweep(
+        plan, Objects(in_memory, session), executor, scheduler, output_dir, progress
+    )
     return Sweep(result.resumed, result)

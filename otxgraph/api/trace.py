@@ -11,7 +11,7 @@ from otxgraph.analysis.trace.totals import Totals
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import Row, as_json
-from otxgraph.model.forms import AnyModel, as_source
+from otxgraph.model.forms import AnyModel, as_sources
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.workflows.trace.run import run_trace
 
@@ -92,14 +92,9 @@ def trace(
         OtxgraphError: A file is unusable, or does not belong with the others.
     """
     paths = [path for each in files for path in _listed(each)]
-    models = [] if model is None else list(map(as_source, _models(model)))
+    models = [] if model is None else as_sources(model)
     result = run_trace(paths, models, python, progress, _sum_engines)
     return Trace(as_json(result.attribution), result.warnings, result)
-
-
-def _models(given: Any) -> Iterable[AnyModel]:
-    single = isinstance(given, str | bytes | bytearray) or not isinstance(given, Iterable)
-    return [given] if single else given
 
 
 def _listed(paths: Paths) -> list[StrPath]:

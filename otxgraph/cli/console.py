@@ -7,11 +7,12 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import TypeVar
 
+import click
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TextColumn, TimeElapsedColumn
 
 from otxgraph.cli.endings import printing
-from otxgraph.cli.options import given
+from otxgraph.cli.options import WARNED, given
 from otxgraph.common import rows
 from otxgraph.report.screen import say
 
@@ -66,12 +67,14 @@ def emit(
 ) -> None:
     """Print a result, its warnings, and where its files are."""
     out, err = _console(), _console(stderr=True)
+    context = click.get_current_context(silent=True)
     with printing():
         if as_json:
             print(json.dumps(rows.as_json(result), allow_nan=False))
         else:
             show(out, result)
         for warning in getattr(result, "warnings", ()):
-            say(err, f"Warning: {warning}", "yellow")
+            if not (context and warning == context.meta.get(WARNED)):
+                say(err, f"Warning: {warning}", "yellow")
         for path in written:
             say(err if as_json else out, f"Wrote {path}")

@@ -6,6 +6,7 @@ from typing import Any
 
 import click
 
+from otxgraph.cli import options
 from otxgraph.cli.commands import compare, faults, speed, structure, sweep, trace, trt, web
 from otxgraph.cli.endings import BAD_INPUT, CLOSED_PIPE, Ending, printing
 from otxgraph.common.errors import OtxgraphError
@@ -37,11 +38,30 @@ class _Commands(click.Group):
 def group() -> None:
     """Why did an ONNX Runtime optimization make this model faster, slower or wrong?
 
-    MODEL is a path, hf://OWNER/REPO/FILE, example:encoder or example:cnn.
+    MODEL is a path, hf://OWNER/REPO/FILE or its link, example:encoder or example:cnn.
     """
 
 
+def _checking_packages(command: click.Command) -> click.Command:
+    """Have a command warn of clashing ORT packages at once, since they may be why it fails."""
+    if isinstance(command, click.Group):
+        for each in command.commands.values():
+            _checking_packages(each)
+    elif run := command.callback:
+
+        def warn_and_run(**flags: Any) -> Any:
+            from otxgraph.runtime.worker.packages import clash, distributions
+
+            if warning := clash(distributions(), sys.executable):
+                click.get_current_context().meta[options.WARNED] = warning
+                click.echo(f"Warning: {warning}", err=True)
+            return run(**flags)
+
+        command.callback = warn_and_run
+    return command
+
+
 for command in (*speed.COMMANDS, *structure.COMMANDS, *faults.COMMANDS):
-    group.add_command(command)
+    group.add_command(_checking_packages(command))
 for command in (compare.compare, sweep.sweep, trace.trace, trt.trt, web.web):
-    group.add_command(command)
+    group.add_command(_checking_packages(command))

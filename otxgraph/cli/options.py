@@ -8,6 +8,7 @@ from typing import Any, TypeVar
 import click
 
 _F = TypeVar("_F", bound=Callable[..., Any])
+WARNED = "otxgraph.warned"  # In click's context: a warning that has been printed.
 
 
 def given(flags: dict[str, Any]) -> dict[str, Any]:

@@ -3,6 +3,7 @@
 import hashlib
 import os
 import warnings
+from collections.abc import Iterable
 from pathlib import Path
 from typing import Any, Protocol, Self
 
@@ -25,7 +26,7 @@ class IrModel(Protocol):
     ir_version: Any
 
 
-AnyModel = StrPath | bytes | onnx.ModelProto | IrModel
+AnyModel = StrPath | bytes | bytearray | memoryview | onnx.ModelProto | IrModel
 
 
 class InMemory(str):
@@ -59,6 +60,13 @@ def as_source(model: AnyModel) -> StrPath:
         f"A model cannot be of type {type(model).__name__}. Give a path, an onnx.ModelProto, its "
         "bytes or an onnx_ir.Model."
     )
+
+
+def as_sources(models: AnyModel | Iterable[AnyModel]) -> list[StrPath]:
+    """The same for one model or several."""
+    if isinstance(models, str | bytes | bytearray | memoryview) or not isinstance(models, Iterable):
+        return [as_source(models)]
+    return list(map(as_source, models))
 
 
 def _from_ir(model: Any) -> InMemory:

@@ -43,13 +43,18 @@ def brief(message: str, limit: int = 400) -> str:
 
 @dataclasses.dataclass(frozen=True)
 class Description:
-    """An ORT build, the Python that it runs in, and the number of NVIDIA GPUs that it sees."""
+    """An ORT build, the Python that it runs in, and the number of NVIDIA GPUs that it sees.
+
+    Attributes:
+        packages: The versions of the installed packages that each wrote its folder.
+    """
 
     version: str
     python: str
     providers: list[str]
     levels: list[str]
     gpus: int
+    packages: dict[str, str] = dataclasses.field(default_factory=dict)
 
 
 class Worker:
@@ -114,6 +119,11 @@ class Worker:
         """The PCI address of a GPU, as CUDA numbers them."""
         address: str | None = self.request("bus_id", device=device)
         return address
+
+    def gpu_uuid(self, device: int) -> str | None:
+        """The UUID of a GPU or a MIG instance, as CUDA numbers them."""
+        found: str | None = self.request("gpu_uuid", device=device)
+        return found
 
     def installed_plugins(self) -> dict[str, str]:
         """The library of each plugin package in its Python, by the provider's name."""

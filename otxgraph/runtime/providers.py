@@ -13,13 +13,17 @@ from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.runtime.client import Worker, brief
 from otxgraph.runtime.probe import probe_feed
 from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.worker.cuda import GRAPH_OPTIONS
 from otxgraph.runtime.worker_session import WorkerSession
 
 CUDA = "CUDAExecutionProvider"
 TENSORRT = "TensorrtExecutionProvider"
 WEBGPU = "WebGpuExecutionProvider"
 INSTALL_CUDA = "Install otxgraph's `cuda` extra"
-_CUDA_GRAPHS = ("enable_cuda_graph", "trt_cuda_graph_enable")
+_INSTALL = {
+    CUDA: INSTALL_CUDA,
+    TENSORRT: "It needs TensorRT 10, and pip's default is 11. Install otxgraph's `tensorrt` extra",
+}
 
 
 class Purpose(Enum):
@@ -55,7 +59,7 @@ class Provider:
     def options_for(self, purpose: Purpose) -> dict[str, str]:
         if purpose is Purpose.TIMING:
             return self.options
-        options = {key: value for key, value in self.options.items() if key not in _CUDA_GRAPHS}
+        options = {key: value for key, value in self.options.items() if key not in GRAPH_OPTIONS}
         if purpose is Purpose.COMPARING and self.name == CUDA:
             options.setdefault("use_tf32", "0")
         return options
@@ -107,7 +111,7 @@ def start_provider(
     except WorkerError as error:
         missing = [line for line in worker.log().splitlines() if "Failed to load" in line]
         if missing:
-            remedy = INSTALL_CUDA if name == CUDA else "Install its libraries"
+            remedy = _INSTALL.get(name, "Install its libraries")
             raise UnavailableError(f"{brief(missing[0], 200)}. {remedy}") from error
         remedy = "Check --provider-option" if options.provider_options else "Run `otxgraph doctor`"
         raise UnavailableError(f"{str(error).rstrip('.')}. {remedy}") from error

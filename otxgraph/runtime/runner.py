@@ -4,6 +4,7 @@ import copy
 import dataclasses
 import os
 import re
+import sys
 from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
@@ -25,13 +26,14 @@ from otxgraph.model.sources import ort_format_file
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Description, Worker
-from otxgraph.runtime.gpu.nvml import Gpu, gpu_address, open_gpu
+from otxgraph.runtime.gpu.nvml import Gpu, gpu_uuid, open_gpu
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provider
 from otxgraph.runtime.replicate import Configuration
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.worker.packages import clash
 from otxgraph.runtime.worker_session import WorkerSession, can_share_threads
 
 _T = TypeVar("_T")
@@ -106,6 +108,7 @@ class Runner:
 
     @cached_property
     def provider(self) -> Provider:
+        self.warnings += filter(None, [self.package_clash])
         return choose_provider(self.worker, self.probe, self.options, self.warnings)
 
     @cached_property
@@ -146,8 +149,8 @@ class Runner:
     @cached_property
     def gpu(self) -> Gpu | None:
         """The NVIDIA GPU that the provider uses, if NVML can read it."""
-        address = gpu_address(self.worker, self.provider.name, self.provider.options)
-        return self._resources.enter_context(open_gpu(address))
+        uuid = gpu_uuid(self.worker, self.provider.name, self.provider.options)
+        return self._resources.enter_context(open_gpu(uuid))
 
     def environment(self, purpose: Purpose = Purpose.TIMING) -> Environment:
         provider = self.provider
@@ -206,6 +209,11 @@ class Runner:
         """Create a session and drop it."""
         self.worker.create(spec)
 
+    def verbose_log(self, spec: SessionSpec) -> str:
+        """All that ORT logs while it creates a session."""
+        self.worker.create(dataclasses.replace(spec, graph_only=True, verbose=True))
+        return self.worker.log()
+
     def try_running(self, spec: SessionSpec, feed: Feed) -> None:
         """Run a new session once, in the way that it would be timed."""
         with self.open(spec, feed.values) as session:
@@ -260,9 +268,10 @@ class Runner:
         found = self.worker.request("assignment", spec=spec)
         return None if found is None else msgspec.convert(found, list[Partition])
 
-    def distributions(self) -> dict[str, str]:
-        """The installed packages that each wrote the ``onnxruntime`` folder, with versions."""
-        return dict(self.worker.request("distributions"))
+    @property
+    def package_clash(self) -> str | None:
+        """A warning if several packages have written this ORT's files."""
+        return clash(self.description.packages, self.options.python or sys.executable)
 
     def run_tool(self, tool: Tool, source: Path, target: Path, data_folder: Path) -> None:
         """Run ORT's symbolic shape inference or its offline optimizer on a file."""

@@ -47,6 +47,7 @@ class SessionSpec:
 
     Attributes:
         graph_only: Log which transformers fire, and skip packing weights for a run.
+        verbose: Log all that ORT can.
         traced: End its profile with some runs under CUPTI.
         config: Session configuration entries.
         fixed_dims: Symbolic dimensions that ORT may treat as these sizes.
@@ -72,6 +73,7 @@ class SessionSpec:
     custom_ops: tuple[str, ...] = ()
     deployed: SessionSettings = field(default_factory=SessionSettings)
     plugin_device: int = 0
+    verbose: bool = False
 
     @property
     def settings(self) -> SessionSettings:

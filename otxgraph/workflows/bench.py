@@ -3,7 +3,14 @@
 import random
 from dataclasses import replace
 
-from otxgraph.analysis.bench import BenchedLevel, BenchResult, Load, bench_row
+from otxgraph.analysis.bench import (
+    BenchedLevel,
+    BenchResult,
+    Load,
+    OptimizerCost,
+    bench_row,
+    optimizer_costs,
+)
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures
 from otxgraph.capture.records import Failure
@@ -11,11 +18,14 @@ from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import make_directory
 from otxgraph.common.progress import Progress, within
 from otxgraph.model.graph import Graph
+from otxgraph.model.optimizers import OptimizerLog
 from otxgraph.model.prepare import prepare_inline
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import probe_feed
+from otxgraph.runtime.providers import TENSORRT
 from otxgraph.runtime.runner import ModelRunner
+from otxgraph.runtime.session_log import optimizer_times
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.job import Job
 from otxgraph.workflows.timing.latencies import measure_latencies
@@ -35,7 +45,12 @@ def run_bench(job: Job, budget: float, progress: Progress) -> BenchResult:
         ]
         with runner.timing_failures():
             runner.warn_if_gpu_is_shared()
-            _weigh_loading(runner, levels, feed, within(progress, 0.05, 0.3))
+            # Our usual copy keeps its weights apart, which loads faster and in less memory.
+            as_given = prepare_inline(runner.model, make_directory(runner.folder / "as-given"))
+            path = str(as_given.session_path)
+            _weigh_loading(runner, path, levels, feed, within(progress, 0.05, 0.25))
+            progress("Timing the optimizers", 0.25)
+            optimizers = _time_optimizers(runner, runner.spec(levels[-1].name, path=path))
             latencies = measure_latencies(
                 configurations, budget, seed=job.inputs.seed, progress=within(progress, 0.3, 0.9)
             )
@@ -47,6 +62,7 @@ def run_bench(job: Job, budget: float, progress: Progress) -> BenchResult:
             inputs=list(map(InputRow.of, feed.inputs)),
             assumed=feed.assumed,
             levels=[bench_row(level, latencies) for level in levels],
+            optimizers=optimizers,
             control=EstimateRow(*figures(latencies.control)),
             replicates=len(latencies.replicates),
             dataset=dataset,
@@ -76,17 +92,27 @@ def _levels(runner: ModelRunner, feed: Feed) -> tuple[list[BenchedLevel], Failur
 
 
 def _weigh_loading(
-    runner: ModelRunner, levels: list[BenchedLevel], feed: Feed, progress: Progress
+    runner: ModelRunner, path: str, levels: list[BenchedLevel], feed: Feed, progress: Progress
 ) -> None:
     """Load each level in fresh processes, in random order."""
-    # Our usual copy keeps its weights apart, which loads faster and in less memory than the file.
-    as_given = prepare_inline(runner.model, make_directory(runner.folder / "as-given"))
     turns = [level for n in range(_LOADS) for level in random.Random(n).sample(levels, len(levels))]
     for done, level in enumerate(turns):
         progress(f"Loading at {level.name}", done / len(turns))
-        level.loads.append(
-            _load(runner, runner.spec(level.name, path=str(as_given.session_path)), feed)
-        )
+        level.loads.append(_load(runner, runner.spec(level.name, path=path), feed))
+
+
+def _time_optimizers(runner: ModelRunner, spec: SessionSpec) -> list[OptimizerCost]:
+    """From ORT's log of loading the last level in fresh processes."""
+    if spec.level == "disable" or runner.provider.name == TENSORRT:  # It would build its engines.
+        return []
+    logs = []
+    for _ in range(_LOADS):
+        runner.restart()
+        logs.append(runner.verbose_log(spec))
+    times = list(map(optimizer_times, logs))
+    if not times[0] and not runner.model.ort_file:
+        runner.warnings.append("This ONNX Runtime does not log how long each optimizer takes.")
+    return optimizer_costs(times, OptimizerLog.parse(logs[0]).fired)
 
 
 def _load(runner: ModelRunner, spec: SessionSpec, feed: Feed) -> Load:

@@ -9,7 +9,7 @@ from otxgraph.common.files import temporary_folder
 from otxgraph.report.drawing.dot import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.ncu import find_ncu
-from otxgraph.runtime.gpu.nvml import gpu_address, open_gpu
+from otxgraph.runtime.gpu.nvml import gpu_uuid, open_gpu
 from otxgraph.runtime.providers import CUDA, UnavailableError, short_name, start_provider, try_cupti
 from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.specs import RunOptions
@@ -36,18 +36,18 @@ def doctor(python: str | None = None) -> DoctorResult:
 def _runtime(runner: Runner) -> Iterator[DoctorCheck]:
     found, worker, probe = runner.description, runner.worker, runner.probe
     yield DoctorCheck("ONNX Runtime", "ok", f"{found.version} on Python {found.python}")
-    packages = runner.distributions()
-    listed = ", ".join(f"{name} {version}" for name, version in packages.items())
-    if len(packages) > 1:
-        remedy = f"Run `pip uninstall {' '.join(packages)}`, then install one of them"
-        yield DoctorCheck("Package", "problem", f"{listed} overwrite each other's files. {remedy}")
+    listed = ", ".join(f"{name} {version}" for name, version in found.packages.items())
+    if runner.package_clash:
+        yield DoctorCheck("Package", "problem", runner.package_clash.removesuffix("."))
     else:
         yield DoctorCheck("Package", "ok", listed or "not from a wheel")
     started = set()
-    for name in found.providers:
-        title = f"Provider {short_name(name)}"
+    plugins = worker.installed_plugins()
+    for name in dict.fromkeys([*found.providers, *plugins]):
+        libraries = [] if name in found.providers else [plugins[name]]
+        title = f"Provider {short_name(name)}" + (" (plugin)" if libraries else "")
         try:
-            start_provider(worker, probe, name, runner.options)
+            start_provider(worker, probe, name, runner.options, libraries)
         except UnavailableError as error:
             needed = name == CPU or (name == CUDA and found.gpus)
             yield DoctorCheck(title, "problem" if needed else "absent", str(error))
@@ -55,7 +55,7 @@ def _runtime(runner: Runner) -> Iterator[DoctorCheck]:
             started.add(name)
             yield DoctorCheck(title, "ok", "starts")
     for device in range(found.gpus):
-        with open_gpu(gpu_address(worker, CUDA, {"device_id": str(device)})) as gpu:
+        with open_gpu(gpu_uuid(worker, CUDA, {"device_id": str(device)})) as gpu:
             state = f"{gpu.name}, driver {gpu.driver}" if gpu else _NO_NVML
             yield DoctorCheck(f"GPU {device} (NVML)", "ok" if gpu else "problem", state)
     if not found.gpus:

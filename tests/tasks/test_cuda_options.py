@@ -36,7 +36,7 @@ def sent(monkeypatch):
 
     monkeypatch.setattr(runner, "choose_provider", choose_cuda)
     monkeypatch.setattr(Worker, "request", on_the_cpu)
-    monkeypatch.setattr(Worker, "bus_id", lambda worker, device: None)
+    monkeypatch.setattr(Worker, "gpu_uuid", lambda worker, device: None)
     return ran
 
 

@@ -31,11 +31,12 @@ FORMATS = ("csv", "markdown", "perfetto", "model-explorer", "netron")
 @options.as_json
 def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Measure what each of ORT's rewrites gains on MODEL."""
+    from otxgraph.capture.file import FILE_NAME
     from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.report.views.explain import show_explanation
 
-    directory = output_dir or outputs.default_directory(model)
+    directory = output_dir or outputs.default_directory(model, result=FILE_NAME)
     opened = task_flags.open_task(model, flags)
     try:
         result = with_progress(otxgraph.explain, opened, output_dir=directory, **flags)

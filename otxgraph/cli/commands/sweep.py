@@ -18,6 +18,7 @@ from otxgraph.common.errors import OtxgraphError
 @click.command()
 @click.argument("models", nargs=-1, required=True, metavar="MODEL... | FILE.toml")
 @options.runtime
+@options.session
 @options.running()
 @click.option("--budget", type=float, metavar="SECONDS", help="For timing each cell. Default: 30.")
 @click.option("--scheduler", metavar="ADDRESS", help="Run the cells on dask.distributed.")

@@ -40,13 +40,15 @@ from otxgraph.cli import options, outputs
 @options.as_json
 def web(model: str | None, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
     """Time MODEL with onnxruntime-web in headless Chromium."""
-    from otxgraph.browser.run import TRACE_FILE
+    from otxgraph.browser.run import RESULT_FILE, TRACE_FILE
     from otxgraph.browser.terminal import show_web
     from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.templating import REPORT_FILE
 
     source = model or flags["run_config"] or "run_config"
-    directory = output_dir or outputs.default_directory(source, "-web")
+    directory = output_dir or outputs.default_directory(
+        source, "-web", RESULT_FILE if model else None
+    )
     result = with_progress(otxgraph.web, model, output_dir=directory, **flags)
     written = [directory / REPORT_FILE] if result.explanation else []
     emit(result._result, as_json, show_web, [*written, directory / TRACE_FILE])

@@ -1,14 +1,17 @@
 """``bench`` in the terminal."""
 
+from collections.abc import Sequence
+
 from rich.console import Console
 
-from otxgraph.analysis.bench import BenchResult, BenchRow
+from otxgraph.analysis.bench import BenchResult, BenchRow, OptimizerCost
 from otxgraph.common.units import amount, count, duration, interval
 from otxgraph.report.screen import VERDICT_STYLES, gain_cells, say, table
 from otxgraph.report.text import figure
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.words import run as words
 
+_SHOWN_OPTIMIZERS = 5
 _RUNS_FOR = {"5": 20, "50": 1, "95": 20, "99": 100}  # With fewer, it is only the extreme run.
 
 
@@ -32,8 +35,28 @@ def show_bench(console: Console, result: BenchResult) -> None:
     console.print(table(headers, [(_loading(level)[: len(headers)], "") for level in levels]))
     runs = count(min(level.runs for level in levels), "run")
     say(console, f"At least {runs} a level, in {result.replicates} processes.", "dim")
+    _show_optimizers(console, result.optimizers)
     say(console, words.failure(result.failure), "bold red")
     show_dataset(console, result.dataset)
+
+
+def _show_optimizers(console: Console, costs: Sequence[OptimizerCost]) -> None:
+    if not costs:
+        return
+    rows = [
+        [
+            cost.optimizer,
+            duration(cost.load_us),
+            interval(cost.load_low_us, cost.load_high_us),
+            "yes" if cost.changed else "no",
+        ]
+        for cost in costs[:_SHOWN_OPTIMIZERS]
+    ]
+    console.print()
+    headers = ["Optimizer", ">Load time", ">95% interval", "Changes the graph"]
+    console.print(table(headers, [(row, "") for row in rows]))
+    total = duration(sum(cost.load_us for cost in costs))
+    say(console, f"All {count(len(costs), 'optimizer')} take {total} of loading.", "dim")
 
 
 def _speed(level: BenchRow) -> tuple[list[str], str]:

@@ -27,9 +27,14 @@ def setting(environment: Environment, timed: bool = False) -> str:
     options = environment.provider_options
     if "use_tf32" in options:
         parts.append("TF32 " + ("on" if options["use_tf32"] == "1" else "off"))
-    if options.get("enable_cuda_graph") == "1":
+    if has_cuda_graph(environment):
         parts.append("CUDA graph")
     return ", ".join(parts + session_parts(environment.session))
+
+
+def has_cuda_graph(environment: Environment) -> bool:
+    values = (v for key, v in environment.provider_options.items() if "cuda_graph" in key)
+    return any(value.lower() in ("1", "true") for value in values)
 
 
 def session_parts(session: SessionSettings) -> list[str]:
@@ -84,7 +89,7 @@ def session_lines(
     if provider.startswith(("CUDA", "Tensorrt")):
         lines.append(f"{ort}.preload_dlls()")
     if provider.startswith("Tensorrt"):
-        lines.insert(0, "import tensorrt  # It loads the libraries that the provider needs.")
+        lines.append("# TensorRT 10's libraries must be on the loader's path.")
     level = f"{ort}.GraphOptimizationLevel.{ort_level(settings.level)}"
     lines += [f"options = {ort}.SessionOptions()", f"options.graph_optimization_level = {level}"]
     lines += [f"options.intra_op_num_threads = {threads}"] if threads else []

@@ -32,10 +32,14 @@ def _optional(read: Callable[[], _T]) -> _T | None:
 
 
 class Gpu:
-    """One GPU. Whatever it or its driver does not support reads as None."""
+    """One GPU. Whatever it or its driver does not support reads as None.
 
-    def __init__(self, handle: Any) -> None:
-        self._handle = handle
+    Args:
+        parent: For a MIG instance, the whole GPU, whose clock and temperature it shares.
+    """
+
+    def __init__(self, handle: Any, parent: Any = None) -> None:
+        self._handle, self._chip = handle, handle if parent is None else parent
         self.name: str | None = _optional(lambda: pynvml.nvmlDeviceGetName(handle))
         self.driver: str | None = _optional(pynvml.nvmlSystemGetDriverVersion)
 
@@ -44,10 +48,10 @@ class Gpu:
 
     def sample(self) -> GpuSample:
         """Read the GPU while one worker is using it."""
-        handle = self._handle
-        reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(handle))
+        handle, chip = self._handle, self._chip
+        reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksEventReasons(chip))
         if reasons is None:  # Its name before driver 535.
-            reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(handle))
+            reasons = _optional(lambda: pynvml.nvmlDeviceGetCurrentClocksThrottleReasons(chip))
         # In a container NVML gives the host's process ids, so ours is counted off, not looked for.
         processes = _optional(lambda: len(pynvml.nvmlDeviceGetComputeRunningProcesses(handle)))
         return GpuSample(
@@ -55,10 +59,10 @@ class Gpu:
             memory_bytes=_optional(lambda: pynvml.nvmlDeviceGetMemoryInfo(handle).used),
             power_w=_optional(lambda: pynvml.nvmlDeviceGetPowerUsage(handle) / 1000),
             sm_clock_mhz=_optional(
-                lambda: pynvml.nvmlDeviceGetClockInfo(handle, pynvml.NVML_CLOCK_SM)
+                lambda: pynvml.nvmlDeviceGetClockInfo(chip, pynvml.NVML_CLOCK_SM)
             ),
             temperature_c=_optional(
-                lambda: pynvml.nvmlDeviceGetTemperature(handle, pynvml.NVML_TEMPERATURE_GPU)
+                lambda: pynvml.nvmlDeviceGetTemperature(chip, pynvml.NVML_TEMPERATURE_GPU)
             ),
             throttled=None
             if reasons is None
@@ -92,13 +96,32 @@ def gpu_address(worker: Worker, provider: str, options: Mapping[str, str]) -> st
     return worker.bus_id(int(options.get("device_id", 0)))
 
 
+def gpu_uuid(worker: Worker, provider: str, options: Mapping[str, str]) -> str | None:
+    """The UUID of that GPU, or of the MIG instance of it."""
+    if provider not in (CUDA, TENSORRT):
+        return None
+    return worker.gpu_uuid(int(options.get("device_id", 0)))
+
+
 @contextmanager
-def open_gpu(bus_id: str | None) -> Iterator[Gpu | None]:
-    """The GPU at a PCI address, or None without an address or without NVML."""
-    if bus_id is None or _optional(lambda: pynvml.nvmlInit() or True) is None:
+def open_gpu(uuid: str | None) -> Iterator[Gpu | None]:
+    """The GPU or MIG instance with a UUID, or None without one or without NVML."""
+    if uuid is None or _optional(lambda: pynvml.nvmlInit() or True) is None:
         yield None
         return
     try:
-        yield _optional(lambda: Gpu(pynvml.nvmlDeviceGetHandleByPciBusId(bus_id)))
+        # NVML wants to be told which of the two it is, and CUDA does not say.
+        yield _optional(lambda: _instance(uuid)) or _optional(lambda: _whole(uuid))
     finally:
         _optional(pynvml.nvmlShutdown)
+
+
+def _instance(uuid: str) -> Gpu:
+    handle = pynvml.nvmlDeviceGetHandleByUUID(f"MIG-{uuid}")
+    return Gpu(
+        handle, _optional(lambda: pynvml.nvmlDeviceGetDeviceHandleFromMigDeviceHandle(handle))
+    )
+
+
+def _whole(uuid: str) -> Gpu:
+    return Gpu(pynvml.nvmlDeviceGetHandleByUUID(f"GPU-{uuid}"))

@@ -7,6 +7,9 @@ import ctypes
 import functools
 import sys
 from collections.abc import Iterator
+from uuid import UUID
+
+GRAPH_OPTIONS = ("enable_cuda_graph", "trt_cuda_graph_enable")
 
 
 @functools.cache
@@ -33,6 +36,20 @@ def bus_id(ordinal: int) -> str | None:
     if driver is None or driver.cuDeviceGet(ctypes.byref(device), ordinal) != 0:
         return None
     return text.value.decode() if driver.cuDeviceGetPCIBusId(text, len(text), device) == 0 else None
+
+
+def uuid(ordinal: int) -> str | None:
+    """The UUID of a CUDA device. The instances of a MIG share an address, but each has its own."""
+    driver, device, data = _driver(), ctypes.c_int(), ctypes.create_string_buffer(16)
+    if driver is None or driver.cuDeviceGet(ctypes.byref(device), ordinal) != 0:
+        return None
+    # The first version of this call gives the whole GPU's.
+    return str(UUID(bytes=data.raw)) if driver.cuDeviceGetUuid_v2(data, device) == 0 else None
+
+
+def uses_graph(provider_options: dict[str, str]) -> bool:
+    """Whether a provider with these options replays a CUDA graph."""
+    return any(provider_options.get(key, "").lower() in ("1", "true") for key in GRAPH_OPTIONS)
 
 
 @contextlib.contextmanager

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
-import importlib.metadata
 import platform
 import time
-from pathlib import Path
 from typing import IO, Any
 
 import onnxruntime as ort
 
-from . import activity, cuda, memory, plugins, reference, sessions, timing, tools, values, wire
+from . import (
+    activity,
+    cuda,
+    memory,
+    packages,
+    plugins,
+    reference,
+    sessions,
+    timing,
+    tools,
+    values,
+    wire,
+)
 
 
 class Server:
     bus_id = staticmethod(cuda.bus_id)
+    gpu_uuid = staticmethod(cuda.uuid)
     installed_plugins = staticmethod(plugins.installed)
     register_plugin = staticmethod(plugins.register)
     rewrite = staticmethod(tools.rewrite)
@@ -32,16 +43,7 @@ class Server:
             "providers": ort.get_available_providers(),
             "levels": sessions.levels(),
             "gpus": cuda.device_count(),
-        }
-
-    def distributions(self) -> dict[str, str]:
-        """Installed packages that each wrote the ``onnxruntime`` folder in use."""
-        site = Path(ort.__file__).parent.parent
-        return {
-            found.metadata["Name"]: found.version
-            for found in importlib.metadata.distributions(path=[str(site)])
-            if (found.metadata["Name"] or "").lower().startswith(("onnxruntime", "ort"))
-            and any(file.as_posix() == "onnxruntime/__init__.py" for file in found.files or ())
+            "packages": packages.distributions(),
         }
 
     def create(self, spec: dict[str, Any]) -> dict[str, str]:

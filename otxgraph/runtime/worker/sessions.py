@@ -3,7 +3,10 @@
 from __future__ import annotations
 
 import contextlib
+import ctypes
 import functools
+import importlib.util
+from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
 
@@ -32,10 +35,31 @@ def _preload() -> None:
         ort.preload_dlls()
 
 
+@functools.cache
+def _preload_tensorrt() -> None:
+    """``preload_dlls`` leaves these out, and pip puts them where the loader does not look."""
+    package = importlib.util.find_spec("tensorrt_libs")
+    for folder in (package.submodule_search_locations if package else None) or ():
+        for name in ("nvinfer", "nvinfer_plugin", "nvonnxparser"):
+            for file in (Path(folder, f"lib{name}.so.10"), Path(folder, f"{name}_10.dll")):
+                if file.exists():
+                    ctypes.CDLL(str(file))
+
+
 def _is_ort_format(path: str) -> bool:
     with contextlib.suppress(OSError), open(path, "rb") as file:
         return file.read(8)[4:] == b"ORTM"
     return False
+
+
+@contextlib.contextmanager
+def _plugins_logging() -> Iterator[None]:
+    """A plugin provider writes to the process's logger, and not to the session's."""
+    ort.set_default_logger_severity(1)
+    try:
+        yield
+    finally:
+        ort.set_default_logger_severity(2)
 
 
 def create(spec: dict[str, Any]) -> Any:
@@ -46,7 +70,7 @@ def create(spec: dict[str, Any]) -> Any:
     options = ort.SessionOptions()
     options.graph_optimization_level = getattr(ort.GraphOptimizationLevel, _LEVELS[spec["level"]])
     options.intra_op_num_threads = spec["threads"] or 0
-    options.log_severity_level = 1 if spec["graph_only"] else 3
+    options.log_severity_level = 0 if spec["verbose"] else 1 if spec["graph_only"] else 3
     for name, value in spec["attributes"].items():
         if isinstance(value, str):  # The name of a member of the attribute's enum.
             value = getattr(type(getattr(options, name)), value)
@@ -75,6 +99,8 @@ def create(spec: dict[str, Any]) -> Any:
     provider = spec["provider"]
     if provider in NVIDIA:
         _preload()
+    if provider == "TensorrtExecutionProvider":
+        _preload_tensorrt()
     providers = [(provider, spec["provider_options"])]
     if devices := plugins.devices(spec["provider_libraries"], provider):
         options.add_provider_for_devices([devices[spec["plugin_device"]]], spec["provider_options"])
@@ -82,13 +108,14 @@ def create(spec: dict[str, Any]) -> Any:
     elif provider == "TensorrtExecutionProvider":  # What it refuses should stay on the GPU.
         device = spec["provider_options"].get("device_id", "0")
         providers.append(("CUDAExecutionProvider", {"device_id": device}))
-    session = ort.InferenceSession(
-        model,
-        options,
-        providers=providers or None,
-        disabled_optimizers=set(spec["disabled"]),
-        enable_fallback=0,
-    )
+    with _plugins_logging() if spec["verbose"] else contextlib.nullcontext():
+        session = ort.InferenceSession(
+            model,
+            options,
+            providers=providers or None,
+            disabled_optimizers=set(spec["disabled"]),
+            enable_fallback=0,
+        )
     # With its libraries missing, a provider is dropped with only a log line.
     if provider not in session.get_providers():
         raise RuntimeError(f"{provider} did not start")

@@ -1,5 +1,6 @@
 """Measuring one cell, on whichever machine it is sent to."""
 
+import dataclasses
 import os
 import socket
 import time
@@ -66,9 +67,9 @@ def measure_cell(
 
 def _gpu_of(cell: Cell, plan: Plan, folder: Path) -> str | None:
     """Only ``cuda`` is sure to keep to one GPU: ``auto`` may turn to the CPU."""
-    if short_name(cell.provider) != short_name(CUDA):
+    if short_name(cell.options.provider) != short_name(CUDA):
         return None
-    settings = {"device_id": str(plan.device_id)} | plan.provider_options
+    settings = {"device_id": str(plan.device_id)} | dict(cell.options.provider_options)
     with Worker(RunOptions(python=plan.python, timeout=plan.timeout), folder) as worker:
         return gpu_address(worker, CUDA, settings)
 
@@ -83,11 +84,21 @@ def _unpack(parcel: Parcel, folder: Path) -> dict[str, str]:
 
 def _job(cell: Cell, plan: Plan, unpacked: dict[str, str]) -> Job:
     """The cell's job, on the copies of its files if they came with it."""
-    model = next((path for name, path in unpacked.items() if name.startswith("model/")), cell.model)
-    ops = [path for name, path in unpacked.items() if name.startswith("ops/")] or plan.custom_ops
-    device = cell.provider, plan.device_id, plan.provider_options
-    options = RunOptions(*device, cell.threads, plan.python, plan.timeout, ops)
-    inputs = unpacked.get("inputs.npz", plan.inputs)
+
+    def copies(kind: str) -> list[str]:
+        return [path for name, path in unpacked.items() if name.startswith(f"{kind}/")]
+
+    model = cell.in_memory or next(iter(copies("model")), cell.model)
+    session = cell.options.session
+    libraries = copies("plugins") or session.provider_libraries
+    options = dataclasses.replace(
+        cell.options,
+        custom_ops=copies("ops") or cell.options.custom_ops,
+        session=msgspec.structs.replace(session, provider_libraries=libraries),
+    )
+    inputs = plan.inputs
+    if files := copies("inputs"):
+        inputs = files[0] if len(files) == 1 else os.path.dirname(files[0])
     return Job(model, options, InputOptions(cell.dims, plan.shapes, inputs, plan.seed))
 
 

@@ -12,7 +12,7 @@ from otxgraph.report.exports.tables import csv_text
 from otxgraph.report.page.sweep import sweep_page
 from otxgraph.report.words.sweep import sweep_warnings
 from otxgraph.workflows.sweep.cell import failed
-from otxgraph.workflows.sweep.plan import Plan, make_cells
+from otxgraph.workflows.sweep.plan import Objects, Plan, make_cells
 from otxgraph.workflows.sweep.spread import run_cells
 
 FILE_NAMES = "sweep.html", "sweep.csv"
@@ -20,6 +20,7 @@ FILE_NAMES = "sweep.html", "sweep.csv"
 
 def sweep(
     plan: Plan,
+    objects: Objects,
     executor: Executor | None,
     scheduler: str | None,
     output_dir: StrPath | None,
@@ -28,7 +29,7 @@ def sweep(
     if scheduler is not None and (executor or not scheduler):
         raise OtxgraphError("--scheduler: needs an address, and no executor beside it.")
     progress("Reading the models", 0)
-    cells = make_cells(plan)
+    cells = make_cells(plan, objects)
     directory = None if output_dir is None else make_directory(output_dir)
     saved = (read_cell(directory, cell.key) for cell in cells) if directory else ()
     outcomes = {outcome.cell: outcome for outcome in saved if outcome}
