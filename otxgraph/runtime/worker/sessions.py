@@ -6,6 +6,7 @@ import contextlib
 import ctypes
 import functools
 import importlib.util
+import os
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any
@@ -62,6 +63,11 @@ def _plugins_logging() -> Iterator[None]:
         ort.set_default_logger_severity(2)
 
 
+def _for_ort(path: str) -> str | bytes:
+    """ORT's bindings take a path that is not UTF-8 only as bytes."""
+    return path if path == path.encode(errors="replace").decode() else os.fsencode(path)
+
+
 def create(spec: dict[str, Any]) -> Any:
     """Build the session that a :class:`otxgraph.runtime.specs.SessionSpec` describes.
 
@@ -83,18 +89,20 @@ def create(spec: dict[str, Any]) -> Any:
     for name, size in spec["fixed_dims"].items():
         options.add_free_dimension_override_by_name(name, size)
     for library in spec["custom_ops"]:
-        options.register_custom_ops_library(library)
+        options.register_custom_ops_library(_for_ort(library))
     if spec["save_to"]:
-        options.optimized_model_filepath = spec["save_to"]
+        options.optimized_model_filepath = _for_ort(spec["save_to"])
     if spec["profile_prefix"]:
         options.enable_profiling = True
-        options.profile_file_prefix = spec["profile_prefix"]
-    model = spec["path"]
-    if isinstance(model, str) and not spec["data_folder"] and _is_ort_format(model):
+        options.profile_file_prefix = _for_ort(spec["profile_prefix"])
+    model, data_folder = spec["path"], spec["data_folder"]
+    if isinstance(model, str) and _is_ort_format(model):
         options.add_session_config_entry("session.load_model_format", "ORT")  # By any name.
-    if spec["data_folder"]:
+    if isinstance(model, str) and _for_ort(model) != model:  # Bytes would be taken for a model.
+        data_folder = data_folder or os.path.dirname(os.path.abspath(model))
+    if data_folder:
         key = "session.model_external_initializers_file_folder_path"
-        options.add_session_config_entry(key, spec["data_folder"])
+        options.add_session_config_entry(key, _for_ort(data_folder))
         model = Path(model).read_bytes()
     provider = spec["provider"]
     if provider in NVIDIA:

@@ -18,6 +18,7 @@ from otxgraph.common.bounds import FileName
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, require_regular_file, unreadable
 from otxgraph.common.reading import read_utf8
+from otxgraph.common.rows import json_bytes
 from otxgraph.model.convert import describe_type
 from otxgraph.model.forms import InMemory, is_path
 from otxgraph.model.sources import open_source
@@ -234,7 +235,7 @@ def make_cells(plan: Plan, objects: Objects = NO_OBJECTS) -> list[Cell]:
                 or options.session != SessionSettings()
             ):
                 facts += [options.session, options.provider, options.provider_options]
-            key = hashlib.sha256(msgspec.json.encode(facts, order="sorted")).hexdigest()[:16]
+            key = hashlib.sha256(json_bytes(facts, order="sorted")).hexdigest()[:16]
             cells[key] = Cell(
                 key, model, dims, count, provider, files | shared, error, options, held
             )
