@@ -67,7 +67,7 @@ def deployed(options: RunOptions, **given: Unpack[SessionArguments]) -> RunOptio
     return dataclasses.replace(
         _with_provider(options, file, warnings),
         threads=(file.intra_op_num_threads or None) if options.threads is None else options.threads,
-        custom_ops=_paths([*file.custom_op_libraries, *options.custom_ops], os.fspath),
+        custom_ops=tuple(_paths([*file.custom_op_libraries, *options.custom_ops], os.fspath)),
         session=settings,
         warnings=warnings,
     )

@@ -3,6 +3,7 @@
 import json
 from pathlib import Path
 
+import msgspec
 import networkx as nx
 import numpy as np
 import onnx
@@ -12,12 +13,14 @@ import pytest
 
 import otxgraph
 from otxgraph import OtxgraphError
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.capture.file import read_capture
 from otxgraph.model import hub
 from otxgraph.runtime.inputs.feed import InputOptions, make_feed
 from otxgraph.runtime.runner import open_runner
 from otxgraph.runtime.specs import RunOptions
 from otxgraph.workflows.job import job_for
-from tests.support import command, parse, save
+from tests.support import DATA, command, parse, save
 
 LINEAR = "g (float[2,40] x) => (float[2,40] y) { m = MatMul(x, w) a = Add(m, b) y = Relu(a) }"
 CPU = {"provider": "cpu", "threads": 1}
@@ -136,18 +139,18 @@ def test_hub_addresses(address, revision, file, monkeypatch):
     assert asked == [(hub.Address(address, "me/repo", revision, "onnx/m.onnx"), "onnx/m.onnx")]
 
 
-@pytest.mark.slow
 def test_two_models_of_one_name_keep_their_own_results(tmp_path, monkeypatch):
-    from otxgraph.capture.file import FILE_NAME
-    from otxgraph.cli.outputs import default_directory
+    capture = read_capture(DATA / "varied-cpu.capture.json.gz")
 
+    def replay(job, *_, **__):
+        return Analysis(msgspec.structs.replace(capture, model=job.model))
+
+    monkeypatch.setattr("otxgraph.api.explain.run_explain", replay)
     monkeypatch.chdir(tmp_path)
-    for folder in "ab":
-        Path(folder).mkdir()
-        path = save(Path(folder), "g (float[2] x) => (float[2] y) { y = Relu(x) }")
-        assert command("explain", path, "--provider", "cpu", "--budget", 0).exit_code == 0
-    found = {f.name: otxgraph.open_capture(f).model for f in Path("otxgraph-out").iterdir()}
-    assert found == {"model": str(Path("a/model.onnx")), "b-model": str(Path("b/model.onnx"))}
-    again = ["./a/model.onnx", str(tmp_path / "b/model.onnx"), "c/b/model.onnx"]
-    names = [default_directory(source, result=FILE_NAME).name for source in again]
-    assert names == ["model", "b-model", "b-model-2"]
+    for path in ("a/model.onnx", "b/model.onnx", "./a/model.onnx", "c/b/model.onnx"):
+        assert command("explain", path).exit_code == 0
+    assert {f.name: read_capture(f).model for f in Path("otxgraph-out").iterdir()} == {
+        "model": "./a/model.onnx",
+        "b-model": "b/model.onnx",
+        "b-model-2": "c/b/model.onnx",
+    }

@@ -73,7 +73,7 @@ def test_one_array_is_the_only_input_or_must_say_which(tmp_path):
     np.save(file := tmp_path / "cat.npy", ARRAYS["x"])
     one = "g (float[n,3] x) => (float[n,3] y) { y = Relu(x) }"
     assert feed(tmp_path, one, file).values["x"].tolist() == ARRAYS["x"].tolist()
-    with pytest.raises(OtxgraphError, match="does not say which input it is. The model has x, i"):
+    with pytest.raises(OtxgraphError, match=r"does not say which input it is\. The model has x, i"):
         feed(tmp_path, TWO, file)
 
 
@@ -128,12 +128,12 @@ def test_bad_values_are_named(tmp_path):
 @pytest.mark.parametrize(
     ("declared", "body", "shape"),
     [
-        ("float[a,b,d,3]", "y = Neg(x)", (1, 224, 224, 3)),
+        ("float[a,k,d,3]", "y = Neg(x)", (1, 224, 224, 3)),
         ("float[?,?,?,1]", "y = Neg(x)", (1, 224, 224, 1)),
-        ("float[a,b,d,e]", "s = Add(x, x) y = Transpose<perm = [0,3,1,2]>(s)", (1, 224, 224, 3)),
+        ("float[a,k,d,e]", "s = Add(x, x) y = Transpose<perm = [0,3,1,2]>(s)", (1, 224, 224, 3)),
         ("uint8[?,?,3]", "y = Cast<to = 1>(x)", (224, 224, 3)),
-        ("float[a,b,d,e]", "y = Neg(x)", (1, 3, 224, 224)),
-        ("float[a,b,3]", "y = Neg(x)", (1, 128, 3)),
+        ("float[a,k,d,e]", "y = Neg(x)", (1, 3, 224, 224)),
+        ("float[a,k,3]", "y = Neg(x)", (1, 128, 3)),
     ],
 )
 def test_an_image_has_its_channels_where_the_model_has_them(declared, body, shape, tmp_path):

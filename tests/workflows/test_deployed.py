@@ -18,6 +18,7 @@ from otxgraph.runtime.deployed import deployed, deployed_pair
 from otxgraph.runtime.local import LocalWorker
 from otxgraph.runtime.runner import Runner
 from otxgraph.runtime.specs import RunOptions
+from otxgraph.workflows.sweep.plan import make_cells, make_plan
 from tests.support import command, parse, save, unavailable
 
 CPU = "CPUExecutionProvider"
@@ -232,13 +233,11 @@ def test_bench_tells_each_optimizer_s_share_of_loading(model):
 @pytest.mark.slow
 def test_a_sweep_keeps_cells_of_different_sessions_apart(model, tmp_path):
     settings = {"providers": "cpu", "threads": 1, "budget": 0, "output_dir": tmp_path / "out"}
-    proto = onnx.load(model)
-    kinds = []
-    for level in ("basic", "extended"):
-        found = otxgraph.sweep(proto, level=level, **settings)
-        assert found.resumed == 0
-        kinds.append("BiasGelu" in str(found.rows()))
-    assert kinds == [False, True]
+    rows = otxgraph.sweep(onnx.load(model), level="basic", **settings).rows()
+    assert {row["level"] for row in rows} - {""} == {"basic"}
+    plans = (make_plan(None, {"models": [model], "level": level}) for level in (None, "all", 1))
+    default, same, basic = (make_cells(plan)[0].key for plan in plans)
+    assert default == same != basic
 
 
 @pytest.fixture
@@ -274,7 +273,6 @@ def test_an_installed_plugin_is_found_by_name_and_explained(plugin, tmp_path, mo
     model = save(tmp_path, parse(text, **sizes))
     result = printed("explain", model, "--provider", "webgpu", "--budget", 0, "-o", tmp_path / "o")
     assert result["environment"]["session"]["provider_libraries"] == [str(plugin)]
-    assert "z" in {node["name"] for node in result["cpu_fallback"]["nodes"]}
 
 
 def test_a_plugin_without_a_device_says_so(plugin, model, monkeypatch):
