@@ -46,11 +46,16 @@ class Advice(PublicResult):
 
     @property
     def missed(self) -> DataFrame:
-        """One row per miss, the largest possible gain first."""
+        """One row per miss, the most time at stake first."""
         misses = self._result.missed
-        table = frame(misses, "optimizer sites status remedy stake_us nodes")
+        table = frame(misses, "optimizer sites status remedy stake_us nodes scope module_class source hint")
         blockers = frame((miss.blocker for miss in misses), "code node message")
         return table.iloc[:, :3].join([blockers, table.iloc[:, 3:]])
+
+    @property
+    def not_searched(self) -> list[str]:
+        """The session's optimizers for which there is no miss rule."""
+        return self._result.not_searched
 
     @property
     def remedies(self) -> DataFrame:
