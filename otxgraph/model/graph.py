@@ -7,6 +7,7 @@ from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 from msgspec import Struct
+from msgspec.structs import asdict
 
 if TYPE_CHECKING:
     import networkx as nx
@@ -71,6 +72,11 @@ class Place(Struct, frozen=True, gc=False):
     scope: str = ""
     module_class: str = ""
     source: SourceLine | None = None
+
+    def attributes(self) -> dict[str, Any]:
+        """As a vertex of a NetworkX graph has it."""
+        source = asdict(self.source) if self.source else None
+        return {"scope": self.scope, "module_class": self.module_class, "source": source}
 
 
 class Node(Struct, frozen=True, omit_defaults=True, gc=False):
@@ -218,6 +224,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
             inputs={key: describe(key) for key in self.inputs},
             outputs={key: describe(key) for key in self.outputs},
             initializers={key: describe(key) for key in self.tensors if self.is_constant(key)},
+            tensors={key: asdict(tensor) for key, tensor in self.tensors.items()},
         )
         for node in self.nodes:
             graph.add_node(
@@ -225,7 +232,7 @@ class Graph(Struct, omit_defaults=True, dict=True):
                 op=node.op,
                 domain=node.domain,
                 attributes=dict(node.attributes),
-                scope=node.scope,
+                **node.place.attributes(),
                 inputs=names(node.inputs),
                 outputs=names(node.outputs),
                 original_name=node.name if node.original_name is None else node.original_name,

@@ -1,12 +1,15 @@
-"""The one place in the user's code that stands for several nodes."""
+"""Places in the user's code: the one that stands for several nodes, and the paths of modules."""
 
+import re
 from collections import Counter
-from collections.abc import Iterable
-
-from msgspec.structs import replace
+from collections.abc import Iterable, Sequence
 
 from otxgraph.model import ops
-from otxgraph.model.graph import Graph, Node, Place
+from otxgraph.model.graph import Node, Place
+
+# The 3 of layers.3 or block_3, which counts repeats, and not that of fc3.
+_INDEX = re.compile(r"((?<![^\W_])\d+|\*)")
+_DEEPEST = 32
 
 
 def place_of(nodes: Iterable[Node]) -> Place:
@@ -22,7 +25,19 @@ def place_of(nodes: Iterable[Node]) -> Place:
     return max(places, key=places.__getitem__, default=Place())
 
 
-def without_source(graph: Graph) -> Graph:
-    """A copy that names no class, file or line of code."""
-    nodes = [replace(node, module_class="", source=None) for node in graph.nodes]
-    return replace(graph, nodes=nodes)
+def module_path(scope: str) -> list[str]:
+    """The modules from the outermost in. An index stays with its list, as in ``layer.0``."""
+    # The dynamo exporter writes encoder.layer.0.dense where the other has slashes.
+    steps = scope.split("/") if "/" in scope else re.split(r"\.(?![\d*])", scope)
+    return [step for step in steps if step][:_DEEPEST]
+
+
+def without_indexes(name: str) -> tuple[str, ...]:
+    """What the names of a layer's repeats have in common."""
+    return tuple(_INDEX.split(name)[::2])
+
+
+def shared_name(names: Sequence[str]) -> str:
+    """One name for repeats that differ only in their indexes, with ``*`` where they do."""
+    pieces = zip(*map(_INDEX.split, names), strict=True)
+    return "".join(piece[0] if len(set(piece)) == 1 else "*" for piece in pieces)

@@ -11,10 +11,14 @@ from otxgraph.analysis.attribution.cluster_times import cluster_rows
 from otxgraph.analysis.attribution.device import cpu_fallback, gpu_state, kernel_rows
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.headroom import Headroom
+from otxgraph.analysis.attribution.hot_spots import hot_spots, module_times
+from otxgraph.analysis.attribution.products import Products, find_products
+from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rewrites import Rewrite
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures, optional_figures
 from otxgraph.capture.records import what_if_key
 from otxgraph.model.graph import collector_paused
+from otxgraph.report.words.hot_spots import ceiling
 from otxgraph.report.words.mechanism import why
 from otxgraph.report.words.run import disabling
 
@@ -25,13 +29,16 @@ def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
     headroom = Headroom(capture, history.graphs, analysis.node_times)
     clusters, outside = cluster_rows(history, analysis.node_times, analysis.site_gains)
     differences = [rows.DifferenceRow(*astuple(output)) for output in capture.outputs]
+    levels, spots = list(analysis.levels.values()), hot_spots(history, headroom)
+    rewrites = zip(analysis.rewrite_rows(), history.rewrite_places, strict=True)
+    anchors = history.places(headroom.first)
     return rows.ExplanationResult(
         model=capture.model,
         other=None,
         file_nodes=capture.file_nodes,
         environment=EnvironmentRow.of(capture.environment),
-        levels=list(analysis.levels.values()),
-        rewrites=analysis.rewrite_rows(),
+        levels=levels,
+        rewrites=[row.at(place) for row, place in rewrites],
         lineage=history.lineage_row(),
         failure=capture.failure,
         warnings=explanation_warnings(analysis),
@@ -45,13 +52,16 @@ def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
         tight=capture.tight,
         by_optimizer=account.by_optimizer(),
         by_level=account.by_level(),
-        clusters=clusters,
+        clusters=[replace(row, **asdict(anchors[row.anchor])) for row in clusters],
         outside_clusters=outside,
         ablation=account.cross_checks(),
         what_if=[_what_if_row(analysis, index) for index in range(len(capture.what_ifs))],
+        hot_spots=spots,
+        modules=module_times(history, headroom),
+        outside_nodes=headroom.outside_nodes(levels[0].latency_us, levels[-1].latency_us),
         op_times=headroom.op_times(),
         node_times=headroom.node_times(),
-        ceiling=_ceiling_row(*headroom.products()),
+        ceiling=_ceiling_row(find_products(spots, capture.missed, history.lineage)),
         ceilings=headroom.ceilings(),
         roofline=headroom.roofline(),
         inputs=list(map(InputRow.of, capture.inputs)),
@@ -59,7 +69,7 @@ def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
         dataset=capture.dataset,
         outputs=rows.OutputsRow(analysis.outputs_verdict, differences),
         kernel_source=capture.kernel_source,
-        kernels=kernel_rows(capture),
+        kernels=[_placed_kernel(history, row) for row in kernel_rows(capture)],
         cpu_fallback=cpu_fallback(capture),
         missed=capture.missed,
         gpu=gpu_state(capture.gpu_samples),
@@ -130,13 +140,14 @@ def _what_if_row(analysis: Analysis, index: int) -> rows.WhatIfRow:
     )
 
 
-def _ceiling_row(products_us: dict[str, float], whole_us: float) -> rows.CeilingRow | None:
-    """The most that more fusion could save: all that is not a matrix product or the like."""
-    if not (heavy_us := sum(products_us.values())):
+def _placed_kernel(history: History, row: rows.KernelRow) -> rows.KernelRow:
+    return replace(row, **asdict(history.places(row.level)[row.node])) if row.node else row
+
+
+def _ceiling_row(products: Products) -> rows.CeilingRow | None:
+    families_us, whole_us, missed_us, slow_us = products
+    if not (heavy_us := sum(families_us.values())):
         return None
-    *others, last = ranked = sorted(products_us, key=lambda name: -products_us[name])
-    names = f"{', '.join(others)} and {last} are" if others else f"{last} is"
-    percent = round(100 * (heavy_us / whole_us))
-    left = f"at most {100 - percent}%" if percent < 100 else "under 1%"
-    sentence = f"{names} {percent}% of the time; fusing all that is left could save {left}."
-    return rows.CeilingRow(ranked, heavy_us / whole_us, whole_us - heavy_us, sentence)
+    ranked = sorted(families_us, key=lambda name: -families_us[name])
+    at_most_us = whole_us - heavy_us + missed_us + slow_us
+    return rows.CeilingRow(ranked, heavy_us / whole_us, at_most_us, ceiling(products))

@@ -10,6 +10,8 @@ import jinja2
 from otxgraph.common import units
 from otxgraph.report import text
 from otxgraph.report.words.gains import marked
+from otxgraph.report.words.source import where
+from otxgraph.report.words.terms import explained
 
 REPORT_FILE = "report.html"
 THEME = "report.css"  # Light and dark colours, type and tables.
@@ -26,13 +28,15 @@ def templates() -> jinja2.Environment:
         lstrip_blocks=True,
         finalize=lambda value: text.printable(value) if type(value) is str else value,
     )
-    environment.globals.update(text=text, units=units, marked=marked)
+    environment.globals.update(
+        text=text, units=units, marked=marked, where=where, explained=explained
+    )
     return environment
 
 
 def plain_page(template: str, styles: Sequence[str] = (), /, **values: object) -> str:
     """A page that extends plain.html.j2, with further ``styles`` after the common ones."""
-    style = "\n".join(map(asset, [THEME, *styles]))
+    style = "\n".join(map(asset, [THEME, *styles, "phone.css"]))
     return templates().get_template(template).render(style=style, **values)
 
 

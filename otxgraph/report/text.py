@@ -41,6 +41,11 @@ def listed(names: Sequence[str], limit: int) -> str:
     return ", ".join(names[:limit]) + more
 
 
+def joined(names: Sequence[str]) -> str:
+    """``a, b and c``."""
+    return " and ".join(filter(None, [", ".join(names[:-1]), *names[-1:]]))
+
+
 def shape(sizes: Iterable[int | str | None] | None) -> str:
     if sizes is None:
         return ""

@@ -138,9 +138,7 @@ def test_every_breakdown_adds_up_to_the_total():
 
 def test_the_ceiling_is_what_is_not_matmul():
     result = Explanation.of(make([40, 30, 10, 44, 16])).to_dict()
-    assert result["ceiling"]["sentence"] == (
-        "MatMul is 84% of the time; fusing all that is left could save at most 16%."
-    )
+    assert (result["ceiling"]["share"], result["ceiling"]["at_most_us"]) == (0.84, 16)
     assert result["op_times"][0] == {
         "op": "MatMul",
         "before_us": 84,

@@ -28,11 +28,17 @@ def row_of(host, elements, kernels=None):
         ([50, 11, 11, 50, 11], 1, None, "dispatch", "calling a node accounts for about 10.0 µs"),
         ([50, 11, 11, 50, 14], 1, None, "dispatch", "calling a node is enough to explain it"),
         ([50, 310, 230, 50, 310], 100_000, None, "memory", "1.20 MB instead of 2.00 MB"),
-        ([50, 20, 900, 50, 100], 1, None, "kernel", "Relu alone took 900 µs"),
+        (
+            [50, 20, 900, 50, 100],
+            1,
+            None,
+            "kernel",
+            "it replaces: 100 µs against 920 µs",
+        ),
         ([50, 500, 200, 50, 510], 1, None, "absorbed", "in one pass"),
-        ([50, 20, 20, 50, 300], 1, None, "kernel", "slower: the new Fused takes 300 µs"),
+        ([50, 20, 20, 50, 300], 1, None, "kernel", "Fused kernel is slower than the Add"),
         ([50, 20, 20, 50, 40], 1, None, None, "within noise"),
-        ([20, 20, 20, 20, 20], 1, [1] * 5, "launches", "Runs 1 kernel instead of 2"),
+        ([20, 20, 20, 20, 20], 1, [1] * 5, "launches", "runs 1 kernel instead of 2"),
     ],
 )
 def test_the_cause_follows_the_figures(host, elements, kernels, cause, words):

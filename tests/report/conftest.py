@@ -6,7 +6,7 @@ from playwright import sync_api
 import otxgraph
 from otxgraph.report.page import html
 from otxgraph.report.templating import REPORT_FILE
-from tests.report.support import CUDA, odd_model, view_of
+from tests.report.support import CUDA, EXPORTED, odd_model, view_of
 from tests.support import save, unavailable
 
 
@@ -31,6 +31,14 @@ def odd_run(tmp_path_factory):
     return otxgraph.explain(
         model, provider="cpu", threads=1, budget=0, output_dir=directory
     ), directory
+
+
+@pytest.fixture(scope="session")
+def exported_run(tmp_path_factory):
+    """A real `explain` of a PyTorch export that has stack traces, and its directory."""
+    directory = tmp_path_factory.mktemp("exported")
+    options = {"provider": "cpu", "threads": 1, "budget": 0, "output_dir": directory}
+    return otxgraph.explain(EXPORTED, **options), directory
 
 
 @pytest.fixture(scope="module")

@@ -5,9 +5,10 @@ from html.parser import HTMLParser
 from msgspec.structs import replace
 
 from otxgraph.report.page.view import View
-from tests.support import DATA, parse
+from tests.support import DATA, ROOT, parse
 
 CUDA = DATA / "encoder-cuda.capture.json.gz"
+EXPORTED = ROOT / "examples" / "tiny_transformer.onnx"
 NAMES = [
     '</script><img src=x onerror=alert(1)><!-- "&lt;" \\N \\',
     "onnx::MatMul_1 [red]\x1b[2J\x07 名前",

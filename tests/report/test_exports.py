@@ -12,7 +12,7 @@ from msgspec.structs import replace
 from otxgraph import OtxgraphError
 from otxgraph.cli.commands.speed import FORMATS
 from otxgraph.report import exports
-from otxgraph.report.drawing import dot
+from otxgraph.report.drawing import dot, scene
 from otxgraph.report.exports import drawings
 from otxgraph.report.text import printable
 from otxgraph.workflows.report import run_report
@@ -75,7 +75,7 @@ def test_a_large_graph_names_its_long_edges_instead(cuda, monkeypatch):
         return len(re.findall(r'label="/mask/Mul\w+"', drawings.as_dot(cuda, "graph-disable")))
 
     assert mask_boxes() == 0
-    monkeypatch.setattr(drawings, "_LARGE", 100)
+    monkeypatch.setattr(scene, "_LARGE", 100)
     assert mask_boxes() == 1 + 3  # Where it is written, and in each layer that reads it.
 
 

@@ -7,6 +7,8 @@ from itertools import pairwise
 from xml.etree import ElementTree
 
 import pytest
+from hypothesis import given
+from hypothesis import strategies as st
 from msgspec.structs import replace
 
 import otxgraph
@@ -107,6 +109,12 @@ def test_axes(values, labels):
     assert [label for _, label in charts.Axis.around(values).ticks] == labels
 
 
+@given(st.floats(0.1, 1e7), st.floats(0, 3))
+def test_an_axis_has_two_to_five_different_ticks(low, spread):
+    labels = [label for _, label in charts.Axis.around([low, low * (1 + round(spread, 4))]).ticks]
+    assert 2 <= len(labels) == len(set(labels)) <= 5
+
+
 def test_the_roofline_places_a_node_on_the_roof_that_it_reaches():
     row = RooflineRow("all", "n", "MatMul", time_us=10.0, flops=1e6, bytes=1e4)
     unknown = [replace(row, time_us=0.0), replace(row, flops=None), replace(row, bytes=0)]
@@ -118,12 +126,12 @@ def test_the_roofline_places_a_node_on_the_roof_that_it_reaches():
     assert all(map(math.isfinite, roof.roof[0]))
 
 
-def test_sure_gains_lead_and_losses_are_named(cuda):
+def test_the_largest_sure_effect_leads_and_losses_are_named(cuda):
     first, second, *rest = cuda.result.gains
     loss = replace(second, gain_us=-50.0, low_us=-60.0, high_us=-40.0, verdict="slower")
     view = altered(cuda, gains=[replace(first, verdict="within_noise"), loss, *rest])
-    # A sure gain goes first, unless it is a trifle beside the largest.
-    assert [index for index, _ in explain_words.leading(view.result)] == [2, 0, 3]
+    # A sure gain or loss goes first, unless it is a trifle beside the largest.
+    assert [index for index, _ in explain_words.leading(view.result)] == [2, 1, 0]
     assert "BiasGelu\xa0×3 adds 50.0 µs." in Page(html.render(view)[0]).text  # noqa: RUF001
 
 

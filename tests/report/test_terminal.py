@@ -10,15 +10,17 @@ from otxgraph.report.views import explain as terminal
 
 
 def screen(result, width=80, height=24):
-    console = Console(file=io.StringIO(), width=width)
+    console = Console(file=io.StringIO(), width=width, height=height)
     terminal.show_explanation(console, result)
     return console.file.getvalue()
 
 
-def test_the_verdict_fits_one_screen(encoder_run):
+def test_the_verdict_and_the_hot_spots_each_fit_one_screen(encoder_run):
     shown = screen(encoder_run[0]._result)
-    assert sum(1 + max(len(line) - 1, 0) // 80 for line in shown.splitlines()) <= 24
-    assert "BiasGelu x3" in shown and "Assumed batch=1, sequence=128" in shown
+    verdict, rest = shown.split("Where the time goes")
+    for part in (verdict, rest.partition("\n\n")[0]):
+        assert sum(1 + max(len(line) - 1, 0) // 80 for line in part.splitlines()) <= 24
+    assert "BiasGelu x3" in verdict and "Assumed batch=1, sequence=128" in verdict
 
 
 def test_many_kinds_are_folded_but_never_one_that_costs_time(encoder_run):

@@ -117,7 +117,7 @@ def test_gains_are_explained_against_the_cards_ceilings():
     result = otxgraph.explain("example:encoder", budget=0, disable=["BiasGeluFusion"]).to_dict()
     assert result["ceilings"]["flops_per_s"] > 1e12 and result["ceilings"]["bytes_per_s"] > 1e11
     gelu = next(row for row in result["gains"] if row["kind"] == "BiasGelu")
-    assert gelu["why"].startswith("Runs 3 kernels instead of 18")
+    assert "runs 3 kernels instead of 18" in gelu["why"]
     assert max(row["of_ceiling"] for row in result["roofline"]) < 1
     assert result["what_if"][0]["changed"]
 

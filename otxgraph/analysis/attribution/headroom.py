@@ -1,53 +1,76 @@
-"""Where each level's time goes, how near its kernels come to the ceilings, and what is left."""
+"""Each level's nodes with their time, and how near their kernels come to the ceilings."""
 
 from collections import defaultdict
 from collections.abc import Mapping
-from typing import NamedTuple
+from statistics import median
+from typing import Literal, NamedTuple
 
 from msgspec.structs import replace
 
 from otxgraph.analysis.attribution.costs import NodeTimes
-from otxgraph.analysis.attribution.rows import CeilingsRow, OpTimeRow, RooflineRow
-from otxgraph.analysis.attribution.work import node_work
+from otxgraph.analysis.attribution.products import PRODUCTS
+from otxgraph.analysis.attribution.rows import CeilingsRow, OpTimeRow, OutsideRow, RooflineRow
+from otxgraph.analysis.attribution.work import Work, node_work, weight_bytes
 from otxgraph.capture.records import Capture
-from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
-
-_PRODUCTS = (ops.ANCHORS | ops.HEAVY) - {"If", "Loop", "Scan"}
 
 
 class TimedNode(NamedTuple):
-    """``cost_us`` is its share of the latency; ``busy_us`` is its kernels' time on a device."""
+    """A node in one inference.
+
+    Attributes:
+        cost_us: Its share of the latency.
+        busy_us: Its kernels' time on a device, and otherwise the same.
+        work: Of one call.
+        limit: Which of the two ceilings it would reach first. None if that is not known.
+    """
 
     node: Node
     calls: float
     cost_us: float
     busy_us: float
+    on_cpu: bool
+    work: Work
+    limit: Literal["compute", "memory"] | None
+
+    @property
+    def least_us(self) -> float | None:
+        """Its time on the roofline."""
+        if self.limit is None:
+            return None
+        return self.calls * max(self.work.compute_us or 0, self.work.memory_us or 0)
 
 
 class Headroom:
-    """The nodes that ran at each measured level, in order. Empty without profiles."""
+    """``timed`` has the nodes that ran at each measured level, in order. Empty without profiles."""
 
     def __init__(
         self, capture: Capture, graphs: Mapping[str, Graph], times: Mapping[str, NodeTimes]
     ) -> None:
-        self._ceilings, self._graphs = capture.ceilings, graphs
-        profiles = capture.replicates[0].profiles
-        self._timed = {n: _timed_nodes(graphs[n], times[n], profiles[n].calls) for n in times}
+        self._ceilings = capture.ceilings
+        self.timed = {n: timed_nodes(capture, n, graphs[n], times[n]) for n in times}
         levels = list(graphs)
-        self._ends = levels[0], levels[-1]
+        self._ends = self.first, self.last = levels[0], levels[-1]
+        self.dispatch_us = median(each.dispatch_us or 0.0 for each in capture.replicates)
+
+    def outside_nodes(self, before_us: float, after_us: float) -> OutsideRow | None:
+        """What the nodes leave of the latency at the first level and the last."""
+        if not self.timed:
+            return None
+        first_us, last_us = (sum(t.cost_us for t in self.timed[level]) for level in self._ends)
+        return OutsideRow(before_us - first_us, after_us - last_us)
 
     def node_times(self) -> dict[str, dict[str, float]]:
         return {
             level: {timed.node.name: round(timed.cost_us, 3) for timed in nodes}
-            for level, nodes in self._timed.items()
+            for level, nodes in self.timed.items()
         }
 
     def op_times(self) -> list[OpTimeRow]:
         """Time by op type at the first level and the last, the largest first."""
         costs: dict[str, tuple[list[float], list[float]]] = defaultdict(lambda: ([], []))
         for side, level in enumerate(self._ends):
-            for timed in self._timed.get(level, ()):
+            for timed in self.timed.get(level, ()):
                 costs[timed.node.op][side].append(timed.cost_us)
         rows = [
             OpTimeRow(op, sum(before, 0.0), sum(after, 0.0), len(before), len(after))
@@ -57,18 +80,16 @@ class Headroom:
 
     def roofline(self) -> list[RooflineRow]:
         """Each node that does arithmetic, at the first level and the last."""
-        rows, peaks = [], self._ceilings.flops_per_s if self._ceilings else {}
+        rows = []
         for level in dict.fromkeys(self._ends):
-            for node, calls, _, busy_us in self._timed.get(level, ()):
-                work = node_work(self._graphs[level], node, self._ceilings)
-                if not (work.flops and work.bytes and busy_us):
+            for timed in self.timed.get(level, ()):
+                node, work = timed.node, timed.work
+                if not (work.flops and work.bytes and timed.busy_us):
                     continue
-                done = work.flops * calls, work.bytes * calls
-                row = RooflineRow(level, node.name, node.op, busy_us, *done)
-                if work.dtype in peaks and work.compute_us and work.memory_us:
-                    limit = "compute" if work.compute_us > work.memory_us else "memory"
-                    least_us = calls * max(work.compute_us, work.memory_us)
-                    row = replace(row, limit=limit, of_ceiling=least_us / busy_us)
+                done = work.flops * timed.calls, work.bytes * timed.calls
+                row = RooflineRow(level, node.name, node.op, timed.busy_us, *done)
+                if timed.least_us:
+                    row = replace(row, limit=timed.limit, of_ceiling=timed.least_us / timed.busy_us)
                 rows.append(row)
         return rows
 
@@ -78,21 +99,22 @@ class Headroom:
         flops, sizes = self._ceilings.flops_per_s, self._ceilings.bytes_per_s
         return CeilingsRow(flops["float32"], sizes[-1][1], flops, [list(pair) for pair in sizes])
 
-    def products(self) -> tuple[dict[str, float], float]:
-        """The last level's time in each family of matrix product or the like, and in all nodes."""
-        nodes = self._timed.get(self._ends[1], ())
-        families: dict[str, float] = defaultdict(float)
-        for timed in nodes:
-            if timed.node.op in _PRODUCTS:
-                families[_family(timed.node.op)] += timed.cost_us
-        return families, sum(timed.cost_us for timed in nodes)
 
-
-def _family(op: str) -> str:
-    return "MatMul" if op in ops.ANCHORS else "Conv" if op in ops.CONVOLUTIONS else op
-
-
-def _timed_nodes(graph: Graph, times: NodeTimes, calls: list[float]) -> list[TimedNode]:
+def timed_nodes(capture: Capture, level: str, graph: Graph, times: NodeTimes) -> list[TimedNode]:
+    calls, ceilings = capture.replicates[0].profiles[level].calls, capture.ceilings
     costs = times.costs.mean(axis=0).tolist()
     busy = costs if times.kernels is None else times.kernels.mean(axis=0).tolist()
-    return [TimedNode(graph.nodes[i], calls[i], costs[i], busy[i]) for i in times.order if calls[i]]
+    ran = [position for position in times.order if calls[position]]
+    weights = sum(weight_bytes(graph, graph.nodes[position]) for position in ran)
+    on_cpu, peaks = set(capture.executions[level].on_cpu), ceilings.flops_per_s if ceilings else {}
+    found = []
+    for i in ran:
+        node = graph.nodes[i]
+        work = node_work(graph, node, ceilings, weights)
+        limit: Literal["compute", "memory"] | None = None
+        # A product's peak depends on its type, and the ceilings are the device's alone.
+        comparable = (work.dtype in peaks or node.op not in PRODUCTS) and node.name not in on_cpu
+        if comparable and work.compute_us is not None and work.memory_us is not None:
+            limit = "compute" if work.compute_us > work.memory_us else "memory"
+        found.append(TimedNode(node, calls[i], costs[i], busy[i], node.name in on_cpu, work, limit))
+    return found

@@ -16,13 +16,24 @@ from otxgraph.model.graph import Graph, Node
 _GLUE = ops.MEMCPY | {"Cast", "ReorderInput", "ReorderOutput", "Transpose"}
 
 
+class Blocked(NamedTuple):
+    """Convolutions of one kind, such as ``depthwise 7x7``, that moved to the NCHWc layout."""
+
+    kind: str
+    gain_us: float
+    speedups: list[float]
+
+
 class Mechanism(NamedTuple):
-    """A row's figures, each op's time before and after, and how many glue ops it inserts."""
+    """A row's figures, each op's time and number before and after, and the glue ops it inserts."""
 
     figures: MechanismRow
     old_us: dict[str, float]
     new_us: dict[str, float]
     inserted: Counter[str]
+    old_ops: Counter[str]
+    new_ops: Counter[str]
+    blocked: list[Blocked]
 
 
 def find_mechanism(
@@ -73,7 +84,33 @@ def find_mechanism(
     was = old_calls, before.flops, before.bytes, before.intensity
     now = new_calls, after.flops, after.bytes, after.intensity
     row = MechanismRow(cause, *was, *now, dispatch_us, memory_us, inserted_us)
-    return Mechanism(row, old_us, new_us, glue)
+    counts = Counter(node.op for node in old), Counter(node.op for node in new)
+    return Mechanism(row, old_us, new_us, glue, *counts, _blocked(step, gain))
+
+
+def _blocked(step: Step, gain: Gain[Rewrite]) -> list[Blocked]:
+    old = (node.name for rewrite in gain.changes for node in rewrite.before)
+    old_us, graph = dict(zip(old, gain.node_us[0], strict=True)), step.matching.before
+    new = ((node, rewrite) for rewrite in gain.changes for node in rewrite.after)
+    pairs_us: dict[str, list[tuple[float, float]]] = {}
+    for (node, rewrite), time_us in zip(new, gain.node_us[1], strict=True):
+        origins = [name for name in rewrite.links.origins.get(node.name, ()) if name in old_us]
+        plain = [n for n in map(graph.by_name.__getitem__, origins) if n.op in ops.CONVOLUTIONS]
+        was_us = sum(old_us[name] for name in origins)
+        if node.domain == ops.NCHWC and plain and was_us > 0 and time_us > 0:
+            pairs_us.setdefault(_convolution_kind(graph, plain[0]), []).append((was_us, time_us))
+    return [
+        Blocked(kind, sum(was - now for was, now in pairs), [was / now for was, now in pairs])
+        for kind, pairs in pairs_us.items()
+    ]
+
+
+def _convolution_kind(graph: Graph, node: Node) -> str:
+    weights = graph.tensors[node.reads[1]].shape if node.reads[1:] else None
+    window = "x".join(map(str, (weights or ())[2:]))
+    if node.attributes.get("group", 1) == 1 or not weights:
+        return window
+    return f"{'depthwise' if weights[1:2] == (1,) else 'grouped'} {window}"
 
 
 def _by_op(nodes: Sequence[Node], times_us: Sequence[float]) -> dict[str, float]:

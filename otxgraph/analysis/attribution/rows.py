@@ -3,13 +3,14 @@
 from collections.abc import Sequence
 from typing import Literal
 
-from otxgraph.analysis.diff.rows import DiffResult, LevelRow, RewriteRow
+from otxgraph.analysis.diff.rows import DiffResult, LevelRow, PlacedRow, RewriteRow
 from otxgraph.analysis.rows import EstimateRow, InputRow, NodeRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Verdict
 from otxgraph.capture.misses import Miss
 from otxgraph.capture.records import OutputDifference, Work
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.common.rows import Row
+from otxgraph.model.graph import SourceLine
 
 Bound = Literal["kernels", "launches", "both"]
 OutputsVerdict = Literal["same", "differs", "fails", "nondeterministic"]
@@ -23,6 +24,18 @@ Cause = Literal[
     "absorbed",
     "kernel",
     "readers",  # The consumers of its output.
+]
+HotSpotCause = Literal[
+    "compute",
+    "memory",
+    "slow_kernel",
+    "layout_copy",
+    "copy",
+    "cast",
+    "dispatch",
+    "launches",
+    "cpu_fallback",
+    "device_copy",
 ]
 
 
@@ -149,6 +162,8 @@ class ClusterRow(TimesRow, frozen=True, kw_only=True):
     elementwise: int
     unfused_us: float | None = None
     unfused_rank: int | None = None
+    module_class: str = ""
+    source: SourceLine | None = None
 
 
 class OptimizerGainRow(EstimateRow, frozen=True):
@@ -203,6 +218,47 @@ class OpTimeRow(Row, frozen=True):
     count_after: int
 
 
+class HotSpotRow(PlacedRow, frozen=True):
+    """Nodes of the last level with one op, shapes and source line, in repeats of one module.
+
+    Attributes:
+        name: The slowest of ``nodes``.
+        scope: With ``*`` for an index in which they differ.
+        shapes: Of the first two inputs that are not scalars, and ``dtype`` of the very first.
+        time_us: Of all of them together.
+        wasted_us: The part that neither their arithmetic nor their traffic needs on this
+            machine's roofline. None where those cannot be counted.
+    """
+
+    name: str
+    op: str
+    scope: str
+    nodes: list[str]
+    dtype: str | None
+    shapes: list[list[int | str | None] | None]
+    time_us: float
+    wasted_us: float | None
+    cause: HotSpotCause | None
+
+
+class ModuleRow(Row, frozen=True):
+    """The time of a module's own nodes, without its submodules'. No module has the scope ``""``."""
+
+    scope: str
+    before_us: float
+    after_us: float
+
+
+class OutsideRow(Row, frozen=True):
+    """The latency less the time of all nodes, at the first level and the last.
+
+    They are timed in different runs, so noise can make it negative.
+    """
+
+    before_us: float
+    after_us: float
+
+
 class RooflineRow(Row, frozen=True):
     """``of_ceiling`` is the share of the device's measured speed that the node reaches."""
 
@@ -217,7 +273,12 @@ class RooflineRow(Row, frozen=True):
 
 
 class CeilingRow(Row, frozen=True):
-    """``ops`` take ``share`` of the time, so more fusion could save ``at_most_us``."""
+    """``ops`` take ``share`` of the nodes' time.
+
+    Attributes:
+        at_most_us: What fusion could reach: all other nodes, and those of ``ops`` that are part
+            of a missed fusion or run far below the roofline.
+    """
 
     ops: list[str]
     share: float
@@ -234,7 +295,7 @@ class CeilingsRow(Row, frozen=True):
     bytes_per_s_by_size: list[list[float]]
 
 
-class KernelRow(Row, frozen=True):
+class KernelRow(PlacedRow, frozen=True):
     level: str
     node: str | None
     kind: Work
@@ -245,6 +306,7 @@ class KernelRow(Row, frozen=True):
     dram_bytes: float | None
     dram_percent: float | None
     sm_percent: float | None
+    scope: str = ""
 
 
 class FallbackRow(Row, frozen=True):
@@ -279,6 +341,8 @@ class OutputsRow(Row, frozen=True):
 class ExplanationResult(DiffResult, frozen=True, kw_only=True):
     """``gains`` and ``remainder`` add up to ``total``.
 
+    ``hot_spots`` and ``outside_nodes`` add up to the latency, and so do ``modules`` and it.
+
     Attributes:
         control: What two identical baselines seemed to gain on each other.
         tight: Whether sampling stopped because it had converged.
@@ -301,6 +365,9 @@ class ExplanationResult(DiffResult, frozen=True, kw_only=True):
     outside_clusters: EstimateRow | None
     ablation: list[AblationRow]
     what_if: list[WhatIfRow]
+    hot_spots: list[HotSpotRow]
+    modules: list[ModuleRow]
+    outside_nodes: OutsideRow | None
     op_times: list[OpTimeRow]
     node_times: dict[str, dict[str, float]]
     ceiling: CeilingRow | None

@@ -21,10 +21,10 @@ def _each(value: int, names: str) -> dict[str, int]:
 
 
 # They return their input's buffer, or read only its shape.
-_VIEWS = frozenset("Identity Reshape Flatten Squeeze Unsqueeze Dropout Shape Size".split())
+VIEWS = frozenset("Identity Reshape Flatten Squeeze Unsqueeze Dropout Shape Size".split())
 # They read only as much of their first input as they write.
 _PICKS = frozenset("Gather GatherElements GatherND GatherBlockQuantized Slice".split())
-_MOVES = _PICKS | frozenset(
+COPIES = _PICKS | frozenset(
     """Transpose Concat Split Expand Tile Pad Cast ConstantOfShape Range ScatterND ScatterElements
     DepthToSpace SpaceToDepth ReorderInput ReorderOutput MemcpyFromHost MemcpyToHost Trilu
     Resize Upsample""".split()
@@ -68,9 +68,16 @@ class Work:
         return self.flops / self.bytes if self.flops is not None and self.bytes else None
 
 
-def node_work(graph: Graph, node: Node, ceilings: Ceilings | None = None) -> Work:
-    """Use a graph whose shapes are those really computed."""
-    if node.op in _VIEWS or node.implicit_inputs:  # A subgraph's nodes count for themselves.
+def node_work(
+    graph: Graph, node: Node, ceilings: Ceilings | None = None, all_weights_bytes: float = 0
+) -> Work:
+    """Use a graph whose shapes are those really computed.
+
+    Args:
+        all_weights_bytes: Of the whole model. All are read before one is read again, so this
+            decides the cache that the node's own come from.
+    """
+    if node.op in VIEWS or node.implicit_inputs:  # A subgraph's nodes count for themselves.
         time_us = 0.0 if ceilings else None
         return Work(0.0, 0.0, time_us, time_us, None)
     read = [_bytes(graph, name) for name in dict.fromkeys(filter(None, node.inputs))]
@@ -86,13 +93,25 @@ def node_work(graph: Graph, node: Node, ceilings: Ceilings | None = None) -> Wor
     dtype, memory_us, compute_us = _dtype(graph, node), None, None
     if ceilings and moved is not None:
         # The largest operand decides the cache that the node works in.
-        measured, speeds = zip(*ceilings.bytes_per_s, strict=True)
-        speed = np.interp(math.log(max([*sizes, 1])), np.log(measured), speeds)
-        memory_us = 1e6 * moved / float(speed)
+        largest, weights = max([*sizes, 1]), weight_bytes(graph, node)
+        memory_us = _traffic_us(ceilings, moved - weights, largest)
+        memory_us += _traffic_us(ceilings, weights, max(largest, all_weights_bytes))
     if ceilings and flops is not None:
         peaks = ceilings.flops_per_s
         compute_us = 1e6 * flops / peaks.get(dtype or "", peaks["float32"])
     return Work(flops, moved, memory_us, compute_us, dtype)
+
+
+def weight_bytes(graph: Graph, node: Node) -> float:
+    """The constants that it reads whole, as far as their sizes are known."""
+    names = () if node.op in VIEWS or node.op in _PICKS else set(filter(None, node.inputs))
+    return sum(_bytes(graph, name) or 0 for name in names if graph.is_constant(name))
+
+
+def _traffic_us(ceilings: Ceilings, moved_bytes: float, working_set_bytes: float) -> float:
+    measured, speeds = zip(*ceilings.bytes_per_s, strict=True)
+    speed = np.interp(math.log(working_set_bytes), np.log(measured), speeds)
+    return 1e6 * moved_bytes / float(speed)
 
 
 def _dtype(graph: Graph, node: Node) -> str | None:
@@ -123,7 +142,7 @@ def _flops(graph: Graph, node: Node) -> float:
     def operand(index: int) -> _Shape:
         return _shape(graph, node.inputs[index])
 
-    if node.op in _MOVES:
+    if node.op in COPIES:
         return 0
     result = _shape(graph, node.writes[0])
     produced, given = math.prod(result), node.attributes

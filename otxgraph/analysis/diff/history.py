@@ -76,11 +76,35 @@ class History:
         """Where in the user's code some nodes of any level come from."""
         return self.lineage.place(self.same_as.get(level, level), names)
 
+    def places(self, level: str) -> dict[str, Place]:
+        """The place of each node of a level."""
+        level = self.same_as[level]
+        if level not in self._places:
+            names = self.graphs[level].by_name
+            self._places[level] = {name: self.place(level, [name]) for name in names}
+        return self._places[level]
+
+    @cached_property
+    def _places(self) -> dict[str, dict[str, Place]]:
+        return {}
+
+    @cached_property
+    def rewrite_places(self) -> list[Place]:
+        """The place of each rewrite, in the order of the steps."""
+        return [
+            self.place(step.source, (node.name for node in rewrite.before))
+            if rewrite.before
+            else self.place(step.target, (node.name for node in rewrite.after))
+            for step in self.steps
+            for rewrite in step.rewrites
+        ]
+
     def level_rows(self) -> list[LevelRow]:
         return [LevelRow(level, len(self.graph(level).nodes)) for level in self.same_as]
 
     def rewrite_rows(self) -> list[RewriteRow]:
-        return [RewriteRow.of(rewrite) for step in self.steps for rewrite in step.rewrites]
+        rows = (RewriteRow.of(rewrite) for step in self.steps for rewrite in step.rewrites)
+        return [row.at(place) for row, place in zip(rows, self.rewrite_places, strict=True)]
 
     def lineage_row(self) -> LineageRow:
         nodes, executed = list(self.lineage.nodes.values()), list(self.lineage.executed.values())

@@ -116,17 +116,18 @@ class Lineage:
 
         A node that ORT inserted, such as a layout copy, has the place of the node that needs it.
         """
-        names = list(names)
-        found = self._written_as(level, names)
+        graph = self.graphs[level]
+        nodes = [graph.by_name[name] for name in names]
+        found = self._written_as(level, nodes)
         if not found:
-            graph = self.graphs[level]
-            near = (other for name in names for other in _served(graph, graph.by_name[name]))
-            found = self._written_as(level, (node.name for node in near))
-        return place_of(found)
+            found = self._written_as(level, (near for n in nodes for near in _served(graph, n)))
+        # The second of two files may have source lines where the first has none.
+        place, own = place_of(found), place_of(nodes)
+        return own if own.source and not place.source else place
 
-    def _written_as(self, level: str, names: Iterable[str]) -> list[Node]:
+    def _written_as(self, level: str, nodes: Iterable[Node]) -> list[Node]:
         """As ``origins``, without the duplicates that were merged in, which may be anywhere."""
-        vertices = [(level, name) for name in names]
+        vertices = [(level, node.name) for node in nodes]
         for _ in range(self._levels.index(level)):
             links = {
                 old: edge["link"] for v in vertices for old, edge in self.graph.pred[v].items()

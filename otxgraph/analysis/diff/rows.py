@@ -4,12 +4,24 @@ from collections.abc import Sequence
 from typing import Self
 
 from msgspec import UNSET, UnsetType
+from msgspec.structs import replace
 
 from otxgraph.analysis.diff.dropped import FateKind
 from otxgraph.analysis.diff.rewrites import Evidence, Rewrite
 from otxgraph.analysis.rows import EnvironmentRow, NodeRow
 from otxgraph.capture.records import Failure
 from otxgraph.common.rows import Result, Row
+from otxgraph.model.graph import Place, SourceLine
+
+
+class PlacedRow(Row, frozen=True, kw_only=True):
+    """A row that names the class and the line of Python behind it, as a ``Place`` does."""
+
+    module_class: str = ""
+    source: SourceLine | None = None
+
+    def at(self, place: Place) -> Self:
+        return replace(self, module_class=place.module_class, source=place.source)
 
 
 class LevelRow(Row, frozen=True):
@@ -17,7 +29,7 @@ class LevelRow(Row, frozen=True):
     nodes: int
 
 
-class RewriteRow(Row, frozen=True):
+class RewriteRow(PlacedRow, frozen=True):
     """A :class:`Rewrite` as JSON shows it."""
 
     level: str

@@ -7,14 +7,14 @@ const word = (index) => strings[index];
 const byId = (id) => document.getElementById(id);
 
 const nodes = data.nodes.map((row, index) => {
-  const [op, original, reason, fate] = row.slice(0, 4).map(word);
-  const [names, times, madeBy, takenBy, duplicate, sources, into, home, inputs, outputs] = row.slice(4);
+  const [op, original, reason, fate, scope, line, code] = row.slice(0, 7).map(word);
+  const [names, times, madeBy, takenBy, duplicate, sources, into, home, inputs, outputs] = row.slice(7);
   return {
     anchor: `node-${index}`,
     names: names.map((name) => (name === null ? null : word(name))),
     name: word(names.findLast((name) => name !== null)),
     times: times.map(word),
-    op, original, reason, fate, madeBy, takenBy, duplicate, sources, into, home, inputs, outputs,
+    op, original, reason, fate, scope, line, code, madeBy, takenBy, duplicate, sources, into, home, inputs, outputs,
   };
 });
 const tensors = data.tensors.map(([name, type, makers], index) => ({
@@ -42,9 +42,11 @@ function boxesOf(figure) {
 }
 
 function siteAt(anchor) {
-  const [name, panes] = data.sites[anchor];
+  const [name, line, code, panes] = data.sites[anchor];
   return {
     name: word(name),
+    line: word(line),
+    code: word(code),
     panes: panes.map(([caption, figure, kernels]) => ({
       caption: word(caption), figure, kernels: kernels.map((cells) => cells.map(word)),
     })),
@@ -70,8 +72,16 @@ function markCurrent(element, current) {
   return element;
 }
 
+// The page writes a module's path with dots or with slashes, and with * for any index.
+const plain = (text) => text.toLowerCase().replaceAll("/", ".");
+// ORT's profile puts these after a node's name.
+const bare = (query) => query.trim().replace(/_(kernel_time|fence_before|fence_after)$/i, "");
+
 // Every word of the query must be somewhere in the text.
 function matcher(query) {
-  const words = query.toLowerCase().split(/\s+/).filter(Boolean);
-  return (text) => words.every((part) => text.toLowerCase().includes(part));
+  const patterns = plain(bare(query)).split(/\s+/).filter(Boolean).map((part) => {
+    const literal = part.replace(/[\\^$.+?()[\]{}|]/g, "\\$&");
+    return new RegExp(literal.replace(/\*+/g, "(?:\\d+|\\*+)"));
+  });
+  return (text) => patterns.every((pattern) => pattern.test(plain(text)));
 }

@@ -37,6 +37,10 @@ function showSite(group, anchor) {
   view.dataset.site = anchor;
   view.querySelector(".where .name").textContent = site.name;
   view.querySelector(".anchor").textContent = anchor;
+  group.querySelector(".share").href = `#${anchor}`;
+  view.querySelector(".source").hidden = !site.line;
+  view.querySelector(".source .line").textContent = site.line;
+  view.querySelector(".source code").textContent = site.code;
   site.panes.forEach((pane, side) => {
     const canvas = view.querySelectorAll(".canvas")[side];
     canvas.replaceChildren(...(pane.figure ? [drawFigure(pane.figure)] : []));
@@ -50,13 +54,17 @@ function showSite(group, anchor) {
 }
 
 function showKernels(table, kernels) {
-  const columns = table.tHead.rows[0].cells.length - 2;
+  const labels = [...table.tHead.rows[0].cells].slice(2).map((cell) => cell.textContent);
   table.hidden = !kernels.length;
   table.tBodies[0].replaceChildren(...kernels.map(([op, title, name, ...figures]) => make(
     "tr",
     make("td", op),
     Object.assign(make("td.name", name), { title }),
-    figures.slice(0, columns).map((figure) => make("td.n", figure)),
+    labels.map((label, index) => {
+      const cell = make("td.n", figures[index]);
+      cell.dataset.label = label;
+      return cell;
+    }),
   )));
 }
 

@@ -1,7 +1,6 @@
-// Finding a node or tensor, and following it through the levels.
+// Following a node or tensor through the levels.
 
 const LISTED = 12;
-const MATCHES = 50;
 const SOURCES = { "-1": "not in the graph", "-2": "an input of the model", "-3": "a constant" };
 const unique = (items) => [...new Set(items)];
 
@@ -86,6 +85,8 @@ function showNode(node) {
     node.op,
     node.name,
     renamed && make("p.quiet", node.original ? `Named ${node.original} in the file.` : "It has no name in the file."),
+    node.scope && make("p.quiet", "In ", make("span.name", node.scope)),
+    node.line && make("p.source", `${node.line} `, make("code", node.code)),
     timeline(steps, node, inFile),
     section("Reads", node.inputs.map((index) => tensors[index]), tensorLine),
     section("Writes", node.outputs.map((index) => tensors[index]), tensorLine),
@@ -112,23 +113,3 @@ function showTensor(tensor) {
   const maker = nodes[tensor.makers.findLast((found) => found >= 0)];
   if (maker) locate(lineageOf(maker));
 }
-
-function find(query) {
-  const matches = matcher(query);
-  const exact = (item) => [item.name, item.original, ...(item.names ?? [])].includes(query.trim());
-  const found = !query.trim() ? [] : [...nodes, ...tensors, ...loaded]
-    .filter((item) => matches([item.op, item.name, item.original, ...(item.names ?? [])].join(" ")))
-    .sort((one, other) => exact(other) - exact(one));
-  const rows = found.slice(0, MATCHES).map((item) => make(
-    "li", linkTo(item.anchor, make("span.name", item.name), make("span.quiet", ` ${item.op ?? "tensor"}`)),
-  ));
-  if (found.length > MATCHES) rows.push(make("li.quiet", `${found.length - MATCHES} more: add a word.`));
-  if (query.trim() && !found.length) rows.push(make("li.quiet", "No node or tensor has that name."));
-  byId("found").replaceChildren(...rows);
-}
-
-byId("find").addEventListener("input", (event) => find(event.target.value));
-byId("find").addEventListener("focus", (event) => find(event.target.value));
-byId("find").addEventListener("keydown", (event) => {
-  if (event.key === "Enter") byId("found").querySelector("a")?.click();
-});

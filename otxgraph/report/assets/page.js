@@ -23,12 +23,16 @@ function show(anchor) {
     const group = openGroup(element);
     if (!inside) group.querySelector("summary").focus({ preventScroll: true });
     reveal(group, !inside);
-  } else {
-    element?.scrollIntoView();
+  } else if (element) {
+    element.tabIndex = -1;
+    element.focus({ preventScroll: true });
+    element.scrollIntoView();
   }
 }
 
-function go(anchor) {
+function go(anchor, source) {
+  const opened = source.closest(".opened");
+  if (opened) remember(opened.parentElement);
   // A notebook's frame has no address of its own.
   if (location.protocol !== "about:" && location.hash !== `#${anchor}`) history.pushState(null, "", `#${anchor}`);
   show(anchor);
@@ -38,21 +42,22 @@ document.addEventListener("click", (event) => {
   const source = event.target.closest("a[href^='#'], [data-target]");
   if (!source || event.ctrlKey || event.metaKey || event.shiftKey) return;
   event.preventDefault();
-  go(source.dataset.target ?? source.getAttribute("href").slice(1));
+  go(source.dataset.target ?? source.getAttribute("href").slice(1), source);
 });
 document.addEventListener("keydown", (event) => {
-  if (event.key === "Enter" && event.target.dataset?.target) go(event.target.dataset.target);
+  if (event.key === "Enter" && event.target.dataset?.target) go(event.target.dataset.target, event.target);
   if (event.key === "/" && !event.target.matches("input") && !event.ctrlKey && !event.metaKey) {
     event.preventDefault();
     byId("model").scrollIntoView();
     byId("find").focus({ preventScroll: true });
+    byId("find").select();
   }
 });
 for (const button of document.querySelectorAll("[data-step]")) {
   button.addEventListener("click", () => {
     const row = byId(button.closest(".site").dataset.site);
     const rows = [...row.parentElement.rows];
-    go(rows.at((row.sectionRowIndex + Number(button.dataset.step)) % rows.length).id);
+    go(rows.at((row.sectionRowIndex + Number(button.dataset.step)) % rows.length).id, button);
   });
 }
 addEventListener("beforeprint", () => {
@@ -64,10 +69,21 @@ addEventListener("beforeprint", () => {
 });
 addEventListener("hashchange", () => show(location.hash.slice(1)));
 
+// A notebook's frame may not use storage, nor may a browser that blocks it.
+function withStorage(use) {
+  try {
+    return use(localStorage);
+  } catch {
+    return null;
+  }
+}
+
+const { style: rootStyle } = document.documentElement;
+rootStyle.colorScheme = withStorage((storage) => storage.getItem("otxgraph-theme")) ?? "";
 byId("theme").addEventListener("click", () => {
-  const { style } = document.documentElement;
-  const dark = style.colorScheme ? style.colorScheme === "dark" : matchMedia("(prefers-color-scheme: dark)").matches;
-  style.colorScheme = dark ? "light" : "dark";
+  const preferred = matchMedia("(prefers-color-scheme: dark)").matches ? "dark" : "light";
+  rootStyle.colorScheme = (rootStyle.colorScheme || preferred) === "dark" ? "light" : "dark";
+  withStorage((storage) => storage.setItem("otxgraph-theme", rootStyle.colorScheme));
 });
 
 document.documentElement.classList.add("js");

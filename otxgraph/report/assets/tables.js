@@ -22,22 +22,35 @@ function sortBy(table, header) {
 }
 
 function namesAt(anchor) {
-  const boxes = siteAt(anchor).panes.flatMap((pane) => boxesOf(pane.figure));
-  return boxes.filter((box) => box.target).map((box) => `${box.tip} ${box.lines[0]}`).join(" ");
+  const { line, panes } = siteAt(anchor);
+  const boxes = panes.flatMap((pane) => boxesOf(pane.figure)).filter((box) => box.target);
+  const described = (box) => `${box.tip} ${box.lines[0]} ${nodes[box.target.slice("node-".length)].scope}`;
+  return [line, ...boxes.map(described)].join(" ");
 }
 
 function filterBy(table, input) {
   const matches = matcher(input.value);
   for (const group of table.tBodies) {
-    const heading = [...group.rows[0].cells].map((cell) => cell.textContent).join(" ");
-    const site = matches(heading) ? null : [...group.querySelectorAll("[id]")].find(
-      ({ id }) => matches(`${heading} ${namesAt(id)}`),
-    );
+    const view = group.querySelector(".site");
+    // A row without sites is searched whole.
+    const cells = [...group.rows].slice(0, view ? 1 : 2).flatMap((row) => [...row.cells]);
+    const heading = cells.map((cell) => cell.textContent).join(" ");
+    const sites = view ? [view.dataset.site, ...[...group.querySelectorAll("[id]")].map(({ id }) => id)] : [];
+    const site = matches(heading) ? null : sites.find((id) => matches(`${heading} ${namesAt(id)}`));
     group.hidden = site === undefined;
-    if (site) showSite(group, site.id);
+    if (site && site !== view.dataset.site) {
+      showSite(group, site);
+      if (opener(group).open) remember(group);
+    }
   }
   const shown = [...table.tBodies].filter((group) => !group.hidden).length;
   input.nextElementSibling.value = input.value ? `${shown} of ${table.tBodies.length} rows` : "";
+}
+
+// Make the address that of what an open group shows, so that Back and a copied link lead there.
+function remember(group) {
+  // A notebook's frame has no address of its own.
+  if (location.protocol !== "about:") history.replaceState(null, "", group.querySelector(".share").hash);
 }
 
 // Open the group that holds an element, whatever the filter, and show the site if it is one.
@@ -50,7 +63,8 @@ function openGroup(element) {
     filterBy(group.parentElement, input);
   }
   opener(group).open = true;
-  if (element !== group && view.dataset.site !== element.id) showSite(group, element.id);
+  const site = element === group ? view?.dataset.typical : element.id;
+  if (site !== view?.dataset.site) showSite(group, site);
   const list = element.closest(".sites");
   if (list) list.scrollTop = element.offsetTop - list.clientHeight / 2;
   return group;
@@ -64,10 +78,13 @@ for (const input of document.querySelectorAll("[data-filters]")) {
     button.addEventListener("click", () => sortBy(table, header));
     header.replaceChildren(button);
   }
-  for (const group of table.tBodies) {
-    group.rows[0].addEventListener("click", (event) => {
-      const selecting = !getSelection().isCollapsed;
-      if (!selecting && !event.target.closest("a, summary")) opener(group).open ^= true;
-    });
-  }
+}
+
+for (const group of document.querySelectorAll(".groups > tbody")) {
+  group.rows[0].addEventListener("click", (event) => {
+    const onSummary = event.target.closest("summary"); // The browser opens it, after this event.
+    if (!onSummary && (event.target.closest("a") || !getSelection().isCollapsed)) return;
+    if (!opener(group).open) remember(group);
+    if (!onSummary) opener(group).open ^= true;
+  });
 }

@@ -16,6 +16,7 @@ if TYPE_CHECKING:
 
 HEAT_STEPS = 5
 NAME_WIDTH = 24
+_LARGE, _LONGEST_EDGE = 500, 12
 
 Pattern = tuple[tuple[tuple[str, str], ...], tuple[tuple[int, int, bool], ...]]
 _Edge = Mapping[str, Any]  # The attributes of a NetworkX edge.
@@ -126,7 +127,7 @@ def neighbourhood(
     if hottest_us is None:
         hottest_us = max((member.time_us or 0 for member in members), default=0)
     members = _canonical(graph, {member.name: member for member in members})
-    scene = Scene([_op_box(member, hottest_us, prefix, width) for member in members])
+    scene = Scene([op_box(member, hottest_us, prefix, width) for member in members])
     places = {member.name: place for place, member in enumerate(members)}
     ends: dict[tuple[str, str], int] = {}
 
@@ -157,7 +158,19 @@ def neighbourhood(
     return scene
 
 
-def _op_box(member: Member, hottest_us: float, prefix: str, width: int) -> Box:
+def long_edges(graph: "nx.MultiDiGraph[str]") -> set[tuple[str, str]]:
+    """A large graph's edges that pass many rows. Graphviz takes very long to route them."""
+    import networkx as nx
+
+    if len(graph) <= _LARGE:
+        return set()
+    depth = {
+        name: row for row, names in enumerate(nx.topological_generations(graph)) for name in names
+    }
+    return {(a, b) for a, b in graph.edges() if depth[b] - depth[a] > _LONGEST_EDGE}
+
+
+def op_box(member: Member, hottest_us: float, prefix: str, width: int) -> Box:
     return Box(
         "op",
         brief(member.op, width=2 * width),

@@ -2,16 +2,13 @@
 
 import re
 
-import networkx as nx
-
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.units import count
 from otxgraph.report.drawing import dot, svg
-from otxgraph.report.drawing.scene import Scene, neighbourhood
+from otxgraph.report.drawing.scene import Scene, long_edges, neighbourhood
 from otxgraph.report.page import groups, sites
 from otxgraph.report.page.view import View
-
-_LARGE, _LONGEST_EDGE = 500, 12
+from otxgraph.report.sharing import from_home
 
 Drawing = tuple[str, list[tuple[str, Scene]]]
 
@@ -69,15 +66,9 @@ def _graph(view: View, level: str) -> Drawing:
     lives = (view.life(source, name) for name in graph)
     members = [sites.member(view, source, life, marked=life.made_by is not None) for life in lives]
     heading = f"At {level}: {count(len(members), 'node')}"
-    cut = _long_edges(graph) if len(members) > _LARGE else set()
+    cut = long_edges(graph)
     if cut:
         heading += ". A tensor that is read far below is named at both ends"
-    return view.result.model, [(heading, neighbourhood(graph, members, width=48, cut=cut))]
-
-
-def _long_edges(graph: "nx.MultiDiGraph[str]") -> set[tuple[str, str]]:
-    """The edges that pass many rows. Graphviz takes very long to route them through each."""
-    depth = {
-        name: row for row, names in enumerate(nx.topological_generations(graph)) for name in names
-    }
-    return {(a, b) for a, b in graph.edges() if depth[b] - depth[a] > _LONGEST_EDGE}
+    return from_home(view.result.model), [
+        (heading, neighbourhood(graph, members, width=48, cut=cut))
+    ]

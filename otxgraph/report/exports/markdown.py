@@ -7,20 +7,22 @@ from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import duration, interval
 from otxgraph.report import markup
 from otxgraph.report.page.view import View
+from otxgraph.report.sharing import without_home
 from otxgraph.report.text import times
 from otxgraph.report.words import explain as words
-from otxgraph.report.words import gains, run
+from otxgraph.report.words import gains, hot_spots, run
 
 _ROWS, _MISSES = 12, 5
 
 
 def as_markdown(view: View) -> dict[str, str]:
-    result = view.result
+    result, slowest = without_home(view.result), hot_spots.slowest_module(view.result)
     findings = {
         "Model": result.model,
         "Failure": run.failure(result.failure),
         "Outputs": words.outputs_checked(result),
         "Tried": " ".join(words.what_if(result)),
+        "Slowest module": f"{slowest.name}, {slowest.time}." if slowest else None,
         "Headroom": result.ceiling.sentence if result.ceiling else None,
         "Measured on": words.measured_on(result),
         "Device": " ".join(words.device(result)),
@@ -31,6 +33,7 @@ def as_markdown(view: View) -> dict[str, str]:
     blocks = [
         f"### {markup.text(words.headline(result))}",
         markup.text(words.saving(result)),
+        markup.with_commands(hot_spots.dominant(result) or ""),
         f"**Next step:** {markup.with_commands(words.advice(result))}",
         _gains(result) if result.gains else "",
         "\n".join(f"- **{title}:** {markup.text(line)}" for title, line in lines if line),
@@ -58,10 +61,10 @@ def _misses(missed: Sequence[Miss]) -> str:
         [
             times("no optimizer" if row.optimizer == NO_OPTIMIZER else row.optimizer, row.sites),
             row.blocker.message,
-            row.remedy or "",
+            words.remedy(row).replace("`", ""),
             duration(row.stake_us),
         ]
         for row in missed[:_MISSES]
     ]
-    heading = "Missed fusion | Blocker | Remedy, not timed | Gain at most"
+    heading = "Missed fusion | Blocker | Remedy, not timed | Time in these nodes"
     return markup.table(heading, "-|-|-|-:", rows)

@@ -10,7 +10,8 @@ from otxgraph.common.rows import as_json
 from otxgraph.report.page.view import View
 from otxgraph.report.text import printable
 
-_TABLES = "levels gains by_optimizer rewrites clusters kernels op_times roofline missed".split()
+_TABLES = """levels gains by_optimizer rewrites clusters kernels hot_spots modules op_times roofline
+    missed""".split()
 # What a row is about goes before its figures.
 _FIRST_COLUMNS = {
     "gains": "level kind optimizers sites gain_us low_us high_us verdict",

@@ -40,10 +40,15 @@ class Axis:
 
     @property
     def ticks(self) -> list[tuple[float, str]]:
-        """Up to four round values, far enough from the ends for their words."""
+        """Two to five round values, far enough from the ends for their words."""
         span = self.high - self.low
         power = 10 ** math.floor(math.log10(span / 4))
-        step = next(power * factor for factor in (1, 2, 5, 10) if span / (power * factor) <= 4.4)
+        steps = [power * factor for factor in (10, 5, 2, 1)]
+        roomy = min(step for step in steps if span / step <= 4.4)
+        tried = (self._ticks(step) for step in steps if step <= roomy)
+        return next(ticks for ticks in tried if len(ticks) > 1)
+
+    def _ticks(self, step: float) -> list[tuple[float, str]]:
         divisor, unit = next(s for s in ((1e6, "s"), (1e3, "ms"), (0, "µs")) if self.high >= s[0])
         digits = max(0, -math.floor(math.log10(step / (divisor or 1)) + 1e-9))
         values = (n * step for n in range(math.ceil(self.low / step), int(self.high / step) + 1))

@@ -10,6 +10,7 @@ from typing import NamedTuple
 from otxgraph.analysis.attribution.rows import KernelRow, TimedRewriteRow
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.common.units import amount, duration
+from otxgraph.model.graph import Place
 from otxgraph.report.drawing import svg
 from otxgraph.report.drawing.layout import Layout
 from otxgraph.report.drawing.scene import Pattern, Scene
@@ -18,6 +19,7 @@ from otxgraph.report.page.sites import Site
 from otxgraph.report.page.view import View, fate_of
 from otxgraph.report.text import percent, printable, shape
 from otxgraph.report.words.gains import made_by
+from otxgraph.report.words.source import where
 
 _ABSENT, _INPUT, _CONSTANT = -1, -2, -3
 _SHORT_PATH = 12
@@ -31,6 +33,9 @@ class _Node(NamedTuple):
     name_in_file: int
     reason: int
     fate: int
+    scope: int
+    line: int
+    code: int
     names: list[int | None]
     times: list[int]
     made_by: int | None
@@ -121,7 +126,11 @@ class PageData:
             ]
             for pane in site.panes
         ]
-        return [self._one(site.name), panes]
+        return [self._one(site.name), *self._source(site.place), panes]
+
+    def _source(self, place: Place) -> list[int]:
+        """Its class, file and line, and the code there. Both are empty if it has none."""
+        return self._all([where(place), place.source.code] if place.source else ["", ""])
 
     def _node(self, life: Life, tensors: dict[str, int], homes: dict[str, int]) -> _Node:
         view = self._view
@@ -129,11 +138,16 @@ class PageData:
         node = view.graph(level).nodes[name]
         times = [view.times(at).get(life.names.get(at, "")) for at in view.levels]
         first = life.names.get(view.first, name)
+        place = view.place(level, name)
+        line, code = self._source(place)
         return _Node(
             op=self._one(life.op),
             name_in_file=self._one(view.in_file.get(first, first)),
             reason=self._one(life.reason),
             fate=self._one(fate_of(life)),
+            scope=self._one(place.scope),
+            line=line,
+            code=code,
             names=[self._one(life.names[at]) if at in life.names else None for at in view.levels],
             times=self._all("" if time_us is None else duration(time_us) for time_us in times),
             made_by=life.made_by,

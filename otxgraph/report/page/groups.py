@@ -1,12 +1,12 @@
 """The rows of the page's tables, into which the repeats of each layer are folded."""
 
-import re
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Generic, NamedTuple, TypeVar
 
 from otxgraph.analysis.attribution.rows import GainRow
 from otxgraph.capture.misses import Miss
+from otxgraph.model.places import shared_name, without_indexes
 from otxgraph.report.page import sites
 from otxgraph.report.page.sites import Site, complete_sum
 from otxgraph.report.page.view import View
@@ -76,7 +76,7 @@ def cluster_groups(view: View) -> list[Group[ClusterSum]]:
         made = {end for ends in fates for end in ends if end.made_by is not None}
         del lives[row.anchor]
         left = _ops(life.op for life in lives.values() if life.taken_by is None)
-        place = tuple(re.split(r"\d+", row.scope))
+        place = without_indexes(row.scope)
         alike.setdefault((row.op, place, _ops(end.op for end in made), left), []).append(index)
         removed.append(fates.count([]))
     groups = []
@@ -84,7 +84,7 @@ def cluster_groups(view: View) -> list[Group[ClusterSum]]:
         rows = [clusters[index] for index in indexes]
         summed = ClusterSum(
             op,
-            _shared_name([row.scope for row in rows]),
+            shared_name([row.scope for row in rows]),
             len(rows),
             fused,
             left,
@@ -101,9 +101,3 @@ def cluster_groups(view: View) -> list[Group[ClusterSum]]:
 def _ops(ops: Iterable[str]) -> str:
     found = sorted(ops)
     return tally(found, 5) if found else ""
-
-
-def _shared_name(names: Sequence[str]) -> str:
-    """One name for repeats that differ only in their numbers, with ``*`` where they do."""
-    pieces = zip(*(re.split(r"(\d+)", name) for name in names), strict=True)
-    return "".join(piece[0] if len(set(piece)) == 1 else "*" for piece in pieces)

@@ -12,16 +12,18 @@ from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Scene
 from otxgraph.report.page import charts, groups, overview
 from otxgraph.report.page.data import PageData, kernel_cells
+from otxgraph.report.page.modules import module_tree
 from otxgraph.report.page.roofline import roofline
 from otxgraph.report.page.view import View, anchor_of
+from otxgraph.report.sharing import without_home
 from otxgraph.report.templating import REPORT_FILE, THEME, asset, templates
 from otxgraph.report.words import dataset as dataset_words
 from otxgraph.report.words import explain as words
-from otxgraph.report.words import run
+from otxgraph.report.words import hot_spots, run
 
 _UNFOLDED, _LISTED = 8, 100
-_STYLES = THEME, "page.css", "charts.css", "drawing.css"
-_SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "page.js"
+_STYLES = THEME, "page.css", "charts.css", "drawing.css", "phone.css"
+_SCRIPTS = "data.js", "figures.js", "tables.js", "overview.js", "lineage.js", "search.js", "page.js"
 
 
 def write_report(view: View, directory: Path) -> list[str]:
@@ -33,7 +35,7 @@ def write_report(view: View, directory: Path) -> list[str]:
 
 def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     """The page and its warnings. ``embedded`` is for an iframe's ``srcdoc``."""
-    result = view.result
+    result = without_home(view.result)
     fusions, misses = groups.fusion_groups(view), groups.miss_groups(view)
     clusters = groups.cluster_groups(view)
     places = [site for some in (fusions, clusters, misses) for g in some for site in g.sites]
@@ -55,6 +57,7 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.globals.update(
         say=words,
+        spot_words=hot_spots,
         failure=run.failure(result.failure),
         charts=charts,
         dataset_words=dataset_words,
@@ -73,6 +76,8 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         fusions=fusions,
         clusters=clusters,
         misses=misses,
+        anchors={site.anchor for site in places},
+        modules=module_tree(view),
         whole=sheets[0],
         roof=roofline(result.roofline, result.ceilings, view.last),
         warnings=[*result.warnings, *warnings],

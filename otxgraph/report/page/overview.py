@@ -7,12 +7,13 @@ from dataclasses import dataclass, field, replace
 from itertools import groupby, pairwise
 
 from otxgraph.common.units import count, duration
+from otxgraph.model.places import module_path
 from otxgraph.report.drawing.scene import Box, Scene, brief, common_module, heat
 from otxgraph.report.page.view import Graphs, anchor_of
 from otxgraph.report.text import percent, printable, tally
 
 MAX_BOXES = 16
-_BLOCK, _FEW_BOXES, _DOMINANT, _SHOWN_ENDS, _DEEPEST = 10, 6, 0.4, 4, 32
+_BLOCK, _FEW_BOXES, _DOMINANT, _SHOWN_ENDS = 10, 6, 0.4, 4
 
 
 @dataclass
@@ -45,7 +46,7 @@ def sheets(view: Graphs) -> tuple[list[Sheet], dict[str, int]]:
     found, homes = [], {}
 
     def time_of(part: Part) -> float | None:
-        return sum(timed.get(name, 0) for name in part.nodes) if timed else None
+        return view.time_of(view.last, part.nodes) if timed else None
 
     def contents(part: Part) -> str:
         made = sum(view.life(view.last, name).made_by is not None for name in part.nodes)
@@ -127,21 +128,7 @@ def _within(outer: Part, inner: Part) -> Part:
 
 def module_paths(view: Graphs, level: str) -> dict[str, list[str]]:
     """Each node's module. One that ORT made belongs where its origins, or its neighbours, do."""
-    graph, baseline = view.graph(level), view.graph(view.first)
-    scopes = {}
-    for name in graph:
-        origins = view.lives.origins(view.life(level, name))
-        votes = Counter(baseline.nodes[life.names[view.first]]["scope"] for life in origins)
-        if votes:
-            scopes[name] = max(votes, key=lambda scope: (bool(scope), votes[scope]))
-    paths = {}
-    for name in graph:
-        near = (name, *graph.predecessors(name), *graph.successors(name))
-        scope = next((scopes[other] for other in near if other in scopes), "")
-        # The dynamo exporter writes encoder.layer.0.dense where the other has slashes.
-        steps = scope.split("/") if "/" in scope else re.split(r"\.(?!\d)", scope)
-        paths[name] = [step for step in steps if step][:_DEEPEST]
-    return paths
+    return {name: module_path(place.scope) for name, place in view.history.places(level).items()}
 
 
 class _Folder:

@@ -10,6 +10,7 @@ from otxgraph.analysis.attribution.rows import ClusterRow, KernelRow, TimedRewri
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.capture.misses import Miss
 from otxgraph.common.units import count, duration
+from otxgraph.model.graph import Place
 from otxgraph.report.drawing.scene import NAME_WIDTH, Member, Scene, common_module, neighbourhood
 from otxgraph.report.drawing.svg import MAX_NODES
 from otxgraph.report.page.view import Graphs, View, anchor_of, fate_of
@@ -48,6 +49,7 @@ class Site:
     anchor: str
     name: str
     panes: list[Pane]
+    place: Place
     row: TimedRewriteRow | ClusterRow | None = None
     certain: bool = True
 
@@ -88,14 +90,16 @@ def rewrite_site(
         fates = dict.fromkeys(filter(None, map(fate_of, before)))
         panes[1] = replace(panes[1], caption="; ".join(fates) or "no node")
     name = (rewrite.before or rewrite.after)[-1].name
-    return Site(f"rewrite-{index}", name, panes, row, rewrite.certain)
+    place = view.history.rewrite_places[index]
+    return Site(f"rewrite-{index}", name, panes, place, row, rewrite.certain)
 
 
 def cluster_site(view: View, index: int, whole: bool = False) -> Site:
     row = view.result.clusters[index]
     lives = [view.life(view.first, name) for name in row.nodes]
     sides = _both_ends(view, lives, [view.life(view.first, row.anchor)])
-    return Site(f"cluster-{index}", row.anchor, _panes(view, sides, whole), row)
+    place = view.place(view.first, row.anchor)
+    return Site(f"cluster-{index}", row.anchor, _panes(view, sides, whole), place, row)
 
 
 def places_of(miss: Miss) -> list[list[str]]:
@@ -116,7 +120,8 @@ def miss_site(view: View, number: int, place: int, whole: bool = False) -> Site:
     before, after = _both_ends(view, list(dict.fromkeys([*lives_of(names), *marked])), marked)
     # What runs instead of the fusion, unless the blocker cannot be seen there.
     side = after if all(map(view.lives.fates, blockers)) else before
-    return Site(f"miss-{number}-{place}", names[-1], _panes(view, [side], whole))
+    written = view.miss_place(names) if place else Place(miss.scope, miss.module_class, miss.source)
+    return Site(f"miss-{number}-{place}", names[-1], _panes(view, [side], whole), written)
 
 
 def _links(counterparts: Iterable[tuple[Life, list[Life]]]) -> "UnionFind[int]":

@@ -1,13 +1,14 @@
 """A result indexed for drawing: its graphs, each node's life, and its times."""
 
 import functools
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from functools import cached_property
 
 from otxgraph.analysis.attribution.rows import ExplanationResult, KernelRow
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lives import Life
 from otxgraph.common.groups import grouped
+from otxgraph.model.graph import Place
 
 
 class Graphs:
@@ -23,6 +24,15 @@ class Graphs:
     def life(self, level: str, name: str) -> Life:
         return self.lives.at[level, name]
 
+    def place(self, level: str, name: str) -> Place:
+        return self.history.places(level)[name]
+
+    def miss_place(self, names: Iterable[str]) -> Place:
+        """The place of some nodes that are given by their names in the file, as a miss has them."""
+        start = self.history.lineage.start
+        known = self.history.lineage.graphs[start].by_name
+        return self.history.place(start, (name for name in names if name in known))
+
     @cached_property
     def in_file(self) -> dict[str, str]:
         """The names that the user's file gives its nodes, which may be empty or shared."""
@@ -36,6 +46,9 @@ class Graphs:
     def times(self, level: str) -> Mapping[str, float]:
         """The nodes that ran, in order. Empty where nodes were not timed one by one."""
         return {}
+
+    def time_of(self, level: str, names: Iterable[str]) -> float:
+        return sum(self.times(level).get(name, 0) for name in names)
 
     def kernels(self, level: str, name: str) -> Sequence[KernelRow]:
         return []

@@ -18,6 +18,7 @@ from otxgraph.common.units import count
 from otxgraph.report.screen import say, table
 from otxgraph.report.text import tally, times
 from otxgraph.report.words import run as words
+from otxgraph.report.words.terms import explained
 
 _LISTED = 30
 
@@ -52,6 +53,7 @@ def _show_rewrites(console: Console, result: DiffResult) -> None:
     if rows:
         headers = ["Rewrite"] if result.other else ["Level", "Rewrite", "Optimizers"]
         console.print(table([*headers, ">Nodes"], rows))
+        say(console, explained(result.rewrites), "dim")
     elif result.other:
         say(console, "The two graphs do the same work with the same weights.")
     elif not result.failure:

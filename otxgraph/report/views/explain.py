@@ -1,4 +1,4 @@
-"""``explain`` on one screen of the terminal."""
+"""``explain`` in the terminal: what the rewrites gained, and where the time goes now."""
 
 import math
 from collections.abc import Container, Sequence
@@ -10,43 +10,47 @@ from otxgraph.analysis.attribution.rows import ExplanationResult
 from otxgraph.report.screen import GAIN_HEADERS, gain_row, say, sum_row, table
 from otxgraph.report.text import printable, times
 from otxgraph.report.views.dataset import show_dataset
+from otxgraph.report.views.hot_spots import show_hot_spots
 from otxgraph.report.words import explain as words
 from otxgraph.report.words import gains, run
+from otxgraph.report.words.hot_spots import dominant
+from otxgraph.report.words.terms import explained
 
 _GAIN_ROWS = 7
-_LINES_AFTER = 2  # The name of the page, and the prompt.
 
 
 def show_explanation(console: Console, result: ExplanationResult) -> None:
-    """The verdict, then as many of the reasons as the screen has room for."""
+    """The verdict with as many reasons as fit on one screen, the hot spots, and what to do."""
     with console.capture() as verdict:
         _show_verdict(console, result)
     console.file.write(verdict.get())
+    _show_reasons(console, result, console.height - verdict.get().count("\n"))
 
-    # Each with its rank: 0 is always shown, and lower ranks go first where room is short.
-    sure = [row for row in result.gains if row.why and row.verdict != "within_noise"]
-    notes: list[tuple[int, str | None, str]] = []
-    for place, row in enumerate(sure[:_GAIN_ROWS]):
-        notes.append((2 if row.verdict == "slower" else 4 + place, f"{row.kind}: {row.why}", ""))
-        notes.append((3, row.disable and f"  Off with {row.disable}", "dim"))
-    notes += [(1 + 5 * place, line, "") for place, line in enumerate(words.headroom(result))]
-    facts = *words.device(result), words.cross_check(result), *words.what_if(result)
-    notes += [(0, line, "") for line in (*facts, words.missed(result))]
-    differs = result.outputs.verdict == "differs"
-    notes += [
-        (0, words.outputs(result), "red" if differs else ""),
-        (0, words.next_step(result), "bold"),
-    ]
+    show_hot_spots(console, result)
+    say(console, result.ceiling.sentence if result.ceiling else None)
+    say(console, words.missed(result))
+    for note in words.top_miss(result):
+        say(console, f"  {note}")
+    if result.hot_spots:
+        console.print()
+    for line in (*words.device(result), words.cross_check(result), *words.what_if(result)):
+        say(console, line)
+    say(console, words.outputs(result), "red" if result.outputs.verdict == "differs" else "")
+    say(console, words.next_step(result), "bold")
 
-    room = console.height - _LINES_AFTER - verdict.get().count("\n")
-    shown = set()
-    for index in sorted(range(len(notes)), key=lambda index: notes[index][0]):
-        rank, line, _ = notes[index]
-        room -= math.ceil(cell_len(printable(line or "")) / console.width)
-        if room >= 0 or rank == 0:
-            shown.add(index)
-    for index in sorted(shown):
-        say(console, *notes[index][1:])
+
+def _show_reasons(console: Console, result: ExplanationResult, room: int) -> None:
+    """The largest sure effect, and in ``room`` lines the other losses and then the other gains."""
+    sure = [row for row in result.gains if row.why and row.verdict != "within_noise"][:_GAIN_ROWS]
+    for place, row in enumerate(sure[:1] + sorted(sure[1:], key=lambda row: row.gain_us > 0)):
+        reason, switch = f"{row.kind}: {row.why}", row.disable and f"  Off with {row.disable}"
+        for line in filter(None, [reason, switch]):
+            room -= math.ceil(cell_len(printable(line)) / console.width)
+        if room > 0 or place == 0:
+            say(console, reason)
+            say(console, switch, "dim")
+    if sure:
+        console.print()
 
 
 def _show_verdict(console: Console, result: ExplanationResult) -> None:
@@ -64,6 +68,7 @@ def _show_verdict(console: Console, result: ExplanationResult) -> None:
 def show_gains(console: Console, result: ExplanationResult, unseen: Container[str] = ()) -> None:
     """The headline and the table. ``unseen`` are the kinds that a browser did not confirm."""
     say(console, words.headline(result), "bold")
+    say(console, dominant(result), "bold")
     if not result.gains:
         return
     shown, rest = gains.fold(result.gains, _GAIN_ROWS)
@@ -81,6 +86,7 @@ def show_gains(console: Console, result: ExplanationResult, unseen: Container[st
     if any(row.kind in unseen for row in shown.values()):
         legend.append("? not seen in the browser")
     say(console, ", ".join(legend) or None, "dim")
+    say(console, explained(shown.values()), "dim")
 
 
 def _brief(optimizers: Sequence[str], console: Console) -> str:

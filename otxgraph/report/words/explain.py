@@ -2,12 +2,14 @@
 
 from collections import Counter
 
+from otxgraph.analysis.attribution.products import near_misses
 from otxgraph.analysis.attribution.rows import DifferenceRow, ExplanationResult, GainRow
 from otxgraph.analysis.diff.fates import WIDENED
-from otxgraph.capture.misses import NO_OPTIMIZER, Miss
+from otxgraph.capture.misses import Miss
 from otxgraph.common.units import count, duration, interval
 from otxgraph.report.text import listed, percent, tally, times
 from otxgraph.report.words import gains, run
+from otxgraph.report.words.source import where
 
 _WORTH_TRYING = 0.01
 _LEADING, _TRIFLE = 3, 0.1
@@ -19,8 +21,8 @@ def headline(result: ExplanationResult) -> str:
     total = result.total
     before, after = (result.levels[index].latency_us for index in (0, -1))
     if not result.rewrites:
-        where = f" before level {result.failure.level}" if result.failure else ""
-        return f"Optimization changes nothing{where}: {duration(before)} per run"
+        before_failure = f" before level {result.failure.level}" if result.failure else ""
+        return f"Optimization changes nothing{before_failure}: {duration(before)} per run"
     what = "Optimization" if total.level == "all" else f"Optimization up to {total.level}"
     change = f"{duration(before)} to {duration(after)}"
     if total.verdict == "within_noise":
@@ -39,9 +41,9 @@ def outputs(result: ExplanationResult) -> str | None:
     if not differences:
         return None
     largest = max((found.max_abs or 0 for found in differences), default=0)
-    where = "the levels that work" if verdict == "fails" else "every level"
+    levels = "the levels that work" if verdict == "fails" else "every level"
     caveat = next((f", but hold {found.detail}" for found in differences if found.detail), "")
-    return f"Outputs match at {where} (largest difference {largest:.2g}){caveat}."
+    return f"Outputs match at {levels} (largest difference {largest:.2g}){caveat}."
 
 
 def device(result: ExplanationResult) -> list[str]:
@@ -83,18 +85,6 @@ def cross_check(result: ExplanationResult) -> str | None:
     return f"Ablation agrees with the profiles on {len(checks)} of {count(len(checks), 'group')}."
 
 
-def headroom(result: ExplanationResult) -> list[str]:
-    """The most that more fusion could save, and where most of it is."""
-    lines = [result.ceiling.sentence] if result.ceiling else []
-    if worst := next((cluster for cluster in result.clusters if cluster.unfused_rank == 1), None):
-        left_us = sum(cluster.unfused_us or 0 for cluster in result.clusters)
-        lines.append(
-            f"Elementwise ops still unfused in clusters take {duration(left_us)}, most of all "
-            f"around {worst.anchor} ({duration(worst.unfused_us)})."
-        )
-    return lines
-
-
 def what_if(result: ExplanationResult) -> list[str]:
     """What each ``--disable`` did."""
     lines = []
@@ -119,24 +109,28 @@ def what_if(result: ExplanationResult) -> list[str]:
     return lines
 
 
-def near_misses(result: ExplanationResult) -> list[Miss]:
-    """The missed fusions that an optimizer of this provider could make."""
-    return [
-        miss
-        for miss in result.missed
-        if miss.optimizer != NO_OPTIMIZER and miss.blocker.code != "provider"
-    ]
-
-
 def missed(result: ExplanationResult) -> str | None:
     """Fusions that nearly applied, those that could save most first."""
     sites: Counter[str] = Counter()
-    for miss in near_misses(result):
+    for miss in near_misses(result.missed):
         sites[miss.optimizer] += miss.sites
     if not sites:
         return None
     names = listed([times(*pair) for pair in sites.items()], 3)
     return f"Missed: {names}. `otxgraph advise` says why, and times the fixes."
+
+
+def remedy(miss: Miss) -> str:
+    """What to change in the graph, and how in the code. Empty if nothing is known."""
+    return " ".join(filter(None, [miss.remedy, miss.hint]))
+
+
+def top_miss(result: ExplanationResult) -> list[str]:
+    """Where in the user's code the first missed fusion is, and what to write there instead."""
+    miss = next(iter(near_misses(result.missed)), None)
+    if not miss or not where(miss):
+        return []
+    return [f"{miss.optimizer} is missed at {where(miss, code=True)}", *filter(None, [miss.hint])]
 
 
 def next_step(result: ExplanationResult) -> str | None:
@@ -185,18 +179,26 @@ def _step_for_idle_gpu(result: ExplanationResult) -> str | None:
 
 
 def leading(result: ExplanationResult) -> list[tuple[int, GainRow]]:
-    """The rows of ``gains`` that save most, with their positions.
+    """The rows of ``gains`` with the largest effect, gain or loss, and their positions.
 
-    A sure gain goes before one that is within noise, unless it is a trifle beside the largest.
+    A sure effect goes before one that is within noise, unless it is a trifle beside the largest.
     """
-    rows = [(index, row) for index, row in enumerate(result.gains) if row.gain_us > 0]
-    trifle_us = _TRIFLE * max((row.gain_us for _, row in rows), default=0)
+    rows = [(index, row) for index, row in enumerate(result.gains) if row.gain_us]
+    trifle_us = _TRIFLE * max((abs(row.gain_us) for _, row in rows), default=0)
 
     def rank(row: GainRow) -> tuple[bool, float]:
-        return row.verdict != "faster" or row.gain_us < trifle_us, -row.gain_us
+        return row.verdict == "within_noise" or abs(row.gain_us) < trifle_us, -abs(row.gain_us)
 
     rows.sort(key=lambda pair: rank(pair[1]))
     return rows[:_LEADING]
+
+
+def waterfall_title(result: ExplanationResult) -> str:
+    return {
+        "faster": "Where the gain comes from",
+        "slower": "Where the loss comes from",
+        "within_noise": "What each rewrite gains or loses",
+    }[result.total.verdict]
 
 
 def costly(result: ExplanationResult) -> list[tuple[int, GainRow]]:
@@ -249,7 +251,7 @@ def advice(result: ExplanationResult) -> str:
         return (
             "Measure again on a quiet machine, or with a larger `--budget`, to resolve the total."
         )
-    for miss in near_misses(result):
+    for miss in near_misses(result.missed):
         if miss.remedy and miss.stake_us:
             return (
                 f"{miss.optimizer} nearly applies, to nodes that take {duration(miss.stake_us)}. "
