@@ -12,6 +12,7 @@ from msgspec.structs import asdict, replace
 from otxgraph.common.files import StrPath
 from otxgraph.model import protos
 from otxgraph.model.convert import CONTENT_HASH, Memory, attribute_value, name_nodes, to_graph
+from otxgraph.model.forms import is_path
 from otxgraph.model.graph import Graph, Node
 from otxgraph.model.sources import open_source, parse_model
 from otxgraph.model.spans import OWN_FILE, Span, span_of, without_weights
@@ -86,8 +87,8 @@ class OptimizedReader:
 def load_as_run(model: StrPath) -> Graph:
     """A file's graph in a form that compares with one that ORT saved. It needs no external data."""
     label = os.fspath(model)
-    named = label.startswith(("example:", "hf://"))
-    proto = open_source(label).proto if named else parse_model(Path(label), label, pipe_ok=True)
+    local = is_path(label)
+    proto = parse_model(Path(label), label, pipe_ok=True) if local else open_source(label).proto
     fill_defaults(proto)
     graph = _without_constant_nodes(to_graph(proto, name_nodes(proto)))
     for key, tensor in graph.tensors.items():

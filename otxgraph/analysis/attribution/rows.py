@@ -3,6 +3,8 @@
 from collections.abc import Sequence
 from typing import Literal
 
+import msgspec
+
 from otxgraph.analysis.diff.rows import DiffResult, LevelRow, PlacedRow, RewriteRow
 from otxgraph.analysis.rows import EstimateRow, InputRow, NodeRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Verdict
@@ -310,10 +312,16 @@ class KernelRow(PlacedRow, frozen=True):
 
 
 class FallbackRow(Row, frozen=True):
-    """The last level's nodes that ran on the CPU instead of the device, and their copies."""
+    """The last level's nodes that ran on the CPU instead of the device, and their copies.
+
+    Attributes:
+        reasons: By node, what ORT logs: ``no_kernel``, ``shape_work``, ``declined`` or
+            ``requested``; or else ``unknown``. Older captures have none.
+    """
 
     nodes: list[NodeRow]
     copies: list[NodeRow]
+    reasons: dict[str, str] = msgspec.field(default_factory=dict)
 
 
 class GpuRow(Row, frozen=True):

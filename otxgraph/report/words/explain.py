@@ -14,6 +14,13 @@ from otxgraph.report.words.source import where
 _WORTH_TRYING = 0.01
 _LEADING, _TRIFLE = 3, 0.1
 _QDQ = "QDQSelectorActionTransformer"
+_ON_CPU = {
+    "no_kernel": "the provider has no kernel for this op at this opset and with these types",
+    "declined": "the provider has a kernel, but not for these attributes or inputs",
+    "shape_work": "ORT keeps small work on shapes on the CPU on purpose, as that is faster",
+    "requested": "the provider's options ask for the CPU",
+    "unknown": "ORT logs no reason",
+}
 _BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches and kernels"}
 
 
@@ -61,6 +68,9 @@ def device(result: ExplanationResult) -> list[str]:
             f"On the CPU: {tally((node.op for node in fallback.nodes), 4)}, causing "
             f"{count(len(fallback.copies), 'copy', 'copies')}."
         )
+        for reason, text in _ON_CPU.items():
+            if ops := [n.op for n in fallback.nodes if fallback.reasons.get(n.name) == reason]:
+                lines.append(f"{tally(ops, 4)}: {text}.")
     widened = sum(
         any(step.detail == WIDENED.detail for step in node.steps) for node in result.lineage.nodes
     )
@@ -173,8 +183,14 @@ def _step_to_disable(result: ExplanationResult) -> str | None:
 def _step_for_idle_gpu(result: ExplanationResult) -> str | None:
     if result.levels[-1].bound != "launches" or not result.environment.gpu:
         return None
-    if result.cpu_fallback and result.cpu_fallback.copies:
+    fallback = result.cpu_fallback
+    # ORT refuses a CUDA graph for a model with copies to the CPU, or with control flow.
+    copies = fallback and fallback.copies
+    if fallback and copies and "no_kernel" in fallback.reasons.values():
         return "The GPU mostly waits. Try an export whose ops all have CUDA kernels."
+    branches = any(node.op in ("If", "Loop", "Scan") for node in result.lineage.executed)
+    if copies or branches or run.has_cuda_graph(result.environment):
+        return "The GPU mostly waits. Try a larger batch."
     return "The GPU mostly waits. Try a larger batch, or --provider-option enable_cuda_graph=1."
 
 
