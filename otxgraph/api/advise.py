@@ -48,7 +48,9 @@ class Advice(PublicResult):
     def missed(self) -> DataFrame:
         """One row per miss, the most time at stake first."""
         misses = self._result.missed
-        table = frame(misses, "optimizer sites status remedy stake_us nodes scope module_class source hint")
+        table = frame(
+            misses, "optimizer sites status remedy stake_us nodes scope module_class source hint"
+        )
         blockers = frame((miss.blocker for miss in misses), "code node message")
         return table.iloc[:, :3].join([blockers, table.iloc[:, 3:]])
 

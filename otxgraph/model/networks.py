@@ -1,33 +1,75 @@
 """From a NetworkX graph that otxgraph gave, or a part of one, back to a :class:`Graph`."""
 
 import functools
-import sys
+import os
 from collections.abc import Iterator
-from typing import TYPE_CHECKING, Any, TypeAlias
+from typing import TYPE_CHECKING, Any, TypeAlias, cast
 
 import onnx
 from msgspec.structs import replace
 
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
+from otxgraph.common.files import StrPath
 from otxgraph.common.units import count
 from otxgraph.model.convert import attribute_value
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.model.graph import Graph, Node, SourceLine, Tensor, collector_paused
+from otxgraph.model.pairs import load_pair
+from otxgraph.model.prepare import load_graph
 
 if TYPE_CHECKING:
     import networkx as nx
 
 Network: TypeAlias = "nx.MultiDiGraph[str]"
+ModelOrNetwork: TypeAlias = "AnyModel | Network"
 _NEEDED = frozenset(["op", "inputs", "outputs"])
 
 
 def is_network(value: object) -> bool:
-    """Whether it is a NetworkX graph. It cannot be while that slow import has not been made."""
-    networkx = sys.modules.get("networkx")
-    return isinstance(value, getattr(networkx, "Graph", ()))
+    """Whether it is a NetworkX graph. A path is none, and spares the slow import."""
+    if isinstance(value, str | os.PathLike):
+        return False
+    import networkx as nx
+
+    return isinstance(value, nx.Graph)
 
 
-def network_label(network: Network) -> str:
+def model_for_ort(model: ModelOrNetwork, remedy: str) -> StrPath:
+    """As ``as_source``, where a graph will not do."""
+    if is_network(model):
+        raise OtxgraphError(f"ONNX Runtime cannot optimize a NetworkX graph. {remedy}")
+    return as_source(cast("AnyModel", model))
+
+
+def labelled_graph(model: ModelOrNetwork) -> tuple[str, Graph]:
+    """The name and the graph of a model or a NetworkX graph, without ORT."""
+    if is_network(model):
+        network = cast("Network", model)
+        return _label(network), from_networkx(network)
+    source = as_source(cast("AnyModel", model))
+    return str(os.fspath(source)), load_graph(source)
+
+
+def labelled_pair(
+    first: ModelOrNetwork, second: ModelOrNetwork, warnings: list[str]
+) -> tuple[str, Graph, str, Graph]:
+    """The same for two that are to be compared."""
+    if not is_network(first) and not is_network(second):
+        one, two = (as_source(cast("AnyModel", model)) for model in (first, second))
+        before, after = load_pair(one, two, warnings)
+        return str(os.fspath(one)), before, str(os.fspath(two)), after
+    (label, before), (other, after) = labelled_graph(first), labelled_graph(second)
+    tensors = (*before.tensors.values(), *after.tensors.values())
+    if any((tensor.digest or "").startswith("file:") for tensor in tensors):
+        warnings.append(
+            "A graph does not hold the content of external weights, so a change to their values "
+            "would not show. Compare the two files for that."
+        )
+    return label, _with_defaults_of(before, after), other, _with_defaults_of(after, before)
+
+
+def _label(network: Network) -> str:
     """What stands in a result where a model's path would."""
     return network.name or f"a graph of {count(len(network), 'node')}"
 
@@ -50,7 +92,7 @@ def from_networkx(network: Network) -> Graph:
     try:
         order = list(nx.lexicographical_topological_sort(network, lambda n: (turns[n], str(n))))
     except nx.NetworkXUnfeasible:
-        raise OtxgraphError(f"{network_label(network)}: has a cycle, so it is no model.") from None
+        raise OtxgraphError(f"{_label(network)}: has a cycle, so it is no model.") from None
 
     read = {key: None for name in order for key in nodes[name].reads}
     written = {key: None for name in order for key in nodes[name].writes}
@@ -61,7 +103,7 @@ def from_networkx(network: Network) -> Graph:
 
 
 def _require_ours(network: Network) -> None:
-    label = network_label(network)
+    label = _label(network)
     if not network.is_directed() or not {"tensors", "outputs"} <= network.graph.keys():
         raise OtxgraphError(
             f"{label}: is not a model's graph. Give one from otxgraph.load or from a result's "
@@ -112,7 +154,7 @@ def _suffixes(network: Network, data: dict[str, Any]) -> Iterator[str]:
         data = network.nodes[parent] if parent in network else {}
 
 
-def with_defaults_of(graph: Graph, other: Graph) -> Graph:
+def _with_defaults_of(graph: Graph, other: Graph) -> Graph:
     """Add the default attributes that ``other`` spells out, as ORT's graphs do."""
 
     def completed(node: Node) -> Node:
