@@ -5,6 +5,7 @@ from dataclasses import dataclass, field
 from typing import TYPE_CHECKING, Any
 
 from otxgraph.analysis.clusters import Cluster, ClustersResult
+from otxgraph.capture.session import level_name
 from otxgraph.common.files import StrPath
 from otxgraph.model import ops
 from otxgraph.model.forms import AnyModel, as_source
@@ -111,8 +112,8 @@ def clusters(
         provider, device_id, provider_options or {}, None, python, timeout, custom_ops
     )
     if level is not None or any(session.values()):
-        options = deployed(options, level=level, **session)
-        level = options.session.level
+        options = deployed(options, **session)
+        level = level_name(options.session.level if level is None else level)
     roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
     op_sets = roots, _op_set(stops), _op_set(elementwise)
     result, graph = run_clusters(as_source(model), level, options, profile, op_sets)

@@ -2,7 +2,7 @@
 
 import math
 import os
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from contextlib import suppress
 from copy import deepcopy
 from dataclasses import dataclass, field
@@ -119,6 +119,12 @@ def _prepare(source: Source, folder: Path, move_weights: bool) -> Prepared:
         file=source.file and source.file.absolute(),
         unchanged=unchanged,
     )
+
+
+def named_dimensions(inputs: Iterable[onnx.ValueInfoProto]) -> list[str]:
+    """The symbolic dimensions of these inputs, by their whole names."""
+    dims = (dim for value in inputs for dim in value.type.tensor_type.shape.dim)
+    return list(dict.fromkeys(dim.dim_param for dim in dims if dim.dim_param))
 
 
 def write_with_own_names(model: Prepared, path: Path) -> None:

@@ -64,6 +64,11 @@ def deployed(options: RunOptions, **given: Unpack[SessionArguments]) -> RunOptio
     warnings = list(options.warnings)
     file = _read(sources[0], warnings) if sources else OptionsFile()
     settings = _settings(file, given, warnings)
+    if settings.level == "disable":
+        warnings.append(
+            "At level disable ORT optimizes nothing, so no rewrite is looked at. Give a higher "
+            "--level to see what one would do."
+        )
     return dataclasses.replace(
         _with_provider(options, file, warnings),
         threads=(file.intra_op_num_threads or None) if options.threads is None else options.threads,

@@ -21,7 +21,7 @@ from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
 from otxgraph.model.optimizers import RULES, OptimizerLog, did_you_mean
-from otxgraph.model.prepare import Prepared, prepare, prepare_inline
+from otxgraph.model.prepare import Prepared, named_dimensions, prepare, prepare_inline
 from otxgraph.model.sources import ort_format_file
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
@@ -129,6 +129,9 @@ class Runner:
                     f"--session-config {entries}: ONNX Runtime creates no session with that: "
                     f"{str(error).rstrip('.')}. Correct it."
                 ) from error
+            if asked.config and not set(asked.without) <= set(known):
+                # An entry may have taken away the very optimizer that is named.
+                known += self._optimizers("all", msgspec.structs.replace(settings, config={}))
             require_optimizers("--without", asked.without, known)
         return settings
 
@@ -439,8 +442,7 @@ def require_optimizers(flag: str, names: Iterable[str], known: Collection[str]) 
 
 def _require_dimensions(model: Prepared, names: Iterable[str]) -> None:
     """ORT fixes only dimensions of inputs, by their whole names, and ignores any other."""
-    shapes = (value.type.tensor_type.shape.dim for value in model.signature)
-    known = dict.fromkeys(dim.dim_param for shape in shapes for dim in shape if dim.dim_param)
+    known = named_dimensions(model.signature)
     for name in names:
         if name not in known:
             have = f"It has {abridged(known, 12)}" if known else "No input has a named dimension"

@@ -1,7 +1,10 @@
 """``clusters``: a model's own structure."""
 
+import dataclasses
 import os
 from pathlib import Path
+
+import msgspec
 
 from otxgraph.analysis.clusters import ClustersResult, find_clusters, group_order
 from otxgraph.common.errors import OtxgraphError
@@ -41,7 +44,8 @@ def run_clusters(
 
 
 def _graph_at(model: StrPath, level: str, options: RunOptions, warnings: list[str]) -> Graph:
-    with open_runner(model, options) as runner:
+    session = msgspec.structs.replace(options.session, level=level)
+    with open_runner(model, dataclasses.replace(options, session=session)) as runner:
         graphs, failure = runner.working_levels(runner.optimize, levels=runner.levels[-1:])
         if failure:
             raise OtxgraphError(

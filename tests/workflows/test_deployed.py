@@ -214,6 +214,12 @@ def test_bad_options_are_named(flags, said, model, monkeypatch):
     assert said in done.stderr
 
 
+def test_an_optimizer_that_an_entry_takes_away_may_still_be_named(model):
+    config = {"session.disable_quant_qdq": "1"}
+    found = otxgraph.diff(model, session_config=config, without="QDQSelectorActionTransformer")
+    assert found.warnings == []
+
+
 def test_an_unknown_keyword_is_refused_as_python_would(model):
     with pytest.raises(TypeError, match="levle"):
         otxgraph.diff(model, levle="basic")
