@@ -27,6 +27,7 @@ __all__ = [
     "compare",
     "conformance",
     "diff",
+    "draw",
     "explain",
     "load",
     "open_capture",
@@ -62,6 +63,8 @@ def __getattr__(name):
             import otxgraph.api.trace as home
         case "Web" | "web":
             import otxgraph.api.web as home
+        case "draw":
+            import otxgraph.report.drawing.picture as home
         case "Estimate":
             import otxgraph.analysis.statistics as home
         case "OtxgraphError":

@@ -30,4 +30,5 @@ from .api.trace import trace as trace
 from .api.web import Web as Web
 from .api.web import web as web
 from .common.errors import OtxgraphError as OtxgraphError
+from .report.drawing.picture import draw as draw
 from .tasks.model import Model as Model

@@ -10,6 +10,7 @@ from otxgraph.common.files import StrPath
 from otxgraph.model import ops
 from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.model.graph import Graph, collector_paused
+from otxgraph.model.networks import ModelOrNetwork
 from otxgraph.model.prepare import load_graph
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.deployed import deployed
@@ -76,7 +77,7 @@ def load(model: AnyModel) -> "nx.MultiDiGraph[str]":
 
 @collector_paused()
 def clusters(
-    model: AnyModel,
+    model: ModelOrNetwork,
     *,
     level: str | None = None,
     conv: bool = False,
@@ -95,7 +96,8 @@ def clusters(
     """Find each MatMul-like anchor and the elementwise work around it.
 
     Args:
-        model: As for :func:`otxgraph.explain`.
+        model: As for :func:`otxgraph.explain`, or a NetworkX graph that otxgraph gave, or a
+            subgraph of one.
         level: Use ORT's graph at this level, on ``provider``, instead of the file's.
         conv: Make convolutions anchors too.
         anchors: The op types that clusters form around.
@@ -116,7 +118,7 @@ def clusters(
         level = level_name(options.session.level if level is None else level)
     roots = _op_set(anchors) | (ops.CONVOLUTIONS if conv else frozenset())
     op_sets = roots, _op_set(stops), _op_set(elementwise)
-    result, graph = run_clusters(as_source(model), level, options, profile, op_sets)
+    result, graph = run_clusters(model, level, options, profile, op_sets)
     return Clusters(result.model, level, result.groups, result.warnings, result, graph)
 
 

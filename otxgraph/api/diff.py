@@ -8,14 +8,15 @@ from typing import TYPE_CHECKING, Any, Unpack
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.lookup import find_node, similar_names
 from otxgraph.analysis.diff.rows import DiffResult, NodeLineageRow
+from otxgraph.analysis.networks import level_graph, lineage_graph
 from otxgraph.analysis.rows import EnvironmentRow
 from otxgraph.capture.records import Environment, Failure
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
-from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.model.graph import collector_paused
+from otxgraph.model.networks import ModelOrNetwork, model_for_ort
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
@@ -23,6 +24,8 @@ from otxgraph.workflows.diff.run import diff_files, diff_levels
 
 if TYPE_CHECKING:
     import networkx as nx
+
+    from otxgraph.analysis.attribution.analysis import Analysis
 
 
 @dataclass(frozen=True)
@@ -70,7 +73,10 @@ class Diff(PublicResult):
     @property
     def rewrites(self) -> DataFrame:
         """One row per place that changed."""
-        return frame(self._history.rewrite_rows(), "level kind optimizers scope before after")
+        return frame(
+            self._history.rewrite_rows(),
+            "level kind optimizers scope before after module_class source",
+        )
 
     @property
     def lineage(self) -> DataFrame:
@@ -109,13 +115,25 @@ class Diff(PublicResult):
         )
 
     def graph(self, level: str = "all") -> "nx.MultiDiGraph[str]":
-        """ORT's graph at a level, in the form that :func:`otxgraph.load` gives."""
+        """ORT's graph at a level, in the form that :func:`otxgraph.load` gives.
+
+        Each node also has its ``origins`` in the file and its ``cluster``. In an explanation it
+        has ``time_us``, ``flops`` and ``bytes``, and each edge its producer's ``time_us``.
+        """
         if level == "all":  # The last that was asked for.
             level = "after" if self.other else self.environment.session.level
         levels = self._history.same_as
         if level not in levels:
             raise OtxgraphError(f"level {level}: is not here. Use {', '.join(levels)}.")
-        return self._history.graph(level).to_networkx()
+        return level_graph(self._history, level, self._measured)
+
+    def lineage_graph(self) -> "nx.DiGraph[tuple[str, str]]":
+        """An edge from each ``(level, name)`` to the nodes of the next level that do its work."""
+        return lineage_graph(self._history, self._measured)
+
+    @property
+    def _measured(self) -> "Analysis | None":
+        return None
 
     def _repr_html_(self) -> str:
         from otxgraph.report.notebook import diff_html
@@ -124,8 +142,8 @@ class Diff(PublicResult):
 
 
 def diff(
-    model: AnyModel,
-    other: AnyModel | None = None,
+    model: ModelOrNetwork,
+    other: "ModelOrNetwork | None" = None,
     *,
     provider: str = "auto",
     device_id: int = 0,
@@ -138,8 +156,9 @@ def diff(
 ) -> Diff:
     """Find what ORT rewrites at each level, and with which optimizers. Nothing is run.
 
-    Given ``other``, compare the two files as they are instead, without ORT. The remaining
-    arguments are those of :func:`otxgraph.explain`.
+    Given ``other``, compare the two files as they are instead, without ORT. Either may then be
+    a NetworkX graph that otxgraph gave, or a subgraph of one. The remaining arguments are those of
+    :func:`otxgraph.explain`.
 
     Raises:
         OtxgraphError: The model or an argument is unusable.
@@ -150,8 +169,8 @@ def diff(
     options = deployed(options, **session)
     progress("Reading the model", 0)
     if other is None:
-        run = diff_levels(as_source(model), options, progress)
+        run = diff_levels(model_for_ort(model, "Give two graphs, or the model."), options, progress)
     else:
-        run = diff_files(as_source(model), as_source(other))
+        run = diff_files(model, other)
     about = run.model, run.file_nodes, run.environment, run.failure, run.warnings
     return Diff(*about, run.history, other=run.other, _aliases=run.aliases)

@@ -10,13 +10,16 @@ from msgspec.structs import replace
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.rows import (
     ExplanationResult,
+    HotSpotRow,
     KernelRow,
+    ModuleRow,
     OutputsVerdict,
 )
 from otxgraph.analysis.statistics import Estimate
 from otxgraph.api.diff import Diff
 from otxgraph.capture.file import read_capture
 from otxgraph.capture.records import Capture
+from otxgraph.capture.source import without_source
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.model.forms import AnyModel
@@ -58,6 +61,10 @@ class Explanation(Diff):
     @cached_property
     def _result(self) -> ExplanationResult:
         return replace(explanation_result(self._analysis), warnings=self.warnings)
+
+    @property
+    def _measured(self) -> Analysis:
+        return self._analysis
 
     @property
     def total(self) -> Estimate:
@@ -106,13 +113,23 @@ class Explanation(Diff):
     def rewrites(self) -> DataFrame:
         """One row per place that changed, with its own gain."""
         columns = f"level kind optimizers scope before after gain_row {_TIMES} readers_us"
-        return frame(self._result.rewrites, columns)
+        return frame(self._result.rewrites, f"{columns} module_class source")
 
     @property
     def clusters(self) -> DataFrame:
         """One row per cluster of the baseline, with its gain and its time before and after."""
         columns = f"anchor op scope nodes elementwise {_TIMES} unfused_us unfused_rank"
-        return frame(self._result.clusters, columns)
+        return frame(self._result.clusters, f"{columns} module_class source")
+
+    @property
+    def hot_spots(self) -> DataFrame:
+        """What runs at the last level, slowest first, with the repeats of a layer together."""
+        return frame(self._result.hot_spots, HotSpotRow)
+
+    @property
+    def modules(self) -> DataFrame:
+        """The time of each module's own nodes, before and after."""
+        return frame(self._result.modules, ModuleRow)
 
     @property
     def kernels(self) -> DataFrame:
@@ -157,6 +174,7 @@ def explain(
     ablate: bool = False,
     disable: Sequence[str] = (),
     ncu: bool = False,
+    source: bool = True,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
     **session: Unpack[SessionArguments],
@@ -186,6 +204,7 @@ def explain(
         disable: Optimizers to try the model without, one item at a time. An item may join several
             with commas.
         ncu: Also read each kernel's hardware counters with Nsight Compute.
+        source: Whether to keep the classes, files and lines of code that the model records.
         output_dir: Where to write ``report.html`` and the capture. Nothing is written if None.
         progress: Called with the current stage and the fraction done.
         **session: The session that you deploy, if it is not ORT's default. ``level`` is the last
@@ -205,6 +224,8 @@ def explain(
     analysis = run_explain(
         job, budget, progress, ablate=ablate, disable=disable, ncu=ncu, directory=output_dir
     )
+    if not source:
+        analysis = Analysis(without_source(analysis.capture))
     explanation = Explanation.of(analysis)
     if output_dir is not None:
         view = View(explanation._result, analysis.history)

@@ -10,7 +10,7 @@ from otxgraph.analysis.clusters import ClustersResult, find_clusters, group_orde
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.model.graph import Graph
-from otxgraph.model.prepare import load_graph
+from otxgraph.model.networks import ModelOrNetwork, labelled_graph, model_for_ort
 from otxgraph.profiles.ort_profile import read_ort_profile
 from otxgraph.profiles.placement import could_run, place_events
 from otxgraph.runtime.runner import open_runner
@@ -18,7 +18,7 @@ from otxgraph.runtime.specs import RunOptions
 
 
 def run_clusters(
-    model: StrPath,
+    model: ModelOrNetwork,
     level: str | None,
     options: RunOptions,
     profile: StrPath | None,
@@ -26,7 +26,11 @@ def run_clusters(
 ) -> tuple[ClustersResult, Graph]:
     """The clusters, and the graph that they are of. ``op_sets`` go to :func:`find_clusters`."""
     warnings: list[str] = []
-    graph = load_graph(model) if level is None else _graph_at(model, level, options, warnings)
+    if level is None:
+        label, graph = labelled_graph(model)
+    else:
+        source = model_for_ort(model, "Leave out `level`, or give the model.")
+        label, graph = str(os.fspath(source)), _graph_at(source, level, options, warnings)
     if level is None and graph.has_functions:
         warnings.append("The model's functions hide their nodes. Use --level disable to see them.")
     found = find_clusters(graph, *op_sets, with_paths=True)
@@ -34,7 +38,7 @@ def run_clusters(
     if profile is not None:
         order = list(dict.fromkeys([*_order_run(graph, Path(profile), warnings), *order]))
     result = ClustersResult(
-        model=str(os.fspath(model)),
+        model=label,
         level=level,
         clusters=found,
         groups=group_order(order, found),

@@ -6,6 +6,7 @@ from pathlib import Path
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.rows import ExplanationResult
 from otxgraph.capture.file import read_capture
+from otxgraph.capture.source import without_source
 from otxgraph.common.files import write_together
 from otxgraph.report.explanation import explanation_result
 from otxgraph.report.exports import export
@@ -20,9 +21,11 @@ def run_report(
     formats: Iterable[str] = (),
     svg: Iterable[str] = (),
     dot: Iterable[str] = (),
+    source: bool = True,
 ) -> tuple[ExplanationResult, list[Path]]:
     """The result and the files. Nothing is written unless all of them can be made."""
-    analysis = Analysis(read_capture(capture))
+    saved = read_capture(capture)
+    analysis = Analysis(saved if source else without_source(saved))
     view = View(explanation_result(analysis), analysis.history)
     files = export(view, formats, svg, dot)
     page, warnings = html.render(view)

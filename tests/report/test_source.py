@@ -5,9 +5,6 @@ import gzip
 import pytest
 from msgspec.structs import replace
 
-import otxgraph
-from otxgraph.capture.file import read_capture, save_capture
-from otxgraph.capture.source import without_source
 from otxgraph.report.page import html
 from otxgraph.report.page.modules import module_tree
 from otxgraph.report.sharing import from_home
@@ -56,12 +53,14 @@ def test_modules_nest_and_know_their_nodes_rewrites_and_misses(exported_run):
 
 
 def test_without_source_no_class_file_or_code_is_left(exported_run, tmp_path):
-    capture = without_source(read_capture(exported_run[1]))
-    saved = gzip.decompress(save_capture(capture, tmp_path / "capture.json.gz").read_bytes())
-    page, _ = html.render(view_of(otxgraph.Explanation.of(capture)))
+    flags = "--provider=cpu", "--threads=1", "--budget=0", "--no-source"
+    shown = command("explain", EXPORTED, *flags, "-o", tmp_path).output
+    shown += gzip.decompress((tmp_path / "capture.json.gz").read_bytes()).decode()
+    shown += command("report", exported_run[1], "--no-source", "--json", "-o", tmp_path).output
+    page = (tmp_path / REPORT_FILE).read_text("utf-8")
     whole = (exported_run[1] / REPORT_FILE).read_text("utf-8")
     for words in (SCRIPT.name, '"MLP', "self.down(hidden)"):
-        assert words in whole and words not in page + saved.decode()
+        assert words in whole and words not in page + shown
     assert "layers.*.mlp" in page
 
 

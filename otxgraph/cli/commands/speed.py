@@ -10,6 +10,9 @@ from otxgraph.cli import options, outputs, task_flags
 from otxgraph.common.errors import CompiledGraphError
 
 FORMATS = ("csv", "markdown", "perfetto", "model-explorer", "netron")
+_no_source = click.option(
+    "--no-source", is_flag=True, help="Leave out the model's classes, files and lines of code."
+)
 
 
 @click.command()
@@ -27,6 +30,7 @@ FORMATS = ("csv", "markdown", "perfetto", "model-explorer", "netron")
 )
 @click.option("--ablate", is_flag=True, help="Check the gains by timing optimizers one by one.")
 @click.option("--ncu", is_flag=True, help="Read kernel counters with Nsight Compute.")
+@_no_source
 @options.output("For report.html and the capture. Default: otxgraph-out/NAME.")
 @options.as_json
 def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
@@ -37,9 +41,11 @@ def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) ->
     from otxgraph.report.views.explain import show_explanation
 
     directory = output_dir or outputs.default_directory(model, result=FILE_NAME)
-    opened = task_flags.open_task(model, flags)
+    opened, source = task_flags.open_task(model, flags), not flags.pop("no_source")
     try:
-        result = with_progress(otxgraph.explain, opened, output_dir=directory, **flags)
+        result = with_progress(
+            otxgraph.explain, opened, output_dir=directory, source=source, **flags
+        )
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions
 
@@ -64,6 +70,7 @@ def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) ->
     help="Draw rewrite-N, fusion-N or cluster-N, as the page names it, or graph-LEVEL. Repeatable.",
 )
 @click.option("--dot", multiple=True, metavar="WHAT", help="The same, as Graphviz's DOT.")
+@_no_source
 @options.output("For report.html and the exports. Default: beside the capture.")
 @options.as_json
 def report(
@@ -71,6 +78,7 @@ def report(
     formats: tuple[str, ...],
     svg: tuple[str, ...],
     dot: tuple[str, ...],
+    no_source: bool,
     output_dir: Path | None,
     as_json: bool,
 ) -> None:
@@ -80,7 +88,7 @@ def report(
     from otxgraph.workflows.report import run_report
 
     directory = output_dir or (capture if capture.is_dir() else capture.parent)
-    result, written = run_report(capture, directory, formats, svg, dot)
+    result, written = run_report(capture, directory, formats, svg, dot, not no_source)
     emit(result, as_json, show_explanation, written)
 
 

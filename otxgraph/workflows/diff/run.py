@@ -1,6 +1,5 @@
 """``diff``: ORT's graph at every level, and the rewrites between them."""
 
-import os
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
@@ -14,8 +13,8 @@ from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.model.graph import Graph, collector_paused
+from otxgraph.model.networks import ModelOrNetwork, labelled_pair
 from otxgraph.model.optimizers import OptimizerLog
-from otxgraph.model.pairs import load_pair
 from otxgraph.model.prepare import write_with_own_names
 from otxgraph.runtime.machine import describe_machine
 from otxgraph.runtime.runner import ModelRunner, open_runner
@@ -47,12 +46,11 @@ def diff_levels(model: StrPath, options: RunOptions, progress: Progress = silent
 
 
 @collector_paused()
-def diff_files(model: StrPath, other: StrPath) -> DiffRun:
+def diff_files(model: ModelOrNetwork, other: ModelOrNetwork) -> DiffRun:
     """Read two files as the levels ``before`` and ``after``."""
     warnings: list[str] = []
-    before, after = load_pair(model, other, warnings)
+    first, before, second, after = labelled_pair(model, other, warnings)
     history = History([Level("before", before), Level("after", after)], two_files=True)
-    first, second = str(os.fspath(model)), str(os.fspath(other))
     uncertain = sum(len(r.before + r.after) for r in history.steps[0].rewrites if not r.certain)
     if uncertain * 2 > len(before.nodes) + len(after.nodes):
         warnings.append(
