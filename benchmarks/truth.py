@@ -1,4 +1,4 @@
-"""The true gains of planted branches, timed with plain ORT and no profiler."""
+"""What optimizers gain inside a whole model, timed with plain ORT and no profiler."""
 
 import os
 
@@ -7,98 +7,86 @@ os.environ["ORT_DISABLE_TELEMETRY"] = "1"
 import multiprocessing
 import random
 import time
-from collections import defaultdict
 from concurrent.futures import ProcessPoolExecutor
 
 import numpy as np
 import onnxruntime as ort
-from planted import MODELS, model_of
+from scipy import stats
 
-BY_ITSELF, IN_TURN = WAYS = "by itself", "in turn"
-WHOLE = "whole model"
-LEAD_IN = 8  # Runs until a session has the caches to itself again.
-LEVELS = ort.GraphOptimizationLevel.ORT_DISABLE_ALL, ort.GraphOptimizationLevel.ORT_ENABLE_ALL
-
-_turns: list[tuple] = []  # In the timing process only.
+SETS, SET_S = 4, 0.25  # Each process times this many fresh sets of sessions, for this long each.
+LEAD_IN, LEAD_IN_S = 8, 0.004  # Until a session has the caches to itself again: runs, or seconds.
 
 
-def session(branches, level, threads, stem=None):
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.intra_op_num_threads = level, threads
-    options.log_severity_level = 3
-    options.add_session_config_entry("session.force_spinning_stop", "1")
-    if stem:
-        options.enable_profiling, options.profile_file_prefix = True, stem
-        options.optimized_model_filepath = f"{stem}.onnx"
-    model = model_of(branches).SerializeToString()
-    return ort.InferenceSession(model, options, providers=["CPUExecutionProvider"])
-
-
-def feed(branches):
+def feed_of(session) -> dict:
     normal = np.random.default_rng(0).standard_normal
-    return {branch.input: normal(branch.shape, np.float32) for branch in branches}
+    return {port.name: normal(port.shape, np.float32) for port in session.get_inputs()}
 
 
-def _open(model: str, threads: int) -> None:
-    branches = MODELS[model]
-    for side, level in enumerate(LEVELS):
-        apart = [(b.name, session([b], level, threads), feed([b])) for b in branches]
-        whole = WHOLE, session(branches, level, threads), feed(branches)
-        _turns.append((IN_TURN, side, apart))
-        _turns.extend((BY_ITSELF, side, [s]) for s in (*apart, whole) if s[0] != "ballast")
+def _turn(session, feed: dict) -> float:
+    times = []
+    while len(times) < 2 or (len(times) < 2 * LEAD_IN and sum(times) < 2 * LEAD_IN_S):
+        start = time.perf_counter()
+        session.run(None, feed)
+        times.append(time.perf_counter() - start)
+    return np.median(times[len(times) // 2 :])
 
 
-def _round(seed: float) -> list[tuple[tuple, float]]:
-    runs = []
-    for way, side, sessions in random.Random(seed).sample(_turns, len(_turns)):
-        laps, counted_us = 0, 0.0
-        while laps < LEAD_IN + 2 or counted_us < 3000:
-            laps += 1
-            for name, alone, values in sessions:
-                start = time.perf_counter()
-                alone.run(None, values)
-                run_us = 1e6 * (time.perf_counter() - start)
-                if laps > LEAD_IN:
-                    runs.append(((way, name, side), run_us))
-                    counted_us += run_us
-    return runs
+def _time(path: str, threads: int, disabled: list[list[str]], feed: dict | None) -> list:
+    """For each set, each configuration's time as a multiple of the last one's."""
+    # With a pool each, idle sessions would spin on the cores of the one being timed.
+    ort.set_global_thread_pool_sizes(threads, 1)
+    options = ort.SessionOptions()
+    options.use_per_session_threads, options.log_severity_level = False, 3
+    found = []
+    for _ in range(SETS):
+        order = random.sample(range(len(disabled)), len(disabled))
+        sessions = {
+            index: ort.InferenceSession(
+                path, options, ["CPUExecutionProvider"], disabled_optimizers=set(disabled[index])
+            )
+            for index in order
+        }
+        feed, rounds, end = feed or feed_of(sessions[0]), [], time.perf_counter() + SET_S
+        while len(rounds) < 4 or time.perf_counter() < end:
+            times = np.zeros(len(sessions))
+            for index in random.sample(order, len(order)):
+                times[index] = _turn(sessions[index], feed)
+            rounds.append(times / times[-1])
+        found.append(stats.trim_mean(rounds[1:], 0.25))
+    return found
 
 
 class Truth:
-    """Times each branch as a model of its own whenever `explain` pauses to report progress.
+    """The gains of some groups of optimizers, switched on one after another in ORT's order.
 
-    A machine's speed drifts by more than the target, so the two must share their minutes.
-    :meth:`clock` stands still meanwhile, so that explain has the whole of its default budget.
-    Each of explain's processes is matched by a fresh one: on a heap that earlier sessions have
-    fragmented, tiny nodes cost a tenth to a third more.
+    A gain is a share of the latency with all of them on, since the machine's speed drifts. What
+    else runs on it changes the shares too, so this is also a progress callback that takes a sample
+    before each of `explain`'s processes. :meth:`clock` stands still meanwhile.
     """
 
-    def __init__(self, model: str, threads: int) -> None:
-        self._opening = model, threads
-        self._order, self._stage, self._spent = random.Random(0), "", 0.0
-        self._process, self._runs = None, []
+    def __init__(self, path: str, threads: int, groups: list[list[str]], feed=None) -> None:
+        disabled = [[n for group in groups[k:] for n in group] for k in range(len(groups) + 1)]
+        self._job = path, threads, disabled, feed
+        self._samples, self._stage, self._spent = [], "", 0.0
+
+    def sample(self) -> None:
+        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
+            self._samples += process.submit(_time, *self._job).result()
 
     def __call__(self, stage: str, done: float) -> None:
-        start = time.perf_counter()
-        if stage.startswith("Timing"):
-            if stage != self._stage:
-                self.close()
-                spawn = multiprocessing.get_context("spawn")
-                self._stage = stage
-                self._process = ProcessPoolExecutor(1, spawn, _open, self._opening)
-                self._runs.append(defaultdict(list))
-            for key, run_us in self._process.submit(_round, self._order.random()).result():
-                self._runs[-1][key].append(run_us)
-        self._spent += time.perf_counter() - start
-
-    def close(self) -> None:
-        if self._process:
-            self._process.shutdown()
+        if stage.startswith("Timing") and stage != self._stage:
+            start, self._stage = time.perf_counter(), stage
+            self.sample()
+            self._spent += time.perf_counter() - start
 
     def clock(self) -> float:
         return time.perf_counter() - self._spent
 
-    def gain_us(self, way: str, name: str) -> float:
-        return np.mean(
-            [np.median(r[way, name, 0]) - np.median(r[way, name, 1]) for r in self._runs]
-        )
+    @property
+    def shares(self) -> np.ndarray:
+        return -np.diff(self._samples).mean(axis=0)
+
+    @property
+    def errors(self) -> np.ndarray:
+        """The standard error of each share."""
+        return stats.sem(np.diff(self._samples))

@@ -133,9 +133,10 @@ class Latencies:
         if before == after:
             return Estimate(0.0, 0.0, 0.0)
         found, control = self._difference(before, after), self.control
-        if control.verdict == "within_noise":
-            return found
-        return found.widened(abs(control.gain_us), abs(control.gain_us))
+        # Few replicates can agree by luck. The control's spread is a second look at the noise.
+        more_us = max((control.high_us - control.low_us) - (found.high_us - found.low_us), 0) / 2
+        more_us += 0 if control.verdict == "within_noise" else abs(control.gain_us)
+        return found.widened(more_us, more_us)
 
     def is_converged(self, gains: Floats) -> bool:
         """Whether sampling error is within 5% of a gain or 0.5% of the latency."""

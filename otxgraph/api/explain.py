@@ -170,7 +170,7 @@ def explain(
     python: str | None = None,
     custom_ops: Sequence[StrPath] = (),
     timeout: float = DEFAULT_TIMEOUT_S,
-    budget: float = DEFAULT_BUDGET_S,
+    budget: float | None = DEFAULT_BUDGET_S,
     ablate: bool = False,
     disable: Sequence[str] = (),
     ncu: bool = False,
@@ -198,8 +198,8 @@ def explain(
         python: The interpreter whose ONNX Runtime is measured.
         custom_ops: Shared libraries of custom operators that the model uses.
         timeout: Seconds after which a silent worker counts as hung.
-        budget: The most seconds to spend on timing; it stops sooner once the intervals have
-            converged. Four replicates are taken however long they last.
+        budget: The most seconds to spend on timing; it stops sooner once the gains are settled.
+            None fits it to the model, as the command does.
         ablate: Also time the optimizers one by one, as a check on the profiles.
         disable: Optimizers to try the model without, one item at a time. An item may join several
             with commas.

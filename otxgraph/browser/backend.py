@@ -24,7 +24,8 @@ from otxgraph.capture.records import CONTROL, LEVELS, Capture, Failure
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress, within
 from otxgraph.report.explanation import explanation_result, explanation_warnings
-from otxgraph.runtime.replicate import Configuration, ConfigurationError, unprofiled
+from otxgraph.runtime.replicate import unprofiled
+from otxgraph.runtime.timers import Configuration, ConfigurationError
 from otxgraph.workflows.timing.latencies import measure_latencies
 
 _SOFTWARE = re.compile(r"swiftshader|llvmpipe|lavapipe|softpipe|software|basic render", re.I)

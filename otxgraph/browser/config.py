@@ -12,7 +12,7 @@ from otxgraph.common.bounds import FileName
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.reading import parse_settings, read_utf8
-from otxgraph.runtime.replicate import Counts
+from otxgraph.runtime.timers import Counts
 
 DEFAULT_FILE = "run_config.json"
 ORT, TFJS = "ort-web", "tensorflow.js"

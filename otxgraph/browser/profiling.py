@@ -11,7 +11,8 @@ from otxgraph.browser.session import PageHost
 from otxgraph.browser.spans import Span, profile_spans
 from otxgraph.browser.specs import OrtSpec, PageSpec
 from otxgraph.capture.records import CPU, Execution, Level, Replicate, ablation_key, distinct
-from otxgraph.runtime.replicate import Configuration, Timed, unprofiled
+from otxgraph.runtime.replicate import unprofiled
+from otxgraph.runtime.timers import Configuration, Timed
 from otxgraph.workflows.timing import profiler
 
 _MAX_PROFILED_RUNS = 60

@@ -83,6 +83,8 @@ def _check(capture: Capture) -> None:
     for level, graph in profiled:
         if not _fits(capture, level.name, graph):
             raise ValueError(f"a profile of level {level.name} does not fit its graph")
+    if capture.pieces:
+        _check_pieces(capture)
     ceilings = capture.ceilings
     if ceilings and not ("float32" in ceilings.flops_per_s and ceilings.bytes_per_s):
         raise ValueError("its ceilings are incomplete")
@@ -138,12 +140,30 @@ def _check_timings(capture: Capture) -> None:
                 raise ValueError(f"the timings of {key:.80} do not fit their rounds")
 
 
+def _check_pieces(capture: Capture) -> None:
+    levels = distinct(capture.levels)
+    steps = list(pairwise(levels)) or [(levels[0], levels[0])]
+    for (_, before), (level, after) in steps:
+        pairs = capture.pieces.get(level.name)
+        if pairs is None or not capture.executions or capture.kernel_source:
+            raise ValueError(f"level {level.name} was not timed in place as the others were")
+        sides = [n for p in pairs for n in p.before], [n for p in pairs for n in p.after]
+        for used, graph in zip(sides, (before, after), strict=True):
+            if len(set(used)) < len(used) or max(used, default=-1) >= len(graph.nodes):
+                raise ValueError(f"the pieces of level {level.name} do not fit its graph")
+    for key, pairs in capture.pieces.items():
+        for replicate in capture.replicates:
+            sides_us = replicate.piece_us.get(key, ([], []))
+            if any(len(times) != len(pairs) or sum(times) < _TICK_US for times in sides_us):
+                raise ValueError(f"the pieces of {key:.80} lack timings")
+
+
 def _fits(capture: Capture, level: str, graph: Graph) -> bool:
     execution = capture.executions.get(level)
     if execution is None:
         return False
     columns: list[list[float] | None] = []
-    for replicate in capture.replicates:
+    for replicate in capture.replicates[: 1 if capture.pieces else None]:
         profile = replicate.profiles.get(level)
         if profile is None:
             return False

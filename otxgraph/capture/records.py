@@ -130,13 +130,27 @@ class Profile(Struct, omit_defaults=True):
     pause_us: Figure | None = None
 
 
+class PiecePair(Struct, omit_defaults=True):
+    """Some nodes that ran as one session on each side, by their positions in its graph.
+
+    A pair without nodes shows what calling a session costs.
+
+    Attributes:
+        changed: Whether any of them is in a rewrite.
+    """
+
+    before: list[Count] = []
+    after: list[Count] = []
+    changed: bool = False
+
+
 class Replicate(Struct, omit_defaults=True):
     """Fresh sessions in a fresh process: the unit of sampling.
 
     Attributes:
         latency_us: Unprofiled runs by configuration: a level, ``control`` (a second ``disable``),
             ``level/N`` for ablation step N of a level, or ``without/N`` for what-if N.
-        profiles: By level.
+        profiles: By level. Where nodes were timed in place, only the first replicate has them.
         overhead_us: What the profiler added to the time of each node of a probe model.
         launch_us: On CUDA, by level: the same runs until their last kernel was launched.
         dispatch_us: The unprofiled time of one node of the probe: the cost of running any node.
@@ -145,6 +159,8 @@ class Replicate(Struct, omit_defaults=True):
         pause_us: The probe's, as in a profile.
         rounds: Each configuration's runs are this many turns of one length, one from each round.
             0 if they were not interleaved.
+        piece_us: By the keys of the capture's ``pieces``: each pair's typical time before and
+            after, with the cost of the call.
     """
 
     latency_us: dict[str, list[Figure]]
@@ -156,6 +172,7 @@ class Replicate(Struct, omit_defaults=True):
     serial: list[str] = []
     pause_us: Figure | None = None
     rounds: Count = 0
+    piece_us: dict[str, tuple[list[Figure], list[Figure]]] = {}
 
 
 class Counters(Struct, omit_defaults=True):
@@ -240,6 +257,9 @@ class Capture(Struct):
         file_graph: The graph as the file has it, before ORT loaded it.
         switches: By row of gains that costs time: the optimizers whose disabling undoes it.
         tight: Whether sampling stopped because it had converged.
+        pieces: What was timed in place, in execution order: by level against the measured level
+            before it, and by ``without/N`` for what-if N against the last level.
+        timing_s: How long all replicates took.
     """
 
     model: str
@@ -268,6 +288,8 @@ class Capture(Struct):
     dataset: DatasetScores | None = None
     format: str = FORMAT
     version: int = VERSION
+    pieces: dict[str, list[PiecePair]] = {}
+    timing_s: Figure | None = None
 
 
 def distinct(levels: list[Level]) -> list[tuple[Level, Graph]]:

@@ -56,7 +56,7 @@ def together(*options: Callable[[Any], Any]) -> Callable[[_F], _F]:
 
 python = click.option("--python", metavar="EXE", help="Use the ONNX Runtime of another Python.")
 budget = click.option(
-    "--budget", type=float, metavar="SECONDS", help="The most time for timing. Default: 30."
+    "--budget", type=float, metavar="SECONDS", help="The most time for timing. Default: up to 30."
 )
 as_json = click.option("--json", "as_json", is_flag=True, help="Print one JSON object.")
 

@@ -20,6 +20,7 @@ from otxgraph.capture.records import what_if_key
 from otxgraph.model.graph import collector_paused
 from otxgraph.report.words.hot_spots import ceiling
 from otxgraph.report.words.mechanism import why
+from otxgraph.report.words.precision import still_wide
 from otxgraph.report.words.run import disabling
 
 
@@ -47,7 +48,7 @@ def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
         remainder=EstimateRow(*figures(account.remainder)),
         remainder_us=account.remainder.gain_us,
         control=EstimateRow(*figures(analysis.latencies.control)),
-        method="profile" if capture.executions else "ablation",
+        method="in_place" if capture.pieces else "profile" if capture.executions else "ablation",
         replicates=len(capture.replicates),
         tight=capture.tight,
         by_optimizer=account.by_optimizer(),
@@ -85,8 +86,10 @@ def explanation_warnings(analysis: Analysis) -> list[str]:
             "The rows leave much of the total unexplained, so rely on the total."
             + ("" if capture.ablated else " Check the rows with --ablate.")
         )
+    found += filter(None, [still_wide(analysis)])
     profiles = [p for replicate in capture.replicates for p in replicate.profiles.values()]
-    if unmapped := max((profile.unmapped_us for profile in profiles), default=0):
+    unmapped = max((profile.unmapped_us for profile in profiles), default=0)
+    if unmapped and not capture.pieces:
         found.append(
             f"Up to {unmapped:,.0f} µs per run of profiled time matched no node, so some "
             "intervals are wider by that much. Check them with --ablate."
@@ -116,6 +119,7 @@ def _gain_row(analysis: Analysis, gain: Gain[Rewrite]) -> rows.GainRow:
         mechanism=mechanism.figures if mechanism else None,
         switch=switch,
         disable=disabling(switch) if switch else None,
+        method=analysis.method(gain),
     )
     return replace(row, why=why(row, mechanism)) if mechanism else row
 
@@ -126,7 +130,7 @@ def _what_if_row(analysis: Analysis, index: int) -> rows.WhatIfRow:
     sites = usual if tried.failure else Counter(tried.sites)
     key = what_if_key(index) if tried.changed else last
     return rows.WhatIfRow(
-        *optional_figures(None if tried.failure else analysis.latencies.gain(last, key)),
+        *optional_figures(None if tried.failure else analysis.account.what_if(key)),
         optimizers=tried.disabled,
         latency_us=None if tried.failure else analysis.latencies.latency_us(key),
         changed=tried.changed,

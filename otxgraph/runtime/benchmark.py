@@ -1,5 +1,6 @@
 """The interleaved benchmark: replicates until they converge or the budget is spent."""
 
+import math
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
@@ -10,7 +11,8 @@ from typing import Any
 from otxgraph.capture.records import Replicate
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress, silent
-from otxgraph.runtime.replicate import Configuration, Counts, Timed, run_replicate, unprofiled
+from otxgraph.runtime.replicate import Holding, run_replicate, unprofiled
+from otxgraph.runtime.timers import Configuration, Counts, Timed
 
 DEFAULT_BUDGET_S = 30.0
 NOT_INTERLEAVED = (
@@ -18,10 +20,33 @@ NOT_INTERLEAVED = (
     "alternating blocks; expect wider intervals."
 )
 BY_BUDGET = Counts()
-_MIN_REPLICATES, _PLANNED_REPLICATES, _MAX_REPLICATES = 4, 8, 200
+MAX_REPLICATES = 200
 _LONGEST_REPLICATE_S = 10.0  # Past this, a larger budget buys more processes, not longer ones.
-# A few replicates can agree by luck, and stopping just then would make intervals too narrow.
-_FIRST_LOOK, _CONVERGED_LOOKS = 6, 3
+
+
+@dataclass(frozen=True)
+class Schedule:
+    """How a benchmark spends its budget.
+
+    Attributes:
+        fewest: The replicates that it takes however long they last.
+        planned: Among how many it divides the budget.
+        first_look: The first replicate after which it asks whether they have converged.
+        looks: How often in a row they must have. A few replicates can agree by luck, and
+            stopping just then would make intervals too narrow.
+        longest_s: The most time for the runs of one replicate.
+        most_bytes: Past these weights in all, only two sessions are held at once.
+    """
+
+    fewest: int = 4
+    planned: int = 8
+    first_look: int = 6
+    looks: int = 3
+    longest_s: float = math.inf
+    most_bytes: float = math.inf
+
+
+USUAL = Schedule()
 
 
 @dataclass
@@ -29,21 +54,23 @@ class Timings:
     """What a benchmark measured.
 
     Attributes:
-        interleaved: Whether all sessions were held at once and took turns.
+        interleaved: Whether sessions took turns with each other.
         converged: Whether it stopped because the intervals were narrow enough.
+        seconds: How long it took.
     """
 
     interleaved: bool
     replicates: list[Replicate] = field(default_factory=list)
     converged: bool = False
+    seconds: float = 0.0
 
     @property
     def warnings(self) -> list[str]:
         return [] if self.interleaved else [NOT_INTERLEAVED]
 
 
-def check_budget(budget: float) -> None:
-    if not 0 <= budget < 1e6:
+def check_budget(budget: float | None) -> None:
+    if budget is not None and not 0 <= budget < 1e6:
         raise OtxgraphError(f"--budget {budget}: must be a number of seconds, 0 or more.")
 
 
@@ -57,48 +84,62 @@ def benchmark(
     counts: Counts = BY_BUDGET,
     reduce: Callable[[Mapping[str, Timed]], Replicate] = unprofiled,
     watch: Callable[[], AbstractContextManager[object]] = nullcontext,
+    schedule: Schedule = USUAL,
 ) -> Timings:
-    """Time the same configurations in one fresh process after another, and in at least four.
+    """Time the same configurations in one fresh process after another.
 
     Args:
-        budget: The most seconds to spend, if four replicates take no longer.
+        budget: The most seconds to spend, if the fewest replicates take no longer.
         stop: Whether the replicates so far have converged. It must judge by the width of the
             intervals, and never by their verdict.
-        counts: Fixed numbers of runs, with which there are just four replicates.
+        counts: Fixed numbers of runs, with which there are just the fewest replicates.
         reduce: Makes a replicate's record. It reads the profiles, which the next one overwrites.
         watch: Entered while each replicate runs.
 
     Raises:
         ConfigurationError: One of them failed. Run each once beforehand.
     """
-    weight_bytes = sum(each.weight_bytes for each in configurations)
-    timings = Timings(all(each.host.fits(weight_bytes) for each in configurations))
+    holding = _holding(configurations, schedule.most_bytes)
+    timings = Timings(holding is not Holding.ONE)
     replicates, order, start, looks = timings.replicates, random.Random(seed), time.monotonic(), 0
     budget = 0 if counts.runs else budget
-    seconds = min(budget / _PLANNED_REPLICATES, _LONGEST_REPLICATE_S)
+    seconds = min(budget / schedule.planned, _LONGEST_REPLICATE_S)
 
     def report() -> None:
         spent, number = (time.monotonic() - start) / max(budget, 1e-9), len(replicates) + 1
-        progress(f"Timing, process {number}", min(spent, number / _MIN_REPLICATES, 1))
+        progress(f"Timing, process {number}", min(spent, number / schedule.fewest, 1))
 
-    while (count := len(replicates)) < _MIN_REPLICATES or (
-        count < _MAX_REPLICATES and (time.monotonic() - start) * (1 + 1 / count) < budget
+    while (count := len(replicates)) < schedule.fewest or (
+        count < MAX_REPLICATES and (time.monotonic() - start) * (1 + 1 / count) < budget
     ):
         report()
         try:
             with watch():
                 timed = run_replicate(
-                    configurations, seconds, counts, timings.interleaved, order, report
+                    configurations, seconds, counts, holding, order, report, schedule.longest_s
                 )
         except (WorkerError, KilledError) as error:
             # Each configuration has run alone, so the likely cause is memory for activations.
             if not timings.interleaved or (isinstance(error, WorkerError) and error.kind == "hang"):
                 raise
-            timings.interleaved = False
+            timings.interleaved, holding = False, Holding.ONE
             continue
         replicates.append(reduce(timed))
-        looks = looks + 1 if len(replicates) >= _FIRST_LOOK and stop(replicates) else 0
-        if looks == _CONVERGED_LOOKS:
+        looks = looks + 1 if len(replicates) >= schedule.first_look and stop(replicates) else 0
+        if looks == schedule.looks:
             timings.converged = True
             break
+    timings.seconds = time.monotonic() - start
     return timings
+
+
+def _holding(configurations: Sequence[Configuration[Any]], most_bytes: float) -> Holding:
+    sizes = [each.weight_bytes for each in configurations]
+
+    def fit(weight_bytes: int) -> bool:
+        return all(each.host.fits(weight_bytes) for each in configurations)
+
+    if fit(sum(sizes)) and (sum(sizes) <= most_bytes or len(sizes) < 3):
+        return Holding.ALL
+    paired = math.isfinite(most_bytes) and fit(sizes[-1] + max(sizes[:-1], default=0))
+    return Holding.TWO if paired else Holding.ONE

@@ -2,6 +2,7 @@
 
 import functools
 import importlib.metadata
+import math
 import os
 import platform
 import subprocess
@@ -13,6 +14,9 @@ from pathlib import Path
 import psutil
 
 from otxgraph.capture.records import Environment
+
+CGROUP = Path("/sys/fs/cgroup")
+_QUOTAS = ("cpu.max", "cpu.max"), ("cpu/cpu.cfs_quota_us", "cpu/cpu.cfs_period_us")
 
 
 @functools.cache
@@ -41,6 +45,23 @@ def usable_cores() -> int:
     return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
 
 
+@functools.cache
+def thread_limit() -> int | None:
+    """The cores that CPU affinity and a container's quota leave, if ORT would take more.
+
+    ORT's default is a thread for each physical core of the machine, pinned to that core.
+    """
+    allowed = usable_cores()
+    for quota_file, period_file in _QUOTAS:
+        with suppress(OSError, ValueError):  # No such controller, or a quota of "max".
+            quota = int((CGROUP / quota_file).read_bytes().split()[0])
+            period = int((CGROUP / period_file).read_bytes().split()[-1])
+            allowed = min(allowed, math.ceil(quota / period)) if quota > 0 else allowed
+    if allowed >= (os.cpu_count() or 1):
+        return None
+    return min(allowed, psutil.cpu_count(logical=False) or allowed)
+
+
 def available_bytes() -> int:
     """Memory that can be taken without swapping, and within a container's limit."""
     try:
@@ -48,7 +69,7 @@ def available_bytes() -> int:
     except OSError:  # A sandbox without /proc.
         available = 4 << 30
     try:
-        return min(available, int(Path("/sys/fs/cgroup/memory.max").read_bytes()))
+        return min(available, int((CGROUP / "memory.max").read_bytes()))
     except (OSError, ValueError):
         return available
 

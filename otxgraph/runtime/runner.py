@@ -30,9 +30,9 @@ from otxgraph.runtime.gpu.nvml import Gpu, gpu_uuid, open_gpu
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provider
-from otxgraph.runtime.replicate import Configuration
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import RunOptions, SessionSpec
+from otxgraph.runtime.timers import Configuration
 from otxgraph.runtime.worker.packages import clash
 from otxgraph.runtime.worker_session import WorkerSession, can_share_threads
 
@@ -298,7 +298,7 @@ class Runner:
 
     def share_threads(self, specs: Sequence[SessionSpec]) -> None:
         if can_share_threads(specs):
-            self.worker.request("share_threads", count=specs[0].threads)
+            self.worker.request("share_threads", count=specs[0].for_worker()["threads"])
 
     def fits(self, weight_bytes: int, new_processes: int = 0) -> bool:
         """Whether sessions with this many bytes of weights in all fit in memory at once."""

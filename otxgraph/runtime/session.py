@@ -15,6 +15,10 @@ Values = dict[str, Any]
 Spec_contra = TypeVar("Spec_contra", contravariant=True)
 
 _MAX_WARM_UP = 10
+# A model this slow is run as few times as will do.
+SLOW_US = 1e5
+# In a run this long, what only a first run does is lost in the noise.
+VERY_SLOW_US = 1e6
 
 
 @dataclass(frozen=True)
@@ -100,6 +104,9 @@ class Host(Protocol[Spec_contra]):
 
     def wait_until_ready(self) -> None:
         """Return once the process has started."""
+
+    def share_threads(self, specs: Sequence[Spec_contra]) -> None:
+        """Give the process one pool of threads, if these sessions can all use the same."""
 
     def open(self, spec: Spec_contra, feed: Mapping[str, Any]) -> Session:
         """Create a session with its inputs."""

@@ -10,6 +10,7 @@ from otxgraph.capture.records import CPU
 from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
+from otxgraph.runtime.machine import thread_limit
 
 DEFAULT_TIMEOUT_S = 300.0
 
@@ -92,6 +93,7 @@ class SessionSpec:
         settings, fields = self.settings, dict(vars(self))
         del fields["deployed"]
         return fields | {
+            "threads": self.threads or thread_limit(),
             "disabled": settings.without,
             "config": settings.config,
             "fixed_dims": settings.fixed_dims,

@@ -79,6 +79,11 @@ class WorkerSession(Session):
         launch_us = [launch for _, launch in samples if launch is not None]
         return Runs([total for total, _ in samples], launch_us, waited_us, serial)
 
+    def time_within(self, more_bytes: int) -> float | None:
+        """Time one run. None if it was stopped for raising the worker's peak memory this much."""
+        time_us: float | None = self._run("time_within", 1, more_bytes=more_bytes)
+        return time_us
+
     def trace(self, runs: int) -> Activity:
         """Run under CUPTI."""
         return msgspec.convert(self._run("trace_runs", runs, runs=runs), Activity)

@@ -1,9 +1,11 @@
 """What ``explain`` and ``compare`` both record of a model: graphs, outputs and missed fusions."""
 
+from collections.abc import Mapping
 from functools import partial
 
 import numpy as np
 
+from otxgraph.analysis.attribution.costs import NodeTimes
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import compare_outputs
 from otxgraph.capture.records import Capture, distinct
@@ -53,18 +55,17 @@ def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
         del capture.levels[[level.name for level in capture.levels].index(failure.level) :]
 
 
-def record_misses(runner: ModelRunner, capture: Capture) -> None:
+def record_misses(
+    runner: ModelRunner, capture: Capture, node_times: Mapping[str, NodeTimes]
+) -> None:
     """Add the misses to a measured capture. Whatever goes wrong costs only a warning."""
     try:
         findings = Diagnosis(Editor(runner, capture.levels[-1].name)).run(_QUICK_S)
         level, graph = distinct(capture.levels)[-1]
-        rows = [
-            profile.device_us
-            or np.subtract(profile.host_us, each.overhead_us * np.array(profile.calls))
-            for each in capture.replicates
-            if (profile := each.profiles.get(level.name))
-        ]
-        times = np.median(rows, axis=0).tolist() if rows else []
+        times = []
+        if timed := node_times.get(level.name):
+            table = timed.host if timed.kernels is None else timed.kernels
+            times = np.median(table, axis=0).tolist()
         survey.rank(findings, graph, dict(zip(graph.by_name, times, strict=False)))
     except Exception as error:  # A measurement of a minute is worth more than this part of it.
         runner.warnings.append(

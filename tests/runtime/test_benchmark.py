@@ -7,8 +7,8 @@ import pytest
 
 from otxgraph.common.errors import WorkerError
 from otxgraph.runtime.benchmark import NOT_INTERLEAVED
-from otxgraph.runtime.replicate import Configuration, ConfigurationError, Counts, plan_turn
 from otxgraph.runtime.session import Runs, Session
+from otxgraph.runtime.timers import Configuration, ConfigurationError, Counts, plan_turn
 from otxgraph.workflows.timing.latencies import measure_latencies
 
 

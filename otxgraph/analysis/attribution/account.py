@@ -13,13 +13,16 @@ from otxgraph.analysis.attribution.gains import (
     largest_first,
     total_gain,
 )
+from otxgraph.analysis.attribution.in_place import InPlace, InPlaceStep
 from otxgraph.analysis.attribution.profiled import ProfiledStep
 from otxgraph.analysis.attribution.rows import AblationRow, LevelGainRow, OptimizerGainRow
+from otxgraph.analysis.attribution.settling import is_settled
 from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EstimateRow, figures
-from otxgraph.capture.records import ALWAYS_ON, Capture
+from otxgraph.analysis.statistics import Estimate
+from otxgraph.capture.records import ALWAYS_ON, Capture, what_if_key
 from otxgraph.common.groups import grouped
 
 
@@ -62,16 +65,21 @@ class Account:
 
     def __init__(self, capture: Capture, steps: Sequence[Step], latencies: Latencies) -> None:
         self._capture, self._steps, self._latencies = capture, steps, latencies
-        self.profiles: dict[str, ProfiledStep] = {}
+        self.in_place = InPlace(capture, steps) if capture.pieces else None
+        self.profiles: dict[str, ProfiledStep | InPlaceStep] = {}
         self._checks: list[tuple[Gain[Rewrite], list[Gain[Rewrite]]]] = []
         levels = {step.target: self._attribute(step) for step in steps}
-        last = steps[-1].target if steps else "disable"
+        first = capture.levels[0].name
+        self._last = last = steps[-1].target if steps else first
+        self.latency_us = latencies.latency_us(last)
+        keys, in_place = map(what_if_key, range(len(capture.what_ifs))), self.in_place
+        self.what_ifs = {k: in_place.changes(k) for k in keys if in_place and k in capture.pieces}
         rows = largest_first(row for level in levels.values() for row in level.measured)
-        whole = Attribution(self._end_to_end("disable", last), rows)
+        whole = Attribution(self._end_to_end(first, last), rows)
         # Levels are judged apart, as their remainders can cancel. Otherwise the whole is shared.
         apart = any(level.unexplained_per_us for level in levels.values())
         self._remainders = levels if apart else dict.fromkeys(levels, whole)
-        self.total = latencies.gain("disable", last)
+        self.total = latencies.gain(first, last)
         self.gains = [self._allowing_for_remainder(row) for row in rows]
         self.remainder = whole.remainder.estimate
         self.much_unexplained = whole.much_unexplained
@@ -89,18 +97,27 @@ class Account:
         unprofiled = ablation_gains(self._capture, step, self._latencies)
         if not self._capture.executions:
             return Attribution(total, unprofiled)
-        self.profiles[step.target] = ProfiledStep(self._capture, step, total)
+        if self.in_place:
+            self.profiles[step.target] = InPlaceStep(self.in_place, step, total)
+        else:
+            self.profiles[step.target] = ProfiledStep(self._capture, step, total)
         profiled = self.profiles[step.target].attribute()
         refined = []
         for ablated in unprofiled:
             covered = set(map(id, ablated.changes))
             rows = [row for row in profiled.measured if id(row.sites[0].change) in covered]
             self._checks.append((ablated, rows))  # Unrefined, so that the methods stay independent.
-            refined += refine(ablated, rows)
+            refined += rows if self.in_place else refine(ablated, rows)
         return replace(profiled, measured=refined)
 
     def _allowing_for_remainder(self, gain: Gain[Rewrite]) -> Gain[Rewrite]:
         return self._remainders[gain.sites[0].change.level].allowing_for_remainder(gain)
+
+    def what_if(self, key: str) -> Estimate:
+        """What a configuration gains on the last level: in place, if it was timed so."""
+        if key not in self.what_ifs:
+            return self._latencies.gain(self._last, key)
+        return Attribution(self._end_to_end(self._last, key), [self.what_ifs[key]]).rows[0].estimate
 
     def cross_checks(self) -> list[AblationRow]:
         """The same rewrites' gain by ablation and by profile, if the ablation was asked for."""
@@ -130,7 +147,10 @@ class Account:
 
 def is_converged(capture: Capture, steps: Sequence[Step]) -> bool:
     """Whether more replicates would add little, to any configuration's time or to any row."""
-    latencies = Latencies(capture.replicates)
+    latencies = Latencies(capture.replicates, capture.levels[0].name)
+    if capture.pieces:
+        account = Account(capture, steps, latencies)
+        return is_settled([*account.gains, *account.what_ifs.values()], account.latency_us)
     return latencies.all_converged() and all(
         latencies.is_converged(gain.samples[0]) for gain in Account(capture, steps, latencies).gains
     )

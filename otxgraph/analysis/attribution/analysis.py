@@ -9,8 +9,10 @@ from otxgraph.analysis.attribution.account import Account
 from otxgraph.analysis.attribution.costs import NodeTimes, node_times
 from otxgraph.analysis.attribution.device import with_device_work
 from otxgraph.analysis.attribution.gains import Gain
+from otxgraph.analysis.attribution.in_place import InPlaceStep
 from otxgraph.analysis.attribution.mechanism import Mechanism, find_mechanism
 from otxgraph.analysis.attribution.rows import (
+    Method,
     OutputsVerdict,
     TimedLevelRow,
     TimedNodeRow,
@@ -59,6 +61,8 @@ class Analysis:
     @cached_property
     def node_times(self) -> dict[str, NodeTimes]:
         """By measured level. Empty where nodes could not be timed one by one."""
+        if self.account.in_place:
+            return self.account.in_place.node_times
         graphs = self.history.graphs if self.capture.executions else {}
         return {level: node_times(self.capture, level, graph) for level, graph in graphs.items()}
 
@@ -83,6 +87,13 @@ class Analysis:
             return profiles.times(gain)
         return TimesRow(*figures(gain.estimate))
 
+    def method(self, gain: Gain[Rewrite]) -> Method:
+        """How a row or a site of the account was timed."""
+        timed = self.account.profiles.get(gain.sites[0].change.level)
+        if isinstance(timed, InPlaceStep):
+            return timed.method(gain)
+        return "profile" if timed else "ablation"
+
     def mechanism(self, gain: Gain[Rewrite], times: TimesRow) -> Mechanism | None:
         """Why a row of the account gains or loses time. None where nodes were not timed."""
         level = gain.sites[0].change.level
@@ -105,6 +116,7 @@ class Analysis:
                 **asdict(self.times(site) if site else TimesRow(*UNMEASURED)),
                 readers_us=site.elsewhere_us if site else None,
                 gain_row=gain_rows[id(rewrite)],
+                method=self.method(site) if site else "ablation",
             )
             rows.append(row)
         return rows

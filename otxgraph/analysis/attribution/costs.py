@@ -89,15 +89,16 @@ def _calls_within(graph: Graph, calls: Floats) -> Floats:
 
 def node_times(capture: Capture, level: str, graph: Graph, calibration: float = 1.0) -> NodeTimes:
     """Gather a level's profiles, removing ``calibration`` times the profiler's measured cost."""
-    profiles = [replicate.profiles[level] for replicate in capture.replicates]
-    overhead = np.array([[_overhead_us(r, r.profiles[level])] for r in capture.replicates])
+    replicates = [replicate for replicate in capture.replicates if level in replicate.profiles]
+    profiles = [replicate.profiles[level] for replicate in replicates]
+    overhead = np.array([[_overhead_us(r, r.profiles[level])] for r in replicates])
     calls = np.array([profile.calls for profile in profiles])
-    pauses = np.array([[r.profiles[level].pause_us or r.pause_us or 0] for r in capture.replicates])
+    pauses = np.array([[r.profiles[level].pause_us or r.pause_us or 0] for r in replicates])
     # The profiler writes a node's event after it has ended, which is within its parent's time.
     added = overhead * calls + pauses * _calls_within(graph, calls)
     host = np.array([profile.host_us for profile in profiles]) - calibration * added
     # However much is taken off, no node is free.
-    dispatch = np.array([[replicate.dispatch_us or 0.0] for replicate in capture.replicates])
+    dispatch = np.array([[replicate.dispatch_us or 0.0] for replicate in replicates])
     host = np.maximum(host, calls * dispatch / 2)
     execution = capture.executions[level]
     ran = [graph.position[name] for name in execution.order]

@@ -15,6 +15,7 @@ from otxgraph.common.rows import Row
 from otxgraph.model.graph import SourceLine
 
 Bound = Literal["kernels", "launches", "both"]
+Method = Literal["in_place", "in_place_and_profile", "profile", "ablation"]
 OutputsVerdict = Literal["same", "differs", "fails", "nondeterministic"]
 Cause = Literal[
     "dispatch",
@@ -107,6 +108,7 @@ class GainRow(TimesRow, frozen=True, kw_only=True):
     Attributes:
         readers_us: The part of the gain that lies in the consumers of their outputs.
         switch: The optimizers to disable if it is slower, and ``disable`` the Python that does.
+        method: How it was timed. A profile shares out what could only be timed together.
     """
 
     gain_us: float
@@ -122,6 +124,7 @@ class GainRow(TimesRow, frozen=True, kw_only=True):
     mechanism: MechanismRow | None
     switch: list[str]
     disable: str | None
+    method: Method
 
 
 class TimedNodeRow(NodeRow, frozen=True):
@@ -147,6 +150,7 @@ class TimedRewriteRow(RewriteRow, frozen=True):
     idle_after_us: float | None
     readers_us: float | None
     gain_row: int
+    method: Method
 
 
 class ClusterRow(TimesRow, frozen=True, kw_only=True):
@@ -364,7 +368,7 @@ class ExplanationResult(DiffResult, frozen=True, kw_only=True):
     remainder: EstimateRow
     remainder_us: float
     control: EstimateRow
-    method: Literal["profile", "ablation"]
+    method: Literal["in_place", "profile", "ablation"]
     replicates: int
     tight: bool
     by_optimizer: list[OptimizerGainRow]

@@ -61,6 +61,8 @@ class Source(StrEnum):
     CORE_WAITS = auto()  # Time that may have been spent waiting for a core.
     DRIFT = auto()  # The two sides ran at different speeds of the machine.
     CALIBRATION = auto()  # The error of the unprofiled timing that corrected a profile.
+    PIECES = auto()  # A piece does not run exactly as its nodes do in the whole model.
+    SHARED_PIECE = auto()  # It was timed together with others, and a profile gave its share.
     REMAINDER = auto()  # The rows do not add up to the total.
 
 

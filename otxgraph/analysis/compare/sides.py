@@ -5,14 +5,15 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from otxgraph.analysis.attribution.costs import calibrations, node_times
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.attribution.costs import NodeTimes, calibrations, node_times
 from otxgraph.analysis.compare.rows import Source
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.baseline import Extract
 from otxgraph.capture.misses import Miss
-from otxgraph.capture.records import Capture, Environment, Failure, Input
+from otxgraph.capture.records import Capture, Environment, Failure, Input, distinct
 from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph
 from otxgraph.model.ops import NCHWC
@@ -129,6 +130,15 @@ def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -
     )
 
 
+def last_level_times(capture: Capture) -> list[dict[str, NodeTimes]]:
+    """The last level's node times, and then the most and the least that they may be."""
+    level, graph = distinct(capture.levels)[-1]
+    if capture.pieces:
+        return [Analysis(capture).node_times] * 3
+    profiled = [level.name] if level.name in capture.executions else []
+    return [{n: node_times(capture, n, graph, c) for n in profiled} for c in calibrations(capture)]
+
+
 def _units(capture: Capture, history: History) -> list[Unit]:
     first, (level, last) = history.graph("disable"), [*history.graphs.items()][-1]
     lineage = history.lineage
@@ -143,7 +153,7 @@ def _units(capture: Capture, history: History) -> list[Unit]:
         groups.setdefault(members[node.name] if fused else position, []).append(position)
 
     profiled = level in capture.executions
-    times = [node_times(capture, level, last, c) for c in calibrations(capture) if profiled]
+    times = [each[level] for each in last_level_times(capture) if profiled]
     ablation = (step for each in capture.levels for step in each.rungs)
     turn = {name: index for index, step in enumerate(ablation) for name in step.optimizers}
     units = []

@@ -1,5 +1,6 @@
 """The commands that time one model: ``explain``, ``report``, ``bench`` and ``advise``."""
 
+from functools import partial
 from pathlib import Path
 from typing import Any
 
@@ -44,7 +45,11 @@ def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) ->
     opened, source = task_flags.open_task(model, flags), not flags.pop("no_source")
     try:
         result = with_progress(
-            otxgraph.explain, opened, output_dir=directory, source=source, **flags
+            partial(otxgraph.explain, budget=None),
+            opened,
+            output_dir=directory,
+            source=source,
+            **flags,
         )
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions

@@ -75,6 +75,7 @@ def show_gains(console: Console, result: ExplanationResult, unseen: Container[st
     rows = []
     for row in shown.values():
         label = times(row.kind, row.sites) + (" ?" if row.kind in unseen else "")
+        label += "" if row.method == result.method else " *"
         rows.append(gain_row(label, _brief(row.optimizers, console), row))
     if rest:
         rows.append(sum_row(*gains.folded(rest)))
@@ -85,6 +86,8 @@ def show_gains(console: Console, result: ExplanationResult, unseen: Container[st
     legend = ["~ within noise"] if any("~" in cells[2] for cells, _ in rows) else []
     if any(row.kind in unseen for row in shown.values()):
         legend.append("? not seen in the browser")
+    if any(row.method != result.method for row in shown.values()):
+        legend.append("* timed together with other rewrites, and shared out by ORT's profile")
     say(console, ", ".join(legend) or None, "dim")
     say(console, explained(shown.values()), "dim")
 

@@ -91,8 +91,8 @@ def cross_check(result: ExplanationResult) -> str | None:
         if not check.agree
     ]
     if disputed:
-        return f"Ablation disagrees with the profiles on {'; '.join(disputed)}."
-    return f"Ablation agrees with the profiles on {len(checks)} of {count(len(checks), 'group')}."
+        return f"Ablation disagrees with the rows on {'; '.join(disputed)}."
+    return f"Ablation agrees with the rows on {len(checks)} of {count(len(checks), 'group')}."
 
 
 def what_if(result: ExplanationResult) -> list[str]:

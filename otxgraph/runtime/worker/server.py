@@ -13,7 +13,9 @@ from . import (
     cuda,
     memory,
     packages,
+    pieces,
     plugins,
+    pool,
     reference,
     sessions,
     timing,
@@ -28,6 +30,7 @@ class Server:
     gpu_uuid = staticmethod(cuda.uuid)
     installed_plugins = staticmethod(plugins.installed)
     register_plugin = staticmethod(plugins.register)
+    share_threads = staticmethod(pool.share)
     rewrite = staticmethod(tools.rewrite)
     import_reference = staticmethod(reference.load)
     evaluate_reference = staticmethod(reference.evaluate)
@@ -35,6 +38,8 @@ class Server:
     def __init__(self) -> None:
         self.opened: dict[int, timing.TimedSession] = {}
         self._recorder: activity.Recorder | None = None
+        self._pieces: pieces.TimedPieces | None = None
+        self._draws: dict[str, Any] = {}
 
     def describe(self) -> dict[str, Any]:
         return {
@@ -86,6 +91,24 @@ class Server:
 
     def time_runs(self, key: int, runs: int) -> list[Any]:
         return [*self.opened[key].time_with_waits(runs)]
+
+    def time_within(self, key: int, more_bytes: int) -> float | None:
+        return self.opened[key].time_within(more_bytes)
+
+    def record_pieces(
+        self, specs: dict[int, Any], plan: dict[str, Any], feed: dict[str, Any]
+    ) -> dict[str, Any]:
+        return pieces.record(specs, plan, feed, self._draws)
+
+    def open_pieces(self, specs: list[dict[str, Any]], plans: list[dict[str, Any]]) -> None:
+        self._pieces = pieces.TimedPieces(specs, plans)
+
+    def time_pieces(self, plans: list[int]) -> list[Any]:
+        assert self._pieces
+        return self._pieces.time(plans)
+
+    def close_pieces(self) -> None:
+        self._pieces = None
 
     def trace_runs(self, key: int, runs: int) -> dict[str, Any]:
         self._recorder = self._recorder or activity.Recorder()

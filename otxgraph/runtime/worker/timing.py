@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import gc
+import threading
 import time
 from collections.abc import Callable
 from typing import Any
@@ -10,11 +11,18 @@ from typing import Any
 import numpy as np
 import onnxruntime as ort
 
+from . import pool
 from .memory import resident_bytes
 from .sessions import NVIDIA, create
 from .values import is_raw, ort_value
 from .waits import Waits, thread_ids
 from .wire import RawTensor
+
+_WATCH_S = 0.01
+
+
+def _peak_bytes() -> int:
+    return resident_bytes()[1] or 0
 
 
 class TimedSession:
@@ -26,7 +34,7 @@ class TimedSession:
         others, start = thread_ids(), time.perf_counter_ns()
         self.session = create(spec)
         self.load_us = (time.perf_counter_ns() - start) / 1000
-        self._pool = thread_ids() - others
+        self._pool = thread_ids() - others | (pool.threads or set())
         self._serial = spec["provider"] == "CPUExecutionProvider" and not self._pool
         self.feed = feed
         if feed is not None:
@@ -74,6 +82,27 @@ class TimedSession:
         watch = Waits(self._pool)
         waited: list[float] = []
         return self.time(runs, lambda us: waited.append(watch.lap_us(us))), waited, self._serial
+
+    def time_within(self, more_bytes: int) -> float | None:
+        """One run, or None if it was stopped for raising the peak memory this much."""
+        options, done, limit = ort.RunOptions(), threading.Event(), _peak_bytes() + more_bytes
+
+        def watch() -> None:
+            while not done.wait(_WATCH_S):
+                options.terminate = _peak_bytes() > limit
+
+        threading.Thread(target=watch, daemon=True).start()
+        start = time.perf_counter_ns()
+        try:
+            run = self.session.run_with_ort_values if self._raw_outputs else self.session.run
+            run(self._names, self._feed, options)
+        except Exception:  # ORT's exception classes share no base.
+            if options.terminate:
+                return None
+            raise
+        finally:
+            done.set()
+        return (time.perf_counter_ns() - start) / 1000
 
     def time(
         self, runs: int, after_each: Callable[[float], None] = lambda us: None

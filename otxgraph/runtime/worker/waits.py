@@ -9,6 +9,8 @@ import time
 _WATCHED = 8  # Of a large pool, a sample.
 # Waking a sleeping pool thread also shows as a wait, and is part of any real run.
 _WAKING_NS = 200_000
+# Reading the counters would slow the next run of such a model, and a wait takes longer than this.
+_SHORT_US = 1000
 
 
 def thread_ids() -> set[str]:
@@ -39,6 +41,9 @@ class Waits:
     def lap_us(self, run_us: float) -> float:
         """The caller's wait and the longest in the pool, during the run since the last lap."""
         away_ns = max(1000 * run_us - (time.thread_time_ns() - self._busy_ns), 0)
+        if run_us < _SHORT_US:
+            self._busy_ns = time.thread_time_ns()
+            return 0.0
         earlier, self._last = self._last, self._read()
         own, *pool = (max(now - then, 0) for now, then in zip(self._last, earlier))
         longest = max((wait for wait in pool if wait > _WAKING_NS), default=0)

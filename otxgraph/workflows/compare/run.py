@@ -17,7 +17,7 @@ from otxgraph.analysis.compare.extracts import digest_inputs, extract_all
 from otxgraph.analysis.compare.gates import Gate
 from otxgraph.analysis.compare.outputs import pair_names
 from otxgraph.analysis.compare.rows import CompareResult
-from otxgraph.analysis.compare.sides import Side, side_of
+from otxgraph.analysis.compare.sides import Side, last_level_times, side_of
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.outputs import precisions
 from otxgraph.capture.baseline import check_writable, is_baseline, read_baseline, write_baseline
@@ -161,7 +161,7 @@ def _run(
             latencies = measure_sides(sides, budget, within(progress, 0.2, 0.9))
         progress("Looking for missed fusions", 0.9)
         for side in sides:
-            record_misses(side.runner, side.capture)
+            record_misses(side.runner, side.capture, last_level_times(side.capture)[0])
     return [_side(side) for side in sides], latencies
 
 

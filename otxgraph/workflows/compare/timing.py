@@ -12,10 +12,11 @@ from otxgraph.capture.records import CONTROL, Capture, Replicate, distinct
 from otxgraph.common.progress import Progress
 from otxgraph.runtime.benchmark import benchmark
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.replicate import Configuration, Timed, unprofiled
+from otxgraph.runtime.replicate import unprofiled
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import SessionSpec
+from otxgraph.runtime.timers import Configuration, Timed
 from otxgraph.workflows.timing.latencies import convergence
 from otxgraph.workflows.timing.measure import Measurement
 

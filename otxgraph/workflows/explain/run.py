@@ -21,7 +21,7 @@ from otxgraph.workflows.timing.measure import measure
 
 def run_explain(
     job: Job,
-    budget: float,
+    budget: float | None,
     progress: Progress,
     *,
     ablate: bool = False,
@@ -52,7 +52,7 @@ def run_explain(
             measure(runner, capture, feed, budget, within(progress, 0.2, 0.95), steps)
         record_switches(runner, analysis)
         progress("Looking for missed fusions", 0.95)
-        record_misses(runner, capture)
+        record_misses(runner, capture, analysis.node_times)
         if program:
             progress("Reading counters with Nsight Compute", 0.95)
             record_counters(runner, capture, feed, program)

@@ -9,7 +9,8 @@ from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Replicate
 from otxgraph.common.progress import Progress, silent
 from otxgraph.runtime.benchmark import BY_BUDGET, benchmark
-from otxgraph.runtime.replicate import Configuration, Counts, Timed, unprofiled
+from otxgraph.runtime.replicate import unprofiled
+from otxgraph.runtime.timers import Configuration, Counts, Timed
 
 
 def measure_latencies(

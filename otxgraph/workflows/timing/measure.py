@@ -1,6 +1,6 @@
 """Timing and profiling every level, replicate after replicate, into a capture."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager, nullcontext
 from dataclasses import replace
 
@@ -8,27 +8,30 @@ from otxgraph.analysis.attribution.account import is_converged
 from otxgraph.analysis.attribution.work import node_work
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.profiles import add_shapes, execution_of, pause_us, summarize
 from otxgraph.capture.records import (
     CONTROL,
     Capture,
+    Level,
     Profile,
     Replicate,
     ablation_key,
     distinct,
     what_if_key,
 )
+from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress
 from otxgraph.model import ops
-from otxgraph.profiles.placement import place_events
-from otxgraph.runtime.benchmark import benchmark
+from otxgraph.model.graph import Graph
+from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S, benchmark
 from otxgraph.runtime.ceilings import measure_ceilings
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import probe_feed
-from otxgraph.runtime.replicate import Configuration, Timed, unprofiled
+from otxgraph.runtime.replicate import unprofiled
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.specs import SessionSpec
+from otxgraph.runtime.timers import Configuration, Timed
 from otxgraph.workflows.timing import profiler
+from otxgraph.workflows.timing.in_place import InPlaceTiming, can_time_in_place, profile_once
 from otxgraph.workflows.timing.profiler import Pilot, run_pilot
 
 # Ablation steps are timed where a microsecond or so for each changed node is 2% of the latency.
@@ -40,25 +43,96 @@ def measure(
     runner: ModelRunner,
     capture: Capture,
     feed: Feed,
-    budget: float,
+    budget: float | None,
     progress: Progress,
     steps: list[Step],
 ) -> None:
     """Add replicates to ``capture`` until they converge or about ``budget`` seconds are spent."""
-    measurement = Measurement(runner, capture, feed, steps)
-    timings = benchmark(
-        measurement.configurations,
-        budget,
-        lambda _: is_converged(capture, steps),
-        seed=capture.seed,
-        progress=progress,
-        reduce=measurement.add_replicate,
-        watch=measurement.watch_gpu,
-    )
-    capture.tight = timings.converged
-    runner.warnings += timings.warnings
+    if not _measure_in_place(runner, capture, feed, budget, progress, steps):
+        measurement = Measurement(runner, capture, feed, steps)
+        timings = benchmark(
+            measurement.configurations,
+            DEFAULT_BUDGET_S if budget is None else budget,
+            lambda _: is_converged(capture, steps),
+            seed=capture.seed,
+            progress=progress,
+            reduce=measurement.add_replicate,
+            watch=measurement.watch_gpu,
+        )
+        capture.tight, capture.timing_s = timings.converged, round(timings.seconds, 1)
+        runner.warnings += timings.warnings
     if capture.executions:
         capture.ceilings = measure_ceilings(runner, _narrow_types(capture))
+
+
+def _measure_in_place(
+    runner: ModelRunner,
+    capture: Capture,
+    feed: Feed,
+    budget: float | None,
+    progress: Progress,
+    steps: list[Step],
+) -> bool:
+    """False, with nothing added to the capture, where that cannot be done."""
+    if not can_time_in_place(runner):
+        return False
+    comparisons = max(len(steps), 1) + sum(tried.changed for tried in capture.what_ifs)
+    timing, graphs = InPlaceTiming(runner, capture, comparisons), distinct(capture.levels)
+    last, last_graph = graphs[-1]
+    try:
+        progress("Profiling", 0)
+        levels = {
+            level.name: profile_once(runner, level.name, runner.spec(level.name), feed, graph)
+            for level, graph in graphs
+        }
+        progress("Cutting the graphs into pieces", 0)
+        for step in steps or [Step(last.name, last, match(last_graph, last_graph))]:
+            timing.compare(step.target, levels[step.source], levels[step.target], step)
+        for index, tried in enumerate(capture.what_ifs):
+            if tried.changed:
+                graph, _ = runner.optimize(capture.levels[-1].name, tuple(tried.disabled))
+                spec = runner.spec(capture.levels[-1].name, disabled=tuple(tried.disabled))
+                without = profile_once(runner, f"without-{index}", spec, feed, graph)
+                step = Step(last.name, Level(""), match(last_graph, graph))
+                timing.compare(what_if_key(index), levels[last.name], without, step)
+    except profiler.TooManyEventsError:
+        return False
+    except WorkerError as error:
+        runner.warnings.append(
+            f"The model could not be timed in place ({runner.describe(error)}), so gains come "
+            "from profiles, which resolve less."
+        )
+        return False
+    capture.executions = {name: each.execution for name, each in levels.items()}
+    specs = _whole_specs(runner, capture, graphs, lambda _: capture.ablated)
+    specs[last.name] = specs.pop(last.name)
+    timing.run(
+        [runner.configuration(key, spec, feed) for key, spec in specs.items()],
+        {name: each.profile for name, each in levels.items()},
+        budget,
+        lambda: is_converged(capture, steps),
+        progress,
+    )
+    return True
+
+
+def _whole_specs(
+    runner: ModelRunner,
+    capture: Capture,
+    levels: Sequence[tuple[Level, Graph]],
+    ablates: Callable[[str], bool],
+) -> dict[str, SessionSpec]:
+    """The unprofiled sessions: the control, each level, some ablation steps and the what-ifs."""
+    specs = {CONTROL: runner.spec(levels[0][0].name)}
+    for level, _ in levels:
+        specs[level.name] = runner.spec(level.name)
+        for index, step in enumerate(level.rungs[:-1] if ablates(level.name) else ()):
+            specs[ablation_key(level, index)] = runner.spec(level.name, disabled=(*step.disabled,))
+    for index, tried in enumerate(capture.what_ifs):
+        if tried.changed:
+            disabled = tuple(tried.disabled)
+            specs[what_if_key(index)] = runner.spec(capture.levels[-1].name, disabled=disabled)
+    return specs
 
 
 def _narrow_types(capture: Capture) -> list[str]:
@@ -84,7 +158,7 @@ class Measurement:
         self._levels = distinct(capture.levels)[-1 if steps is None else 0 :]
         self._pilot = run_pilot(runner, feed)
         capture.ablated |= self._pilot is None
-        self._unprofiled = self._unprofiled_specs()
+        self._unprofiled = _whole_specs(runner, capture, self._levels, self._ablates)
         self.configurations = [
             runner.configuration(key, spec, feed) for key, spec in self._unprofiled.items()
         ]
@@ -108,19 +182,6 @@ class Measurement:
             profiler.add_profiler_cost(replicate, timed)
         self._capture.replicates.append(replicate)
         return replicate
-
-    def _unprofiled_specs(self) -> dict[str, SessionSpec]:
-        runner, last = self._runner, self._capture.levels[-1].name
-        specs = {CONTROL: runner.spec(self._levels[0][0].name)}
-        for level, _ in self._levels:
-            specs[level.name] = runner.spec(level.name)
-            for index, step in enumerate(level.rungs[:-1] if self._ablates(level.name) else ()):
-                disabled = tuple(step.disabled)
-                specs[ablation_key(level, index)] = runner.spec(level.name, disabled=disabled)
-        for index, tried in enumerate(self._capture.what_ifs):
-            if tried.changed:
-                specs[what_if_key(index)] = runner.spec(last, disabled=tuple(tried.disabled))
-        return specs
 
     def _ablates(self, level: str) -> bool:
         """Whether the level rewrites so many nodes that the profiler's cost could hide the gain."""
@@ -156,23 +217,9 @@ class Measurement:
         ]
 
     def _profile(self, name: str, timed: Mapping[str, Timed]) -> Profile:
-        capture, runner, session = self._capture, self._runner, timed[f"profiled {name}"]
+        capture, key = self._capture, f"profiled {name}"
         graph = next(graph for level, graph in self._levels if level.name == name)
-        recording = profiler.recording_of(timed, f"profiled {name}")
-        # Generated node names differ between sessions, so go by this session's own graph.
-        own = runner.read_graph(runner.graph_path(f"profiled-{name}"))
-        known = {new: graph.position[old] for new, old in match(graph, own).kept.items()}
-        positions = [
-            known.get(node.name) if node else None for node in place_events(recording.nodes, own)
-        ]
-        traced = session.profile.traced if session.profile else ()
-        device_runs = (traced or session.kept) if capture.kernel_source else []
-        if name not in capture.executions:
-            run = (device_runs or session.kept)[-1]
-            provider = runner.provider.name
-            capture.executions[name] = execution_of(recording, positions, graph, run, provider)
-            add_shapes(graph, recording, positions)
-        profile = summarize(recording, positions, len(graph.nodes), session.kept, device_runs)
-        profile.waited = round(sum(session.waited_us) / sum(session.samples_us), 3)
-        profile.pause_us = pause_us(recording, session.kept)
-        return profile
+        saved, on_device = self._runner.graph_path(f"profiled-{name}"), bool(capture.kernel_source)
+        found = profiler.read_profile(self._runner, key, timed[key], saved, graph, on_device)
+        capture.executions.setdefault(name, found.execution)
+        return found.profile

@@ -1,0 +1,199 @@
+"""Node times and gains from pieces that were timed in place.
+
+The last level's pieces give its nodes their times. Going back level by level, an unchanged node
+keeps its time, and a rewrite's old nodes take what its new ones do plus what it was measured to
+gain. So a node has one time wherever it is shown. Within a piece, a profile gives the shares.
+"""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import replace
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from otxgraph.analysis.attribution.costs import NodeTimes, node_times
+from otxgraph.analysis.attribution.gains import Attribution, Gain, Site, attribute
+from otxgraph.analysis.attribution.profiled import kind_of, site_of
+from otxgraph.analysis.attribution.rows import Method, TimesRow
+from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
+from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.rows import figures
+from otxgraph.analysis.statistics import Floats
+from otxgraph.capture.records import Capture, PiecePair, distinct
+from otxgraph.common.groups import grouped
+
+# How far a piece's gain may be from the same nodes' in the whole model: docs/figures.md.
+_PIECE_OF_GAIN, _PIECE_US = 0.04, 0.2
+# How far one profile may misjudge a node's share of its piece, as a share of that node's time.
+_PROFILED_SHARE = 0.25
+_LEAST_OF_PROFILED = 0.2  # The cost of a call is known only roughly, and no node is free.
+
+
+class _Share(NamedTuple):
+    """A site's part in one pair of pieces, with its nodes' time on both sides together."""
+
+    pair: int
+    time_us: float
+
+
+class InPlace:
+    """The times of a capture that has pieces.
+
+    Attributes:
+        node_times: By measured level.
+        shares: By the ``id`` of each rewrite that ran.
+    """
+
+    def __init__(self, capture: Capture, steps: Sequence[Step]) -> None:
+        self._capture = capture
+        graphs = {level.name: graph for level, graph in distinct(capture.levels)}
+        self._profiled = {name: node_times(capture, name, g) for name, g in graphs.items()}
+        # The machine's speed differs between replicates, and every gain differs with it.
+        speeds = np.sum([self._unscaled(key).sum(axis=(0, 2)) for key in capture.pieces], axis=0)
+        self._scales = (speeds.mean() / speeds)[:, None]
+        self.shares: dict[int, _Share] = {}
+        last = [*graphs][-1]
+        tables = {last: self._spread(last, 1, last)}
+        for step in reversed(steps):
+            tables[step.source] = self._before(step, tables[step.target])
+        self.node_times: dict[str, NodeTimes] = {
+            level: replace(self._profiled[level], host=tables[level]) for level in graphs
+        }
+
+    def _unscaled(self, key: str) -> Floats:
+        return np.array([each.piece_us[key] for each in self._capture.replicates]).swapaxes(0, 1)
+
+    def _pieces_us(self, key: str) -> Floats:
+        """Sides by replicates by pairs."""
+        return np.asarray(self._unscaled(key) * self._scales)
+
+    def changes(self, key: str) -> Gain[Any]:
+        """What all changed pieces of a comparison gain together."""
+        changed = np.array([pair.changed for pair in self._capture.pieces[key]])
+        before, after = self._pieces_us(key)[..., changed].sum(axis=-1)
+        gain: Gain[Any] = Gain(
+            Sampling.PAIRED, (before - after,), before_us=before.mean(), after_us=after.mean()
+        )
+        return gain.widened(_of_pieces(gain.gain_us, int(changed.sum())))
+
+    def _spread(self, key: str, side: int, level: str) -> Floats:
+        """Replicates by nodes: the pieces of one side without their calls, shared out."""
+        pairs, pieces_us = self._capture.pieces[key], self._pieces_us(key)[side]
+        empty = [not (pair.before or pair.after) for pair in pairs]
+        call_us = pieces_us[:, empty].mean(axis=1) if any(empty) else 0.0
+        (profiled_us,) = self._profiled[level].host[:1]
+        table = np.zeros((len(pieces_us), len(profiled_us)))
+        for pair, times_us in zip(pairs, pieces_us.T, strict=True):
+            if nodes := _nodes(pair, side):
+                own_us = times_us - call_us
+                least_us = min(_LEAST_OF_PROFILED * profiled_us[nodes].sum(), times_us.mean())
+                own_us += max(least_us - own_us.mean(), 0)
+                table[:, nodes] = np.outer(own_us, _shares(profiled_us[nodes]))
+        return table
+
+    def _before(self, step: Step, after: Floats) -> Floats:
+        """The node times of a step's source, given its target's."""
+        old, new = step.matching.before, step.matching.after
+        key, pairs = step.target, self._capture.pieces[step.target]
+        seen = self._spread(key, 0, step.source), self._spread(key, 1, step.target)
+        saved_us = np.subtract(*self._pieces_us(key))
+        before = np.zeros_like(seen[0])
+        for now, was in step.matching.kept.items():
+            before[:, old.position[was]] = after[:, new.position[now]]
+        sites = [site_of(rewrite, old, new) for rewrite in step.rewrites]
+        for number, together in _by_pair(sites, pairs).items():
+            own_us = np.array([_sums(site, *seen) for site in together])
+            gains_us, involved_us = own_us[:, 0] - own_us[:, 1], own_us.sum(axis=1).mean(axis=1)
+            gains_us += np.outer(_shares(involved_us), saved_us[:, number] - gains_us.sum(axis=0))
+            for site, gain_us, time_us in zip(together, gains_us, involved_us, strict=True):
+                self.shares[id(site.change)] = _Share(number, float(time_us))
+                was_us = after[:, site.after].sum(axis=1) + gain_us
+                was_us -= min(was_us.mean(), 0)
+                shares = _shares(seen[0][:, site.before].mean(axis=0))
+                before[:, site.before] = np.outer(was_us, shares)
+        return before
+
+
+class InPlaceStep:
+    """One step of a capture that has pieces, whose gain end to end is ``total``."""
+
+    def __init__(self, times: InPlace, step: Step, total: Gain[Rewrite]) -> None:
+        self.step, self._total = step, total
+        self._tables = [times.node_times[level].host for level in (step.source, step.target)]
+        self._shares = times.shares
+        self._pairs = self._shares_by_pair(step.rewrites)
+
+    def _shares_by_pair(self, rewrites: Iterable[Rewrite]) -> dict[int, list[_Share]]:
+        shares = (self._shares[id(each)] for each in rewrites if id(each) in self._shares)
+        return grouped(shares, lambda share: share.pair)
+
+    def attribute(self) -> Attribution[Rewrite]:
+        """One row per kind of rewrite."""
+        graphs = self.step.matching.before, self.step.matching.after
+        sites = [site_of(rewrite, *graphs) for rewrite in self.step.rewrites]
+        before, after = self._tables
+        return attribute(
+            before, after, sites, self._total, row_of=kind_of, systematic=self._uncertainty
+        )
+
+    def _shared_us(self, gain: Gain[Rewrite]) -> list[float]:
+        """For each pair that it shares with other sites, the lesser of its time and theirs."""
+        found = []
+        for number, own in self._shares_by_pair(gain.changes).items():
+            if len(own) < len(self._pairs[number]):
+                own_us = sum(share.time_us for share in own)
+                all_us = sum(share.time_us for share in self._pairs[number])
+                found.append(min(own_us, all_us - own_us))
+        return found
+
+    def _uncertainty(self, gain: Gain[Rewrite]) -> Uncertainty:
+        if not gain.sites:
+            return Uncertainty()
+        shared_us = _PROFILED_SHARE * sum(self._shared_us(gain))
+        pieces = _of_pieces(gain.gain_us, len(self._shares_by_pair(gain.changes)))
+        return pieces + Uncertainty.of(Source.SHARED_PIECE, shared_us, shared_us)
+
+    def method(self, gain: Gain[Rewrite]) -> Method:
+        shared, pairs = len(self._shared_us(gain)), len(self._shares_by_pair(gain.changes))
+        if not shared:
+            return "in_place"
+        return "profile" if shared == pairs else "in_place_and_profile"
+
+    def times(self, gain: Gain[Rewrite]) -> TimesRow:
+        return TimesRow(*figures(gain.estimate), gain.before_us, gain.after_us)
+
+
+def _of_pieces(gain_us: float, pieces: int) -> Uncertainty:
+    error_us = _PIECE_OF_GAIN * abs(gain_us) + _PIECE_US * pieces
+    return Uncertainty.of(Source.PIECES, error_us, error_us)
+
+
+def _nodes(pair: PiecePair, side: int) -> list[int]:
+    return pair.after if side else pair.before
+
+
+def _sums(site: Site[Rewrite], before: Floats, after: Floats) -> tuple[Floats, Floats]:
+    return before[:, site.before].sum(axis=1), after[:, site.after].sum(axis=1)
+
+
+def _shares(times_us: Floats) -> Floats:
+    weights = times_us.clip(min=0) + 1e-9
+    return np.asarray(weights / weights.sum()) if len(weights) else weights
+
+
+def _by_pair(
+    sites: Iterable[Site[Rewrite]], pairs: Sequence[PiecePair]
+) -> dict[int, list[Site[Rewrite]]]:
+    """The sites that ran, by the pair that holds them."""
+    holder = {
+        (side, node): number
+        for number, pair in enumerate(pairs)
+        for side in (0, 1)
+        for node in _nodes(pair, side)
+    }
+    found: dict[int, list[Site[Rewrite]]] = {}
+    for site in sites:
+        nodes = [*((0, node) for node in site.before), *((1, node) for node in site.after)]
+        if (number := next((holder[node] for node in nodes if node in holder), None)) is not None:
+            found.setdefault(number, []).append(site)
+    return found
