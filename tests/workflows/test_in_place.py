@@ -73,7 +73,8 @@ def test_the_branch_that_ran_is_timed_in_place(tmp_path):
 
 def loop(trips, body):
     return f"""g (float[8,64] x) => (float[8,64] y) <int64 n = {{{trips}}}> {{
-        y = Loop(n, "", x) <body = b (int64 i, bool go, float[8,64] v) => (bool on, float[8,64] w) {{
+        y = Loop(n, "", x) <body = b (int64 i, bool go, float[8,64] v)
+            => (bool on, float[8,64] w) {{
             on = Identity(go)
             {body}
         }}>
