@@ -1,30 +1,114 @@
-"""Time and memory of `otxgraph explain` on MiniLM, beside a plain script that profiles each level.
+"""Time and memory of the whole `otxgraph explain` command, with default flags, and how they grow.
 
-    python benchmarks/explain.py
+    python benchmarks/explain.py [--models DIR] [PART ...]
 
-Exits 1 if explain takes 60 s or 1.5 GiB, counting all its processes together.
+The parts are `one`, `two`, `growth` and `limits`. DIR holds what shared/tools/export_models.py
+writes. Each time stands beside that of a plain script which makes as many runs of the model.
+Memory is of all processes together. Exits 1 if a target is missed.
 """
 
+import argparse
+import json
 import sys
+import tempfile
+from pathlib import Path
 
-from harness import MINILM, measure, minilm_file
+import onnx
+from harness import SHARED, measure, report
 
-PLAIN = """
-import sys, numpy, onnxruntime as ort
-for level in ort.GraphOptimizationLevel.__members__.values():
-    options = ort.SessionOptions()
-    options.graph_optimization_level, options.enable_profiling = level, True
-    options.optimized_model_filepath, options.log_severity_level = "optimized.onnx", 3
-    session = ort.InferenceSession(sys.argv[1], options, providers=["CPUExecutionProvider"])
-    for _ in range(30):
-        session.run(None, {i.name: numpy.ones((1, 128), "int64") for i in session.get_inputs()})
-    session.end_profiling()
+from otxgraph.model.examples import encoder
+
+# Runs the command, counting the runs of whole sessions of the model and of graphs in pieces.
+COUNTED = """
+import atexit, sys
+from otxgraph.cli import main
+from otxgraph.runtime.client import Worker
+runs, models, request = [0], set(), Worker.request
+def counting(self, method, spec=None, **arguments):
+    if method == "open_session" and spec.path.endswith("model.onnx"):
+        models.add(arguments["key"])
+    elif method in ("run", "time_runs", "time_within") and arguments["key"] in models:
+        runs[0] += arguments.get("runs", 1)
+    elif method in ("record_pieces", "time_pieces"):
+        runs[0] += len(arguments.get("plans", [0]))
+    return request(self, method, spec, **arguments)
+Worker.request = counting
+atexit.register(lambda: print(runs[0]))
+main()
 """
+PLAIN = """
+import json, sys, numpy, onnxruntime as ort
+session = ort.InferenceSession(sys.argv[1], providers=["CPUExecutionProvider"])
+feed = {fed["name"]: numpy.ones(fed["shape"], fed["dtype"]) for fed in json.loads(sys.argv[2])}
+for _ in range(int(sys.argv[3])):
+    session.run(None, feed)
+"""
+
+
+def command(*arguments):
+    """Its cost, its result, and how often it ran a model."""
+    run = measure("-c", COUNTED, *arguments, "--provider", "cpu", "--json")
+    result, runs = run.output.splitlines()
+    return run, json.loads(result), int(runs)
+
+
+def within(label, models, seconds, gigabytes=None, file=None):
+    run, result, runs = command("explain", *models)
+    plain = measure("-c", PLAIN, file or models[0], json.dumps(result["inputs"]), runs)
+    used = run.peak_bytes / 1e9
+    return report(
+        f"{label}: {run.seconds:.1f} s (target {seconds}) and {used:.2f} GB; a plain script takes "
+        f"{plain.seconds:.1f} s for the same {runs} runs",
+        run.seconds <= seconds and used <= (gigabytes or used),
+    )
+
+
+def stress(folder, kind, size):
+    path = folder / f"{kind}-{size}.onnx"
+    measure(SHARED / "tools" / "stress_models.py", kind, size, path)
+    return path
+
+
+def one(models, folder):
+    onnx.save(encoder(), folder / "encoder.onnx")
+    met = within("example:encoder", ["example:encoder"], 8, file=folder / "encoder.onnx")
+    met &= within("MiniLM", [models / "minilm.onnx"], 15)
+    return met & within("SmolLM2", [models / "smollm2.onnx"], 40, 1.6)
+
+
+def two(models, folder):
+    met = within("MiniLM and int8", [models / "minilm.onnx", models / "minilm_int8.onnx"], 30, 1.5)
+    pair = [models / "smollm2.onnx", folder / "int4.onnx"]
+    quantizer = "onnxruntime.quantization.matmul_nbits_quantizer"
+    measure("-m", quantizer, "--input_model", pair[0], "--output_model", pair[1])
+    return met & within("SmolLM2 and int4", pair, 120, 3)
+
+
+def growth(_, folder):
+    met, sizes = True, [stress(folder, "stack", layers) for layers in (20, 200)]
+    for name, sides in (("explain", 1), ("explain", 2), ("compare", 2)):
+        small, large = (command(name, *[path] * sides, "--budget", 0)[0].seconds for path in sizes)
+        line = f"{name} of {sides}: {small:.1f} s, and {large:.1f} s for ten times the nodes"
+        met &= report(line, large <= 12 * small)
+    return met
+
+
+def limits(_, folder):
+    _, result, runs = command("explain", stress(folder, "slow", 30), "--budget", 1, "--threads", 1)
+    latency_s = result["levels"][-1]["latency_us"] / 1e6
+    met = report(f"a model of {latency_s:.1f} s is run {runs} times (target 40)", runs <= 40)
+    used = command("explain", stress(folder, "trips", 100_000))[0].peak_bytes / 1e6
+    return met & report(f"a Loop of 100,000 trips: {used:.0f} MB (target 600)", used <= 600)
 
 
 if __name__ == "__main__":
-    runs = measure("-c", PLAIN, minilm_file()), measure("-m", "otxgraph", "explain", MINILM)
-    plain, ours = ((run.seconds, run.peak_bytes / 2**30) for run in runs)
-    for unit, value, baseline in zip(("s", "GiB"), ours, plain, strict=True):
-        print(f"{value:.2f} {unit}: {value / baseline:.1f} times the plain script's {baseline:.2f}")
-    sys.exit(ours[0] >= 60 or ours[1] >= 1.5)
+    parts = {part.__name__: part for part in (one, two, growth, limits)}
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--models", type=lambda text: Path(text).resolve(), default=Path.cwd())
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as scratch:
+        results = [
+            parts[name](arguments.models, Path(scratch)) for name in arguments.parts or parts
+        ]
+    sys.exit(not all(results))

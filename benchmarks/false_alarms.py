@@ -12,7 +12,7 @@ import sys
 import tempfile
 
 import onnx
-from planted import MODELS, model_of
+from planted import FAMILIES
 from scipy import stats
 
 from otxgraph.runtime.inputs.feed import InputOptions, make_feed
@@ -52,8 +52,8 @@ if __name__ == "__main__":
     for label, beside in (("Alone", contextlib.nullcontext), ("With a competitor", competitor)):
         found = []
         with tempfile.TemporaryDirectory() as folder, beside():
-            for seed, branches in enumerate(MODELS.values()):
-                onnx.save(model_of(branches), f"{folder}/model.onnx")
+            for seed, family in enumerate(FAMILIES.values()):
+                onnx.save(family.model(), f"{folder}/model.onnx")
                 found += [pair for n in (1, 2) for pair in alarms(f"{folder}/model.onnx", n, seed)]
         ours, pooled = map(sum, zip(*found, strict=True))
         print(f"{label}: {ours} of {len(found)} called different; by the t-test, {pooled}")

@@ -11,7 +11,8 @@ from typing import NamedTuple
 
 import psutil
 
-CASES = Path(__file__).resolve().parents[2] / "shared" / "cases"
+SHARED = Path(__file__).resolve().parents[2] / "shared"
+CASES = SHARED / "cases"
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 CPU = {"provider": "cpu", "threads": 1}
 
@@ -24,6 +25,11 @@ class Run(NamedTuple):
     seconds: float
     peak_bytes: int
     output: str
+
+
+def report(line: str, met: bool) -> bool:
+    print(f"{'ok    ' if met else 'MISSED'} {line}", flush=True)
+    return bool(met)
 
 
 def minilm_file() -> str:

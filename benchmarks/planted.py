@@ -1,142 +1,123 @@
-"""Models made of independent branches, so that each branch's true gain can be timed alone."""
+"""Families of small models in which known optimizers gain or lose a large share of the time."""
 
 from collections.abc import Callable
+from typing import NamedTuple
 
 import numpy as np
 import onnx
 from onnx import TensorProto, helper, numpy_helper
 
+NORMS = ["LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion"]
+GELU = ["GeluFusionL2", "BiasGeluFusion"]
+SKIP = ["SkipLayerNormFusion", "BiasSkipLayerNormFusion"]
+PRODUCTS = ["MatmulTransposeFusion", "MatMulScaleFusion"]
 
-class Branch:
-    """A chain from an input of its own to an output of its own. Every name starts with its own."""
 
-    def __init__(self, name: str, shape: tuple[int, ...]) -> None:
-        self.name, self.shape, self.input = name, shape, f"{name}/x"
+class Builder:
+    def __init__(self, seed: int) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
-        self._random = np.random.default_rng(0)
+        self._random = np.random.default_rng(seed)
 
     def op(self, kind: str, *inputs: str, **attributes: object) -> str:
-        name = f"{self.name}/{kind}_{len(self.nodes)}"
+        name = f"{kind}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, inputs, [f"{name}_out"], name, **attributes))
         return f"{name}_out"
 
     def constant(self, value: object) -> str:
-        name = f"{self.name}/c{len(self.weights)}"
+        name = f"c{len(self.weights)}"
         self.weights.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
         return name
 
-    def weight(self, *shape: int, scale: float = 1.0) -> str:
-        return self.constant(scale * self._random.uniform(0.5, 1.5, shape))
+    def weight(self, *shape: int) -> str:
+        return self.constant(self._random.uniform(0.5, 1.5, shape))
+
+    def linear(self, x: str, rows: int, columns: int) -> str:
+        values = self._random.standard_normal((rows, columns)) / rows**0.5
+        return self.op("MatMul", x, self.constant(values))
+
+    def gelu(self, x: str, width: int) -> str:
+        x = self.op("Add", x, self.weight(width))
+        erf = self.op("Erf", self.op("Div", x, self.constant(2**0.5)))
+        gated = self.op("Mul", x, self.op("Add", erf, self.constant(1)))
+        return self.op("Mul", gated, self.constant(0.5))
+
+    def rms_norm(self, x: str, width: int) -> str:
+        variance = self.op("ReduceMean", self.op("Pow", x, self.constant(2)), axes=[-1])
+        deviation = self.op("Sqrt", self.op("Add", variance, self.constant(1e-5)))
+        return self.op("Mul", self.op("Div", x, deviation), self.weight(width))
+
+    def layer_norm(self, x: str, width: int) -> str:
+        centred = self.op("Sub", x, self.op("ReduceMean", x, axes=[-1]))
+        return self.op("Add", self.rms_norm(centred, width), self.weight(width))
 
 
-Layer = Callable[[Branch, str], str]
+def mlp(b: Builder, x: str, width: int) -> str:
+    hidden = b.gelu(b.linear(b.layer_norm(x, width), width, 2 * width), 2 * width)
+    return b.linear(hidden, 2 * width, width)
 
 
-def identity(b: Branch, x: str) -> str:
-    return b.op("Identity", x)
-
-
-def times_one(b: Branch, x: str) -> str:
-    return b.op("Mul", x, b.constant(1))
-
-
-def gelu(b: Branch, x: str) -> str:
-    x = b.op("Add", x, b.weight(b.shape[-1]))
-    gate = b.op("Add", b.op("Erf", b.op("Div", x, b.constant(2**0.5))), b.constant(1))
-    return b.op("Mul", b.op("Mul", x, gate), b.constant(0.5))
-
-
-def silu(b: Branch, x: str) -> str:
+def gated(b: Builder, x: str, width: int) -> str:
+    x = b.linear(b.rms_norm(x, width), width, width)
     return b.op("Mul", x, b.op("Sigmoid", x))
 
 
-def layer_norm(b: Branch, x: str) -> str:
-    centred = b.op("Sub", x, b.op("ReduceMean", x, axes=[-1]))
-    variance = b.op("ReduceMean", b.op("Pow", centred, b.constant(2)), axes=[-1])
-    normal = b.op("Div", centred, b.op("Sqrt", b.op("Add", variance, b.constant(1e-5))))
-    return b.op("Add", b.op("Mul", normal, b.weight(b.shape[-1])), b.weight(b.shape[-1]))
-
-
-def skip_norm(b: Branch, x: str) -> str:
+def residual(b: Builder, x: str, width: int) -> str:
     """Fused, this is slower on x86 CPUs."""
-    summed = b.op("Add", x, b.op("Neg", b.op("Abs", x)))
-    return b.op("LayerNormalization", summed, b.weight(b.shape[-1]), b.weight(b.shape[-1]))
+    summed = b.op("Add", x, b.op("Tanh", b.linear(x, width, width)))
+    return b.op("LayerNormalization", summed, b.weight(width), b.weight(width))
 
 
-def constant_work(b: Branch, x: str) -> str:
-    return b.op("Add", x, b.op("Exp", b.op("Transpose", b.weight(*b.shape[::-1]))))
+def attention(b: Builder, x: str, width: int) -> str:
+    keys = b.op("Transpose", b.linear(x, width, width), perm=[0, 2, 1])
+    scores = b.op("Div", b.op("MatMul", x, keys), b.constant(width**0.5))
+    return b.op("MatMul", b.op("Relu", scores), b.op("Sigmoid", x))
 
 
-def conv_block(b: Branch, x: str) -> str:
-    width = b.shape[1]
-    x = b.op("Conv", x, b.weight(width, width, 3, 3, scale=0.1 / width), pads=[1] * 4)
-    return b.op("Relu", b.op("BatchNormalization", x, *(b.weight(width) for _ in range(4))))
+def folded(b: Builder, x: str, width: int) -> str:
+    """A weight that is computed in every run, and so not packed, and nodes that do nothing."""
+    weight = b.op("Div", b.weight(width, width), b.constant(width))
+    x = b.op("MatMul", b.op("Mul", x, b.constant(1)), weight)
+    return b.op("Tanh", b.op("Add", x, b.constant(0)))
 
 
-def thin_conv(b: Branch, x: str) -> str:
-    """In the blocked layout, this is slower."""
-    return b.op("Abs", b.op("Conv", x, b.weight(3, 3, 1, 1, scale=0.3)))
+def convolution(b: Builder, x: str, channels: int) -> str:
+    kernel = b.constant(np.full((channels, 1, 3, 3), 0.1))
+    x = b.op("Conv", x, kernel, group=channels, pads=[1] * 4)
+    x = b.op("BatchNormalization", x, *(b.weight(channels) for _ in range(4)))
+    mixing = b.constant(np.full((channels, channels, 1, 1), 1 / channels))
+    return b.op("Conv", x, mixing)
 
 
-def ballast(b: Branch, x: str) -> str:
-    return b.op("MatMul", x, b.weight(b.shape[-1], b.shape[-1], scale=1 / b.shape[-1]))
+class Family(NamedTuple):
+    """``groups`` are the optimizers behind each planted gain, in the order in which ORT runs."""
+
+    layer: Callable[[Builder, str, int], str]
+    layers: int
+    shape: tuple[int, ...]
+    groups: list[list[str]]
+
+    def model(self, seed: int = 0) -> onnx.ModelProto:
+        b = Builder(seed)
+        x = b.op("Neg", "x")
+        for _ in range(self.layers):
+            x = self.layer(b, x, self.shape[1 if len(self.shape) == 4 else -1])
+        ends = (
+            helper.make_tensor_value_info(name, TensorProto.FLOAT, self.shape)
+            for name in ("x", b.op("Neg", x))
+        )
+        graph = helper.make_graph(b.nodes, "planted", *([end] for end in ends), b.weights)
+        return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-def small_ballast(b: Branch, x: str) -> str:
-    """Every layer has the same weight, which leaves most of a core's cache to other branches."""
-    width = b.shape[-1]
-    return b.op(
-        "MatMul", x, b.weights[0].name if b.weights else b.weight(width, width, scale=1 / width)
-    )
-
-
-def chain(layer: Layer, repeats: int, *shape: int) -> Branch:
-    branch = Branch(layer.__name__.removeprefix("small_"), shape)
-    x = branch.op("Neg", branch.input)
-    for _ in range(repeats):
-        x = layer(branch, x)
-    branch.op("Neg", x)
-    return branch
-
-
-def model_of(branches: list[Branch]) -> onnx.ModelProto:
-    def value(name: str, branch: Branch) -> onnx.ValueInfoProto:
-        return helper.make_tensor_value_info(name, TensorProto.FLOAT, branch.shape)
-
-    graph = helper.make_graph(
-        [node for branch in branches for node in branch.nodes],
-        "planted",
-        [value(branch.input, branch) for branch in branches],
-        [value(branch.nodes[-1].output[0], branch) for branch in branches],
-        [weight for branch in branches for weight in branch.weights],
-    )
-    return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
-
-
-MODELS = {
-    "large tensors": [
-        chain(gelu, 2, 1, 256, 2048),
-        chain(layer_norm, 2, 1, 512, 768),
-        chain(silu, 3, 1, 256, 1024),
-    ],
-    "tiny nodes": [chain(identity, 400, 8), chain(times_one, 200, 1, 2, 4), chain(gelu, 50, 2, 8)],
-    "harmful fusion": [chain(skip_norm, 4, 1, 128, 384), chain(gelu, 3, 1, 128, 512)],
-    "ballast": [
-        chain(ballast, 4, 128, 768),
-        chain(identity, 400, 8),
-        chain(gelu, 3, 1, 128, 1536),
-    ],
-    "small ballast": [
-        chain(small_ballast, 64, 128, 96),
-        chain(identity, 400, 8),
-        chain(gelu, 12, 1, 32, 256),
-    ],
-    "convolutions": [chain(conv_block, 4, 1, 32, 56, 56), chain(thin_conv, 6, 1, 3, 96, 96)],
-    "mixed": [
-        chain(constant_work, 3, 256, 256),
-        chain(layer_norm, 30, 1, 4, 64),
-        chain(skip_norm, 2, 1, 64, 384),
-        chain(ballast, 2, 64, 512),
-    ],
+FAMILIES = {
+    "mlp": Family(mlp, 4, (1, 384, 48), [NORMS, GELU]),
+    "short mlp": Family(mlp, 12, (1, 8, 64), [NORMS, GELU]),
+    "gated": Family(gated, 6, (1, 512, 64), [NORMS, ["QuickGeluFusion"]]),
+    "residual": Family(residual, 6, (1, 192, 96), [SKIP]),
+    "attention": Family(attention, 4, (2, 256, 16), [PRODUCTS]),
+    "folded": Family(folded, 5, (1, 24, 256), [["NoopElimination", "ConstantFolding"]]),
+    "convolutions": Family(
+        convolution, 4, (1, 32, 40, 40), [["ConvBNFusion"], ["NchwcTransformer"]]
+    ),
 }

@@ -30,7 +30,7 @@ class Machine:
         self.now, self.spread, self.room = 0, spread, room
         self.random = np.random.default_rng(0)
         monkeypatch.setattr("otxgraph.runtime.benchmark.time", self)
-        monkeypatch.setattr("otxgraph.runtime.replicate._MAX_ROUNDS", 15 if spread < 1 else 3)
+        monkeypatch.setattr("otxgraph.runtime.timers._MAX_ROUNDS", 15 if spread < 1 else 3)
 
     def monotonic(self):
         return self.now

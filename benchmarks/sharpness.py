@@ -1,0 +1,63 @@
+"""How narrow the intervals of `otxgraph explain` are on real exports, with default flags.
+
+    python benchmarks/sharpness.py [MODEL ...]
+
+Exits 1 if the rows worth 1% of the latency have a median half-width over 15% of their gain. Also
+if, on MiniLM at 16 tokens, one of three fusions gets no verdict, or the rows' sum is over 20% from
+the whole model timed in pairs with plain ORT.
+"""
+
+import statistics
+import sys
+from pathlib import Path
+from unittest import mock
+
+import numpy as np
+from harness import minilm_file, report
+from truth import Truth
+
+import otxgraph
+from otxgraph.analysis.attribution.account import sites_by_optimizer
+
+FUSIONS = "LayerNormalization", "BiasGelu", "FusedMatMul"
+MORE_SAMPLES = 10
+
+
+def half_widths(model: str) -> list[float]:
+    result = otxgraph.explain(model, provider="cpu", budget=None)
+    rows = result.gains[result.gains.gain_us.abs() >= 0.01 * result.levels.latency_us.iloc[-1]]
+    found = ((rows.high_us - rows.low_us) / 2 / rows.gain_us.abs()).tolist()
+    listed = ", ".join(f"{kind} ±{width:.0%}" for kind, width in zip(rows.kind, found, strict=True))
+    print(f"{Path(model).stem}: {listed or 'no row is worth 1%'}", flush=True)
+    return found
+
+
+def short_minilm() -> bool:
+    path = minilm_file()
+    optimizers = list(sites_by_optimizer(otxgraph.diff(path, provider="cpu")._history.steps))
+    feed = dict.fromkeys(
+        ("input_ids", "attention_mask", "token_type_ids"), np.ones((1, 16), "int64")
+    )
+    truth = Truth(path, 1, [optimizers], feed)
+    with mock.patch("time.monotonic", truth.clock):
+        result = otxgraph.explain(
+            path, provider="cpu", threads=1, inputs=feed, budget=None, progress=truth
+        )
+    for _ in range(MORE_SAMPLES):
+        truth.sample()
+    verdicts = dict(zip(result.gains.kind, result.gains.verdict, strict=True))
+    settled = all(verdicts[kind] != "within_noise" for kind in FUSIONS)
+    latency_us, rows_us = result.levels.latency_us.iloc[-1], result.gains.gain_us.sum()
+    true_us, error_us = truth.shares[0] * latency_us, truth.errors[0] * latency_us
+    return report(f"MiniLM, 16 tokens: {[verdicts[kind] for kind in FUSIONS]}", settled) & report(
+        f"its rows sum to {rows_us:.0f} µs, and the whole gains {true_us:.0f} ± {error_us:.0f}",
+        abs(rows_us - true_us) <= 0.2 * true_us,
+    )
+
+
+if __name__ == "__main__":
+    met = short_minilm()
+    if widths := [width for model in sys.argv[1:] for width in half_widths(model)]:
+        median = statistics.median(widths)
+        met &= report(f"median half-width of {len(widths)} rows: {median:.0%}", median <= 0.15)
+    sys.exit(not met)
