@@ -29,7 +29,7 @@ MORE_SAMPLES = 8
 
 
 def judge(path: str, name: str, threads: int) -> list[tuple[float, float, float, bool]]:
-    """For each group, as shares of the latency: the truth, its error, ours, and if it is covered."""
+    """By group, as shares of the latency: the truth, its error, ours, and if it is covered."""
     groups = FAMILIES[name].groups
     truth = Truth(path, threads, groups)
     with mock.patch("time.monotonic", truth.clock):

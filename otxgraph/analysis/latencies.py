@@ -134,7 +134,9 @@ class Latencies:
             return Estimate(0.0, 0.0, 0.0)
         found, control = self._difference(before, after), self.control
         # Few replicates can agree by luck. The control's spread is a second look at the noise.
-        more_us = max((control.high_us - control.low_us) - (found.high_us - found.low_us), 0) / 2
+        pairs = (self.baseline, CONTROL), (before, after)
+        control_us, own_us = (margin_us(self.latencies(a) - self.latencies(b)) for a, b in pairs)
+        more_us = max(control_us - own_us, 0)
         more_us += 0 if control.verdict == "within_noise" else abs(control.gain_us)
         return found.widened(more_us, more_us)
 

@@ -3,7 +3,7 @@
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
-from typing import Any
+from typing import Any, Unpack
 
 from msgspec.structs import astuple
 
@@ -19,6 +19,7 @@ from otxgraph.common.progress import Progress, silent
 from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.report.frames import ESTIMATE_COLUMNS, DataFrame, PublicResult, frame
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
+from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import RunOptions
 
@@ -68,6 +69,7 @@ def web(
     ablate: bool = False,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
+    **session: Unpack[SessionArguments],
 ) -> Web:
     """Time a model in the browser at each level, and check its outputs against native ORT.
 
@@ -90,7 +92,7 @@ def web(
         OtxgraphError: ``model`` or another argument is unusable, or the browser does not start.
     """
     options = WebOptions(
-        RunOptions("cpu", threads=threads, python=python),
+        deployed(RunOptions("cpu", threads=threads, python=python), **session),
         InputOptions(dims or {}, shapes or {}, inputs, seed),
         backends,
         run_config,

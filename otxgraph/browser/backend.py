@@ -148,9 +148,10 @@ class Backend:
         model = self._model.for_webgl(self._warnings) if name == "webgl" else self._model.model
         spec = ort_spec(job.host.server, job.build, name, job.config, model)
         # WebGL has an optimizer of its own, which no level controls.
-        for level in [None] if name == "webgl" else LEVELS:
+        deployed = self._model.runner.deployed
+        for level in [None] if name == "webgl" else LEVELS[: LEVELS.index(deployed.level) + 1]:
             self._cells.append(cell := Cell(ORT, level))
-            self._specs[cell.key] = replace(spec, level=level)
+            self._specs[cell.key] = replace(spec, level=level, deployed=deployed)
 
     def _find_device(self) -> bool:
         """Whether the browser has the GPU that this backend needs, if it needs one."""

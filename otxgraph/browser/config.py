@@ -12,6 +12,7 @@ from otxgraph.common.bounds import FileName
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.reading import parse_settings, read_utf8
+from otxgraph.model.forms import is_path
 from otxgraph.runtime.timers import Counts
 
 DEFAULT_FILE = "run_config.json"
@@ -116,7 +117,7 @@ def read_config(path: StrPath, warnings: list[str]) -> RunConfig:
     if config.debug:
         warnings.append(f"{path}: debug is ignored; the browser is always headless.")
     for section in (config.ortweb, config.tfjs):
-        if section.path and not section.path.startswith(("hf://", "example:")):
+        if section.path and is_path(section.path):
             written = os.path.expanduser(section.path.replace("\\", "/"))
             beside = os.path.join(os.path.dirname(path), written)
             section.path = beside if os.path.exists(beside) else written

@@ -93,14 +93,15 @@ function encode({ type, dims, data }) {
   return { type, dims, base64: btoa(text) };
 }
 
-function sessionOptions({ backend, model, level, disabled, profiled }) {
+function sessionOptions({ backend, model, level, disabled, profiled, deployed }) {
   const options = { executionProviders: [backend], enableProfiling: profiled };
   const external = Object.entries(model.externalData).map(([path, data]) => ({ path, data }));
   if (external.length) options.externalData = external;
   if (level) options.graphOptimizationLevel = level === "disable" ? "disabled" : level;
-  if (disabled.length) {
-    options.extra = { optimization: { disable_specified_optimizers: disabled.join(";") } };
-  }
+  const without = [...deployed.without, ...disabled];
+  options.extra = { ...deployed.config };
+  if (without.length) options.extra["optimization.disable_specified_optimizers"] = without.join(";");
+  options.freeDimensionOverrides = deployed.fixed_dims;
   return options;
 }
 

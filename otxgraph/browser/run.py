@@ -7,6 +7,8 @@ from contextlib import ExitStack
 from dataclasses import dataclass, replace
 from pathlib import Path
 
+from msgspec import structs
+
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.rows import EnvironmentRow, InputRow
 from otxgraph.browser import packages
@@ -53,6 +55,8 @@ class WebOptions:
     def __post_init__(self) -> None:
         RunOptions(timeout=self.timeout)  # Only to check it: the limit is for pages.
         check_budget(self.budget)
+        for library in self.native.session.provider_libraries:
+            raise OtxgraphError(f"--provider-library {library}: a browser takes no plugins.")
 
 
 def run_web(
@@ -62,6 +66,8 @@ def run_web(
     warnings: list[str] = []
     config = _configure(source, options, warnings)
     given, wanted = options.chromium, options.inputs
+    if unused := options.native.session.changed_attributes():
+        warnings.append(f"The browser's sessions were not given {', '.join(unused)}.")
     browser = given if isinstance(given, Browser) else Browser(given)
     with ExitStack() as stack:
         server = stack.enter_context(Server())
@@ -99,7 +105,9 @@ def run_web(
     result = WebResult(
         model=config.benchmark_name or config.ortweb.path or config.tfjs.path or "",
         browser=browser.name,
-        environment=EnvironmentRow.of(describe_machine()),
+        environment=EnvironmentRow.of(
+            structs.replace(describe_machine(), session=options.native.session)
+        ),
         inputs=list(map(InputRow.of, feed.inputs)) if feed else [],
         assumed=feed.assumed if feed else {},
         cells=[cell for backend in backends for cell in backend.cell_rows()],

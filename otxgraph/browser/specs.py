@@ -10,6 +10,7 @@ from msgspec import Struct
 from otxgraph.browser import packages
 from otxgraph.browser.config import ORT, TFJS, OrtWasm, OrtWebgl, RunConfig, TfjsSection
 from otxgraph.browser.server import Server
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common import limits
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.reading import parse_settings, read_utf8
@@ -53,6 +54,7 @@ class OrtSpec(_Message, frozen=True, tag_field="framework", tag=ORT):
     level: str | None = None
     disabled: tuple[str, ...] = ()
     profiled: bool = False
+    deployed: SessionSettings = SessionSettings()
 
     @property
     def in_worker(self) -> bool:

@@ -20,7 +20,7 @@ NOT_INTERLEAVED = (
     "alternating blocks; expect wider intervals."
 )
 BY_BUDGET = Counts()
-MAX_REPLICATES = 200
+_MIN_REPLICATES, MAX_REPLICATES = 4, 200
 _LONGEST_REPLICATE_S = 10.0  # Past this, a larger budget buys more processes, not longer ones.
 
 
@@ -29,7 +29,7 @@ class Schedule:
     """How a benchmark spends its budget.
 
     Attributes:
-        fewest: The replicates that it takes however long they last.
+        fewest: The replicates that it takes however long they last, if not four.
         planned: Among how many it divides the budget.
         first_look: The first replicate after which it asks whether they have converged.
         looks: How often in a row they must have. A few replicates can agree by luck, and
@@ -38,7 +38,7 @@ class Schedule:
         most_bytes: Past these weights in all, only two sessions are held at once.
     """
 
-    fewest: int = 4
+    fewest: int | None = None
     planned: int = 8
     first_look: int = 6
     looks: int = 3
@@ -102,14 +102,15 @@ def benchmark(
     holding = _holding(configurations, schedule.most_bytes)
     timings = Timings(holding is not Holding.ONE)
     replicates, order, start, looks = timings.replicates, random.Random(seed), time.monotonic(), 0
+    fewest = schedule.fewest or _MIN_REPLICATES
     budget = 0 if counts.runs else budget
     seconds = min(budget / schedule.planned, _LONGEST_REPLICATE_S)
 
     def report() -> None:
         spent, number = (time.monotonic() - start) / max(budget, 1e-9), len(replicates) + 1
-        progress(f"Timing, process {number}", min(spent, number / schedule.fewest, 1))
+        progress(f"Timing, process {number}", min(spent, number / fewest, 1))
 
-    while (count := len(replicates)) < schedule.fewest or (
+    while (count := len(replicates)) < fewest or (
         count < MAX_REPLICATES and (time.monotonic() - start) * (1 + 1 / count) < budget
     ):
         report()

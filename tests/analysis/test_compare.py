@@ -37,7 +37,7 @@ def untimed(folder, model):
     with open_runner(save(folder, model), RunOptions("cpu", threads=1)) as runner:
         levels, _ = record_levels(runner, silent)
         capture = Capture("model", 0, runner.environment(), levels)
-        record_misses(runner, capture)
+        record_misses(runner, capture, {})
     capture.replicates = [Replicate({level.name: [1.0] for level in levels})] * 2
     return side_of(capture, "capture")
 

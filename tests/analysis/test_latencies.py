@@ -91,3 +91,10 @@ def test_comparing_within_rounds_narrows_intervals_and_keeps_their_cover():
     assert np.mean(paired) == pytest.approx(50 * 1.05, rel=0.05)
     assert np.std(paired) < np.std(pooled) / 2
     assert np.mean(alarms) < 0.1
+
+
+def test_a_gain_is_no_surer_than_identical_sessions_agree():
+    controls = 4000, 6000, 4200, 5800
+    replicates = [Replicate({"a": [5000.0], "b": [4550.0], "control": [us]}) for us in controls]
+    gain = Latencies(replicates, "a").gain("a", "b")
+    assert (gain.gain_us, gain.verdict) == (450, "within_noise")

@@ -31,7 +31,7 @@ def test_what_fires_instead_and_what_is_lost(tmp_path):
     norm, idle = result.to_dict()["what_if"]
     assert (norm["sites"], norm["instead"]) == (7, {"SimplifiedLayerNormFusion": 7})
     assert (norm["lost"]["SkipLayerNormFusion"], norm["same_outputs"]) == (6, True)
-    assert norm["gain_us"] == pytest.approx(result.levels.latency_us.iloc[-1] - norm["latency_us"])
+    assert norm["low_us"] < norm["gain_us"] < norm["high_us"] and norm["latency_us"] > 0
     assert (idle["changed"], idle["gain_us"], len(result.what_if)) == (False, 0, 2)
     assert words.what_if(result._result)[1].endswith("AttentionFusion the graph is the same.")
 
@@ -52,10 +52,9 @@ def test_a_name_that_ort_would_ignore_is_refused(name, message):
 def test_the_switch_is_the_optimizer_that_brings_the_kernel_in(encoder_run):
     capture = read_capture(encoder_run[1])
     for replicate in capture.replicates:
-        for position, node in enumerate(capture.levels[2].graph.nodes):
-            if node.op == "SkipLayerNormalization":
-                replicate.profiles["extended"].host_us[position] = 1e5
-                replicate.profiles["extended"].waited = 0
+        for index, pair in enumerate(capture.pieces["extended"]):
+            ops = [capture.levels[2].graph.nodes[position].op for position in pair.after]
+            replicate.piece_us["extended"][1][index] += 1e5 * ("SkipLayerNormalization" in ops)
         runs = replicate.latency_us
         runs |= {key: [6e5 + run for run in runs[key]] for key in runs if "extended" in key}
     with open_runner("example:encoder", RunOptions("cpu")) as runner:

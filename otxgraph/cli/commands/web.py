@@ -31,6 +31,7 @@ from otxgraph.cli import options, outputs
 @click.option("--chromium", metavar="EXE", help="Default: OTXGRAPH_CHROMIUM, or one on PATH.")
 @options.running()
 @options.python
+@options.session
 @click.option(
     "--timeout", type=float, metavar="SECONDS", help="When a page counts as hung. Default: 120."
 )

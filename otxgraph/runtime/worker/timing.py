@@ -12,6 +12,7 @@ import numpy as np
 import onnxruntime as ort
 
 from . import pool
+from .cuda import uses_graph
 from .memory import resident_bytes
 from .sessions import NVIDIA, create
 from .values import is_raw, ort_value
@@ -54,8 +55,7 @@ class TimedSession:
         if spec["provider"] in NVIDIA and plain:
             self._device = int(spec["provider_options"].get("device_id", 0))
             # A CUDA graph replays into the addresses that it captured.
-            options = self.session.get_provider_options().get(spec["provider"], {})
-            self._fixed_outputs = options.get("enable_cuda_graph") == "1"
+            self._fixed_outputs = uses_graph(spec["provider_options"])
             self._without_waiting = ort.RunOptions()
             self._without_waiting.add_run_config_entry(
                 "disable_synchronize_execution_providers", "1"

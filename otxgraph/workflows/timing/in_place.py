@@ -31,6 +31,7 @@ _EMPTY_PIECES = 10
 _SCHEDULE = Schedule(planned=4, first_look=4, looks=1, longest_s=0.5, most_bytes=2**30)
 # Without a budget: some seconds for starting processes, the time of some runs, and a limit.
 _BASE_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 250, 20.0
+_SLOW_REPLICATES = 3
 _MOST_SLOW_RUNS = 24  # Of a model that takes a second, where the budget does not ask for more.
 
 
@@ -165,14 +166,14 @@ class InPlaceTiming:
         capture.tight, capture.timing_s = timings.converged, round(timings.seconds, 1)
         runner.warnings += timings.warnings
 
-    def _fit(self, graphs: int, budget: float) -> tuple[int, str | None]:
+    def _fit(self, graphs: int, budget: float) -> tuple[int | None, str | None]:
         """The fewest replicates for a model this slow, and a notice if they outlast the budget."""
         latency_s, rounds = self._latency_us / 1e6, fewest_rounds(self._latency_us)
         if self._latency_us < SLOW_US:
-            return _SCHEDULE.fewest, None
+            return None, None
         runs = graphs * (rounds + (rounds > 1))
         affordable = max(int(budget / (runs * latency_s)), _MOST_SLOW_RUNS // runs, 2)
-        fewest = min(affordable, _SCHEDULE.fewest - 1)
+        fewest = min(affordable, _SLOW_REPLICATES)
         if (needed_s := fewest * runs * latency_s) <= budget:
             return fewest, None
         return fewest, (

@@ -24,6 +24,7 @@ from otxgraph.runtime.runner import ModelRunner, Runner
 from otxgraph.runtime.session import VERY_SLOW_US
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.timers import ConfigurationError, Timed
+from otxgraph.runtime.worker.cuda import uses_graph
 
 # Even the fewest runs of a session must stay under ORT's limit of a million events.
 _MAX_EVENTS_PER_RUN = 50_000
@@ -75,7 +76,7 @@ def run_pilot(runner: ModelRunner, feed: Feed) -> Pilot | None:
         problem = _TOO_MANY
     elif provider.name == CPU:
         return Pilot(events, calls, run_us, runner.options.threads)
-    elif provider.effective.get("enable_cuda_graph") == "1":
+    elif uses_graph(provider.options):
         problem = "A replayed CUDA graph has no node times."
     elif recording.device:
         events += len(recording.device) // 2
