@@ -22,7 +22,7 @@ from otxgraph.runtime.session import Runs, Session, SessionProfile, Values
 from otxgraph.runtime.specs import SessionSpec
 
 _TRACED_RUNS = 4
-_ABOUT_THREADS = re.compile("intra_op|inter_op|spinning|execution_mode|dynamic_block|denormal")
+_ABOUT_THREADS = re.compile("intra_op|spinning|execution_mode|dynamic_block|denormal")
 _keys = itertools.count()
 
 
@@ -122,6 +122,10 @@ class WorkerSession(Session):
         except WorkerError as error:
             error.stage = "run"
             raise
+
+
+def has_global_pool(worker: Worker) -> bool:
+    return bool(worker.request("can_share_threads"))
 
 
 def can_share_threads(specs: Sequence[SessionSpec]) -> bool:

@@ -14,10 +14,14 @@ _STOP_SPINNING = "session.force_spinning_stop"
 threads: set[str] | None = None
 
 
+def can_share() -> bool:
+    return hasattr(ort, "set_global_thread_pool_sizes")
+
+
 def share(count: int | None) -> None:
-    """Make the pool, if this ORT can, before any session is created."""
+    """Make the pool, if this ORT can. No session may be open."""
     global threads
-    if hasattr(ort, "set_global_thread_pool_sizes"):
+    if threads is None and can_share():
         others = thread_ids()
         ort.set_global_thread_pool_sizes(count or 0, 1)
         threads = thread_ids() - others

@@ -30,6 +30,7 @@ class Server:
     gpu_uuid = staticmethod(cuda.uuid)
     installed_plugins = staticmethod(plugins.installed)
     register_plugin = staticmethod(plugins.register)
+    can_share_threads = staticmethod(pool.can_share)
     share_threads = staticmethod(pool.share)
     rewrite = staticmethod(tools.rewrite)
     import_reference = staticmethod(reference.load)

@@ -1,13 +1,17 @@
 """Timing the places where configurations differ, in place, and the whole of each beside that."""
 
 import os
+import re
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+
+from msgspec import structs
 
 from otxgraph.analysis.attribution.profiled import kind_of, site_of
 from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.profiles import typical_pieces
 from otxgraph.capture.records import CPU, Capture, Execution, PiecePair, Profile, Replicate
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.files import make_directory
 from otxgraph.common.progress import Progress
@@ -23,8 +27,10 @@ from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import SLOW_US
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.runtime.timers import Configuration, Timed, fewest_rounds
+from otxgraph.runtime.worker_session import can_share_threads, has_global_pool
 from otxgraph.workflows.timing import profiler
 
+_ABOUT_GRAPH = re.compile(r"optimization\.|session\..*(quant|qdq|_fusion|inlining|optimizations)")
 _PIECES = "pieces"
 _MOST_PIECES = 8000  # Of one graph. Each is a session, and takes a millisecond to load.
 _EMPTY_PIECES = 10
@@ -55,9 +61,22 @@ class Profiled:
 
 
 def can_time_in_place(runner: ModelRunner) -> bool:
-    """On a device, and under the parallel executor, the work of different nodes overlaps."""
-    is_parallel = "execution_mode" in runner.deployed.changed_attributes()
-    return runner.provider.name == CPU and not is_parallel
+    """On a device and under the parallel executor, the work of different nodes overlaps.
+
+    Hundreds of pieces also cannot each have a pool of threads.
+    """
+    spec = runner.spec_of(runner.probe)
+    if spec.provider != CPU or spec.settings.execution_mode != "ORT_SEQUENTIAL":
+        return False
+    return spec.threads == 1 or (can_share_threads([spec]) and has_global_pool(runner.worker))
+
+
+def kernel_settings(spec: SessionSpec) -> SessionSettings:
+    """A session's settings without those that only decide which graph it runs."""
+    config = {
+        key: value for key, value in spec.deployed.config.items() if not _ABOUT_GRAPH.match(key)
+    }
+    return structs.replace(spec.deployed, level="all", without=[], config=config, fixed_dims={})
 
 
 def profile_once(
@@ -77,7 +96,7 @@ def profile_once(
             os.link(file, kept.with_name(file.name))
     found = profiler.read_profile(runner, name, timed, path, graph, on_device=False)
     profiler.require_few_events(found.profile)
-    piece_spec = replace(spec, level="disable", disabled=())
+    piece_spec = replace(spec, level="disable", disabled=(), deployed=kernel_settings(spec))
     graphs = found.own, runner.model.graph
     executed = ExecutedGraph(kept, *graphs, found.own_order, piece_spec, found.positions)
     latency_us = max(min(*timed.samples_us, sum(found.profile.host_us)), 1.0)
@@ -114,6 +133,8 @@ class InPlaceTiming:
             raise WorkerError(f"it would take over {_MOST_PIECES:,} pieces")
         for index in reversed(range(1, len(pairs) + 1, max(len(pairs) // _EMPTY_PIECES, 3))):
             pairs.insert(index, Pair())
+        if before.spec.threads != 1:
+            self._runner.share_threads([before.spec])
         self._pieces.add(key, graphs, (before.feed.values, after.feed.values), pairs)
         self._pairs[key] = _as_saved(graphs, pairs)
         self._latency_us = max(self._latency_us, before.latency_us, after.latency_us)
