@@ -260,6 +260,7 @@ class Capture(Struct):
         pieces: What was timed in place, in execution order: by level against the measured level
             before it, and by ``without/N`` for what-if N against the last level.
         timing_s: How long all replicates took.
+        cpu_reasons: Why each node of the last level that ran on the CPU was not on the device.
     """
 
     model: str
@@ -285,6 +286,7 @@ class Capture(Struct):
     what_ifs: list[WhatIf] = []
     switches: dict[str, list[str]] = {}
     tight: bool = False
+    cpu_reasons: dict[str, str] = {}
     dataset: DatasetScores | None = None
     format: str = FORMAT
     version: int = VERSION

@@ -37,5 +37,7 @@ CAPTURE_BYTES = 1 * _GIB
 # A baseline, a sweep's TOML file or a browser's run configuration.
 SETTINGS_BYTES = 64 * 2**20
 
+# The fresh processes of one benchmark, whatever its budget.
+REPLICATES = 200
 # The cells of one sweep.
 SWEEP_CELLS = 10_000

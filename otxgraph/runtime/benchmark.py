@@ -9,6 +9,7 @@ from dataclasses import dataclass, field
 from typing import Any
 
 from otxgraph.capture.records import Replicate
+from otxgraph.common import limits
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress, silent
 from otxgraph.runtime.replicate import Holding, run_replicate, unprofiled
@@ -20,7 +21,7 @@ NOT_INTERLEAVED = (
     "alternating blocks; expect wider intervals."
 )
 BY_BUDGET = Counts()
-_MIN_REPLICATES, MAX_REPLICATES = 4, 200
+_MIN_REPLICATES = 4
 _LONGEST_REPLICATE_S = 10.0  # Past this, a larger budget buys more processes, not longer ones.
 
 
@@ -111,7 +112,7 @@ def benchmark(
         progress(f"Timing, process {number}", min(spent, number / fewest, 1))
 
     while (count := len(replicates)) < fewest or (
-        count < MAX_REPLICATES and (time.monotonic() - start) * (1 + 1 / count) < budget
+        count < limits.REPLICATES and (time.monotonic() - start) * (1 + 1 / count) < budget
     ):
         report()
         try:

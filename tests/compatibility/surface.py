@@ -21,7 +21,7 @@ INTERNAL = """Explanation.of EngineComparison.of Estimate.overlaps Estimate.wide
 # Their keys are data, such as the names of nodes.
 MAPS = """alternatives assumed build_options by_kind by_precision comparison config details
     device_information fixed_dims flops_per_s_by_dtype fusions inference_options inputs instead lost
-    model_options node_times node_times.* performance_summary provider_options reporting_options
+    model_options node_times node_times.* performance_summary provider_options reasons reporting_options
     scores sites system_options unreadable outputs.differences cases[].levels
     levels[].outputs""".split()
 # What these hold depends on a timing or on ORT's bugs, and is listed elsewhere.

@@ -172,7 +172,7 @@ def test_the_next_step_falls_back_on_noise_and_then_on_a_miss(cuda):
 
 
 def test_without_node_times_nothing_is_coloured_or_charted(encoder_run):
-    capture = replace(read_capture(encoder_run[1]), executions={})
+    capture = replace(read_capture(encoder_run[1]), executions={}, pieces={})
     markup, _ = html.render(view_of(otxgraph.Explanation.of(capture)))
     text = Page(markup).text
     assert "switched on one at a time" in text and ">Erf</text>" in markup

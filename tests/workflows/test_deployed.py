@@ -271,14 +271,13 @@ def test_a_plugin_s_graph_is_that_of_a_plain_script(plugin, model):
 @pytest.mark.slow
 def test_an_installed_plugin_is_found_by_name_and_explained(plugin, tmp_path, monkeypatch):
     monkeypatch.setenv("PYTHONPATH", str(plugin.parent.parent))
-    text = """g (float[n, 4, 4] x) => (float[n, 16] y, float[n] z) {
-        r = Relu(x) z = Det(r)
-        s = Shape(c) first = Slice(s, zero, one) to = Concat<axis = 0>(first, rest)
-        c = Neg(x) y = Reshape(r, to) }"""
-    sizes = {"zero": [0], "one": [1], "rest": [-1]}
-    model = save(tmp_path, parse(text, **sizes))
+    text = """g (float[n, 4, 4] x) => (float[n] z, float[1, 3] u) {
+        r = Relu(x) z = Det(r) s = Shape(r) f = Cast<to = 1>(s) u = Unsqueeze(f, axes) }"""
+    model = save(tmp_path, parse(text, axes=[0]))
     result = printed("explain", model, "--provider", "webgpu", "--budget", 0, "-o", tmp_path / "o")
     assert result["environment"]["session"]["provider_libraries"] == [str(plugin)]
+    reasons = result["cpu_fallback"]["reasons"]
+    assert reasons == {"z": "no_kernel", "f": "no_kernel"}  # ORT logs u too, but leaves it.
 
 
 def test_a_plugin_without_a_device_says_so(plugin, model, monkeypatch):

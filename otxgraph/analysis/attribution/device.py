@@ -68,10 +68,12 @@ def kernel_rows(capture: Capture) -> list[KernelRow]:
 def cpu_fallback(capture: Capture) -> FallbackRow | None:
     level, graph = distinct(capture.levels)[-1]
     execution = capture.executions.get(level.name)
-    if not execution or not execution.on_cpu:
+    names = execution.on_cpu if execution else capture.cpu_reasons
+    nodes = [NodeRow.of(graph.by_name[name]) for name in names if name in graph.by_name]
+    if not nodes:
         return None
     copies = [NodeRow.of(node) for node in graph.nodes if node.op in ops.MEMCPY]
-    return FallbackRow([NodeRow.of(graph.by_name[name]) for name in execution.on_cpu], copies)
+    return FallbackRow(nodes, copies, capture.cpu_reasons)
 
 
 def gpu_state(samples: list[GpuSample]) -> GpuRow | None:

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple
 from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.uncertainty import Source
 from otxgraph.analysis.statistics import margin_us, t_margin
-from otxgraph.runtime.benchmark import MAX_REPLICATES
+from otxgraph.common import limits
 
 # A row is settled once its sampling error is within either share.
 _OF_GAIN, _OF_LATENCY = 0.15, 0.003
@@ -52,5 +52,5 @@ def replicates_to_settle(gain: Gain[Any], latency_us: float) -> int | None:
     """How many it would take at the spread seen so far. None if more than are ever taken."""
     variance, enough_us = float(gain.samples[0].var(ddof=1)), wanted_us(gain, latency_us)
     fewest = max(len(gain.samples[0]), math.floor(1.96**2 * variance / enough_us**2))
-    counts = range(fewest, MAX_REPLICATES + 1)
+    counts = range(fewest, limits.REPLICATES + 1)
     return next((n for n in counts if t_margin(variance / n, n - 1) <= enough_us), None)

@@ -13,6 +13,7 @@ from otxgraph.report.page.html import write_report
 from otxgraph.report.page.view import View
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.workflows.explain.counters import record_counters, require_ncu
+from otxgraph.workflows.explain.fallback import cpu_reasons
 from otxgraph.workflows.explain.what_if import parse_what_ifs, record_switches, try_without
 from otxgraph.workflows.job import Job
 from otxgraph.workflows.recording import record_misses, record_outputs, start_capture
@@ -50,6 +51,7 @@ def run_explain(
         steps = analysis.history.steps
         with runner.timing_failures():
             measure(runner, capture, feed, budget, within(progress, 0.2, 0.95), steps)
+        capture.cpu_reasons = cpu_reasons(runner, capture, feed)
         record_switches(runner, analysis)
         progress("Looking for missed fusions", 0.95)
         record_misses(runner, capture, analysis.node_times)
