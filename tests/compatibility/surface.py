@@ -20,10 +20,10 @@ INTERNAL = """Explanation.of EngineComparison.of Estimate.overlaps Estimate.wide
     AppliedRow.measured""".split()
 # Their keys are data, such as the names of nodes.
 MAPS = """alternatives assumed build_options by_kind by_precision comparison config details
-    device_information fixed_dims flops_per_s_by_dtype fusions inference_options inputs instead lost
-    model_options node_times node_times.* performance_summary provider_options reasons reporting_options
-    scores sites system_options unreadable outputs.differences cases[].levels
-    levels[].outputs""".split()
+    device_information fixed_dims flops_per_s_by_dtype fusions inference_options inputs
+    instead lost model_options node_times node_times.* performance_summary provider_options
+    reasons reporting_options scores sites system_options unreadable outputs.differences
+    cases[].levels levels[].outputs""".split()
 # What these hold depends on a timing or on ORT's bugs, and is listed elsewhere.
 CLOSED = ("applied.remedy", "applied.combinations", "backends[].explanation", "failure")
 # Defaults that follow ORT's releases.
