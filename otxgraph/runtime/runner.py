@@ -5,7 +5,7 @@ import dataclasses
 import os
 import re
 import sys
-from collections.abc import Callable, Collection, Iterable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import AbstractContextManager, ExitStack, contextmanager
 from functools import cached_property
 from pathlib import Path
@@ -20,13 +20,14 @@ from otxgraph.common.files import StrPath, temporary_folder
 from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
-from otxgraph.model.optimizers import RULES, OptimizerLog, did_you_mean
-from otxgraph.model.prepare import Prepared, named_dimensions, prepare, prepare_inline
+from otxgraph.model.optimizers import RULES, OptimizerLog
+from otxgraph.model.prepare import Prepared, prepare, prepare_inline
 from otxgraph.model.sources import ort_format_file
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
 from otxgraph.runtime.client import Description, Worker
 from otxgraph.runtime.gpu.nvml import Gpu, gpu_uuid, open_gpu
+from otxgraph.runtime.ignored import require_dimensions, require_optimizers
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.probe import write_probe
 from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provider
@@ -317,7 +318,7 @@ class ModelRunner(Runner):
         self._inline = False
         self._disabled: tuple[str, ...] = ()
         self._reader = OptimizedReader(model.graph, model.places)
-        _require_dimensions(model, options.session.fixed_dims)
+        require_dimensions(model, options.session.fixed_dims)
 
     def without(self, names: Sequence[str]) -> "ModelRunner":
         """The same model and worker, with these optimizers disabled in every session."""
@@ -425,28 +426,6 @@ class ModelRunner(Runner):
                 f"{self.model.label}: ran once at every level, but failed while being timed: "
                 f"{self.describe(error)}. Try smaller inputs, or give real ones with --inputs."
             ) from error
-
-
-def require_optimizers(flag: str, names: Iterable[str], known: Collection[str]) -> None:
-    """Refuse a name that ORT would silently ignore."""
-    for name in names:
-        if name in ALWAYS_ON:
-            raise OtxgraphError(f"{flag} {name}: ORT runs it whatever is disabled.")
-        if name not in known:
-            remedy = did_you_mean(name, known) or "Use a name that `otxgraph diff` prints."
-            raise OtxgraphError(
-                f"{flag} {name}: this ONNX Runtime runs no optimizer of that name in this "
-                f"session. {remedy}"
-            )
-
-
-def _require_dimensions(model: Prepared, names: Iterable[str]) -> None:
-    """ORT fixes only dimensions of inputs, by their whole names, and ignores any other."""
-    known = named_dimensions(model.signature)
-    for name in names:
-        if name not in known:
-            have = f"It has {abridged(known, 12)}" if known else "No input has a named dimension"
-            raise OtxgraphError(f"--fix-dim {name}: {model.label} has no such dimension. {have}.")
 
 
 def _with_weights_in(name: str, spec: SessionSpec) -> SessionSpec:

@@ -51,10 +51,9 @@ class SessionSpec:
         verbose: Log all that ORT can.
         traced: End its profile with some runs under CUPTI.
         config: Session configuration entries.
-        fixed_dims: Symbolic dimensions that ORT may treat as these sizes.
         custom_ops: Shared libraries to register.
-        deployed: The user's own settings. ``disabled``, ``config`` and ``fixed_dims`` add to
-            them, and ``level`` replaces theirs.
+        deployed: The user's own settings. ``disabled`` and ``config`` add to them, and ``level``
+            replaces theirs.
         plugin_device: Which of its devices a plugin provider runs on.
     """
 
@@ -70,7 +69,6 @@ class SessionSpec:
     profile_prefix: str | None = None
     traced: bool = False
     config: dict[str, str] = field(default_factory=dict)
-    fixed_dims: dict[str, int] = field(default_factory=dict)
     custom_ops: tuple[str, ...] = ()
     deployed: SessionSettings = field(default_factory=SessionSettings)
     plugin_device: int = 0
@@ -85,7 +83,6 @@ class SessionSpec:
             level=self.level,
             without=list(dict.fromkeys([*deployed.without, *self.disabled])),
             config=deployed.config | self.config,
-            fixed_dims=deployed.fixed_dims | self.fixed_dims,
         )
 
     def for_worker(self) -> dict[str, Any]:

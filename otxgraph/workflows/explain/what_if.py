@@ -14,8 +14,9 @@ from otxgraph.capture.records import Capture, WhatIf, distinct
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.progress import silent
 from otxgraph.model.graph import Node
+from otxgraph.runtime.ignored import require_optimizers
 from otxgraph.runtime.inputs.feed import Feed
-from otxgraph.runtime.runner import ModelRunner, require_optimizers
+from otxgraph.runtime.runner import ModelRunner
 from otxgraph.workflows.diff.run import record_levels
 
 
