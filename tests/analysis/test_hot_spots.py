@@ -73,6 +73,7 @@ def test_repeated_layers_fold_and_everything_adds_up_to_the_latency():
         ("MatMul", 25, "compute"),
         ("MatMul", 100, "slow_kernel"),
         ("Add", 15, "memory"),
+        ("Add", 45, "slow_kernel"),
         ("Transpose", 15, "layout_copy"),
         ("Cast", 15, "cast"),
         ("Concat", 15, "copy"),
@@ -132,6 +133,13 @@ def test_a_bound_on_fusion_is_claimed_only_where_it_is_one(product_us, missed, a
 def test_what_dominates_is_named(op, time_us, outside_us, said):
     found = words.dominant(chain(("a", "MatMul", 50), ("b", op, time_us), outside_us=outside_us))
     assert found.startswith(said) if said else found is None
+
+
+def test_nodes_that_outlast_the_run_are_not_taken_at_their_word():
+    assert words.overshoot(chain(("m/a", "MatMul", 105), outside_us=-5)) is None
+    result = chain(("m/a", "MatMul", 150), outside_us=-50)
+    assert "50% more than the latency" in words.overshoot(result)
+    assert words.slowest_module(result).time == "150 µs or 100%"
 
 
 def test_paths_of_modules():

@@ -4,8 +4,9 @@ import msgspec
 import pytest
 
 from otxgraph import Explanation
-from otxgraph.capture.records import Ceilings
+from otxgraph.capture.records import Ceilings, Execution, Profile
 from tests.analysis.test_attribution import make
+from tests.support import graph_of
 
 
 def row_of(host, elements, kernels=None):
@@ -50,3 +51,39 @@ def test_what_is_not_known_is_not_zero():
     mechanism = row_of([50, 20, 20, 50, 10], 10)["mechanism"]
     assert (mechanism["flops_before"], mechanism["intensity_before"]) == (20, 0.1)
     assert (mechanism["flops_after"], mechanism["intensity_after"]) == (None, None)
+
+
+def worded(before, after, host_us, **weights):
+    """The reason for a rewrite of a whole small graph, whose nodes take these times."""
+    signature = "g (float[1,16,8,8] x) => (float[1,16,8,8] y)"
+    graphs = [graph_of(f"{signature} {{ {body} }}", **weights) for body in (before, after)]
+    capture = make([1] * 5)
+    capture.ceilings = Ceilings({"float32": 1e15}, [(1, 1e15)])
+    for level, graph, times_us in zip(capture.levels, graphs, host_us, strict=True):
+        for key, tensor in graph.tensors.items():
+            shape = tensor.shape or (1, 16, 8, 8)
+            graph.tensors[key] = msgspec.structs.replace(tensor, dtype="float32", shape=shape)
+        level.graph, level.changed_by = graph, {}
+        capture.executions[level.name] = Execution(list(graph.by_name))
+        for replicate in capture.replicates:
+            replicate.overhead_us = 0.0
+            replicate.profiles[level.name] = Profile(times_us, [1.0] * len(times_us))
+            replicate.latency_us[level.name] = [sum(times_us)] * 4
+            replicate.latency_us["control"] = replicate.latency_us["disable"]
+    (row,) = Explanation.of(capture).to_dict()["gains"]
+    return row["why"]
+
+
+def test_one_pass_is_not_claimed_for_several_nodes():
+    before = "a = Neg(x) b = Abs(a) c = Exp(b) y = Sin(c)"
+    why = worded(before, "d = Add(x, x) e = Transpose(d) y = Add(e, x)", ([300] * 4, [200] * 3))
+    assert why.startswith("The new nodes (2 Add and 1 Transpose) are faster than the old (1 Neg, ")
+
+
+def test_a_convolution_in_the_blocked_layout_is_described():
+    after = "y = com.microsoft.nchwc.Conv<group=16>(x, w)"
+    why = worded("y = Conv<group=16>(x, w)", after, ([700], [100]), w=(16, 1, 7, 7))
+    assert why.startswith(
+        "1 depthwise 7x7 convolution moves to NCHWc, ORT's blocked channel layout, whose kernel "
+        "runs it 7 times as fast."
+    )

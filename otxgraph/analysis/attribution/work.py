@@ -42,6 +42,12 @@ _PER_ELEMENT = (
     | _each(7, "LayerNormalization InstanceNormalization GroupNormalization")
     | _each(8, "SkipLayerNormalization FastGelu")
 )
+# Roughly what a vectorized exp, tanh or erf costs for each element, as a polynomial, in operations.
+_FUNCTIONS = (
+    _each(24, "Exp Log Sin Cos Tanh Sigmoid Softplus Swish QuickGelu FastGelu")
+    | _each(24, "Softmax LogSoftmax BiasSoftmax")
+    | _each(48, "Erf Gelu BiasGelu Mish")
+)
 _PRODUCTS = ops.ANCHORS | ops.HEAVY
 
 _Shape = tuple[int, ...]
@@ -53,7 +59,7 @@ class Work:
 
     Attributes:
         memory_us: The time that its traffic takes at the device's measured speed.
-        compute_us: The same for its arithmetic.
+        compute_us: The same for its arithmetic, with the polynomials behind exp and erf.
         dtype: The element type that its arithmetic is done in.
     """
 
@@ -98,7 +104,8 @@ def node_work(
         memory_us += _traffic_us(ceilings, weights, max(largest, all_weights_bytes))
     if ceilings and flops is not None:
         peaks = ceilings.flops_per_s
-        compute_us = 1e6 * flops / peaks.get(dtype or "", peaks["float32"])
+        issued = flops * (1 + _FUNCTIONS.get(node.op, 0) / _PER_ELEMENT.get(node.op, 1))
+        compute_us = 1e6 * issued / peaks.get(dtype or "", peaks["float32"])
     return Work(flops, moved, memory_us, compute_us, dtype)
 
 

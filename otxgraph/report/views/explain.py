@@ -43,7 +43,8 @@ def _show_reasons(console: Console, result: ExplanationResult, room: int) -> Non
     """The largest sure effect, and in ``room`` lines the other losses and then the other gains."""
     sure = [row for row in result.gains if row.why and row.verdict != "within_noise"][:_GAIN_ROWS]
     for place, row in enumerate(sure[:1] + sorted(sure[1:], key=lambda row: row.gain_us > 0)):
-        reason, switch = f"{row.kind}: {row.why}", row.disable and f"  Off with {row.disable}"
+        reason = f"{times(row.kind, row.sites)}: {row.why}"
+        switch = row.disable and f"  Off with {row.disable}"
         for line in filter(None, [reason, switch]):
             room -= math.ceil(cell_len(printable(line)) / console.width)
         if room > 0 or place == 0:

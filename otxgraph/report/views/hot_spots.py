@@ -32,6 +32,7 @@ def show_hot_spots(console: Console, result: ExplanationResult) -> None:
         line(sum(spot.time_us for spot in rest), nodes, "dim")
     line(result.outside_nodes.after_us, "remainder: time outside the nodes, and noise", "dim")
     say(console, words.WASTED if any(map(_wastes, shown)) else None, "dim")
+    say(console, words.overshoot(result))
     if slowest := words.slowest_module(result):
         say(console, f"Slowest module: {slowest.name}, {slowest.time}.")
         if slowest.line:

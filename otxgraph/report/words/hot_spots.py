@@ -13,7 +13,7 @@ from otxgraph.report.text import joined, percent, shape
 from otxgraph.report.words.source import where
 
 # Shares of the latency. Node times come from other runs, so a smaller remainder may be noise.
-_MUCH_OUTSIDE, _DOMINANT, _SLIGHT = 0.3, 0.4, 0.01
+_MUCH_OUTSIDE, _DOMINANT, _MUCH_OVER, _SLIGHT = 0.3, 0.4, 0.1, 0.01
 
 WASTED = "Wasted is the time beyond what this machine needs for the arithmetic and the data."
 _REASONS = {
@@ -56,12 +56,23 @@ def leading(spots: Sequence[HotSpotRow], slowest: int, wasteful: int) -> list[Ho
     return shown + [s for s in spots[slowest:] if s in worst and (s.wasted_us or 0) > least_us]
 
 
+def overshoot(result: ExplanationResult) -> str | None:
+    """A caution where the nodes take clearly longer than the whole run."""
+    latency_us = result.levels[-1].latency_us
+    excess_us = _whole_us(result) - latency_us
+    if excess_us < _MUCH_OVER * latency_us:
+        return None
+    return (
+        f"The nodes' times add up to {percent(excess_us, latency_us)} more than the latency, so "
+        "they are too high: other work or the profiler slowed the runs that timed them."
+    )
+
+
 def dominant(result: ExplanationResult) -> str | None:
     """What takes so much of the time that fusion hardly matters, if anything does."""
     if not result.outside_nodes or not result.hot_spots:
         return None
-    latency_us, outside_us = result.levels[-1].latency_us, max(result.outside_nodes.after_us, 0)
-    whole_us = max(latency_us, _time_us(result.hot_spots))
+    whole_us, outside_us = _whole_us(result), max(result.outside_nodes.after_us, 0)
     maps_us = _time_us(spot for spot in result.hot_spots if spot.op == "ZipMap")
     if maps_us and maps_us + outside_us > _MUCH_OUTSIDE * whole_us:
         return (
@@ -102,7 +113,7 @@ def slowest_module(result: ExplanationResult) -> SlowestModule | None:
     name, scope = spots[0].module_class, _common_scope([spot.scope for spot in spots])
     if name and scope:
         name += f" ({scope})"
-    share = percent(_time_us(spots), result.levels[-1].latency_us)
+    share = percent(_time_us(spots), _whole_us(result))
     on_line = _slowest_group([spot for spot in spots if spot.source], lambda spot: spot.source)
     time = f"{duration(_time_us(spots))} or {share}"
     return SlowestModule(name or scope, time, next(iter(on_line), None), _time_us(on_line))
@@ -115,7 +126,7 @@ def ceiling(products: Products) -> str:
     heavy = round(100 * sum(families_us.values()) / whole_us)
     share = f"{joined(ranked)} {'are' if ranked[1:] else 'is'} {heavy}% of the nodes' time"
     if missed_us > _SLIGHT * whole_us:
-        return f"{share}. Missed fusions could change the kernels of {duration(missed_us)} of it."
+        return f"{share}. Missed fusions could change the kernels behind {duration(missed_us)}."
     if slow_us > _SLIGHT * whole_us:
         return f"{share}. {duration(slow_us)} of it is in kernels that are slow for their work."
     left = f"at most {100 - heavy}%" if heavy < 100 else "under 1%"
@@ -124,6 +135,10 @@ def ceiling(products: Products) -> str:
 
 def _time_us(spots: Iterable[HotSpotRow]) -> float:
     return sum(spot.time_us for spot in spots)
+
+
+def _whole_us(result: ExplanationResult) -> float:
+    return max(result.levels[-1].latency_us, _time_us(result.hot_spots))
 
 
 def _slowest_group(

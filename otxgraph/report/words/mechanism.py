@@ -8,6 +8,7 @@ from otxgraph.common.units import amount, count, duration
 from otxgraph.report.text import joined
 
 _NAMED_OPS = 4
+_MAIN_PART = 1 / 3  # A smaller part of a gain is not given as its reason.
 
 
 def why(row: GainRow, found: Mechanism) -> str:
@@ -23,12 +24,12 @@ def _facts(row: GainRow, found: Mechanism) -> str:
         return "Its nodes did not run with these inputs"
     if not found.new_us:
         moved = f", which read and wrote {was}" if figures.bytes_before else ""
-        return f"It spares {count(old, 'node call')}{moved}"
+        return f"It does away with {count(old, 'node call')}{moved}"
     if row.launches_before is not None and row.launches_after is not None:
         old, new, noun = row.launches_before, row.launches_after, "kernel"
     text = f"It runs {count(new, noun)} "
     text += "as before" if old == new else f"instead of {old:,.0f}"
-    if figures.bytes_before is None or figures.bytes_after is None or was == now:
+    if not (figures.bytes_before and figures.bytes_after) or was == now:
         return text
     return f"{text}, and reads and writes {now} instead of {was}"
 
@@ -58,7 +59,7 @@ def _reason(row: GainRow, found: Mechanism) -> str:
             return f"Most of the time saved was in {op}" if mostly else ""
         case "launches":
             return "The device mostly waits for kernels to be launched, so their number counts"
-        case "dispatch":
+        case "dispatch" if abs(figures.dispatch_us or 0) > _MAIN_PART * abs(row.gain_us):
             return f"The fixed cost of calling a node {worth(figures.dispatch_us)}"
         case "memory":
             change = "Less" if row.gain_us > 0 else "More"
@@ -71,7 +72,7 @@ def _reason(row: GainRow, found: Mechanism) -> str:
 def _convolutions(row: GainRow, found: Mechanism) -> str:
     """The convolutions that gain or lose most by ORT's blocked layout."""
     moved = max(found.blocked, key=lambda each: each.gain_us * row.gain_us, default=None)
-    if moved is None or moved.gain_us / row.gain_us < 1 / 3:
+    if moved is None or moved.gain_us / row.gain_us < _MAIN_PART:
         return ""
     faster = row.gain_us > 0
     ratios = [ratio if faster else 1 / ratio for ratio in moved.speedups]
