@@ -12,6 +12,8 @@ from otxgraph.fusions.site import FIX_SHAPES, UNLIST, Candidate, Site
 from otxgraph.model.graph import SourceLine
 
 _FUNCTIONAL = "torch.nn.functional"
+# Before opset 20, the older exporter spells it out in a way that ORT does not match.
+_TANH_GELU = f'call `{_FUNCTIONAL}.gelu(x, approximate="tanh")`, and export at opset 20 or later'
 
 
 @dataclass(frozen=True)
@@ -39,8 +41,8 @@ _TORCH = (
     _Hint("LayerNormFusion", "pattern", f"call `{_FUNCTIONAL}.layer_norm`"),
     _Hint("GeluFusion", "pattern", f"call `{_FUNCTIONAL}.gelu(x)`"),
     _Hint("GeluFusion", "constant_value", f"call `{_FUNCTIONAL}.gelu(x)`"),
-    _Hint("FastGeluFusion", "pattern", f'call `{_FUNCTIONAL}.gelu(x, approximate="tanh")`'),
-    _Hint("FastGeluFusion", "constant_value", f'call `{_FUNCTIONAL}.gelu(x, approximate="tanh")`'),
+    _Hint("FastGeluFusion", "pattern", _TANH_GELU),
+    _Hint("FastGeluFusion", "constant_value", _TANH_GELU),
     _Hint("QuickGeluFusion", "pattern", "write `x * torch.sigmoid(a * x)`"),
     _Hint(
         "ConvActivationFusion", "pattern", "apply the activation before the pooling", ("MaxPool",)
@@ -93,7 +95,7 @@ def hint(
     if producer != "pytorch" and source is None:
         return None
     texts = [_in_torch(site, blocker) for blocker in blockers]
-    sdpa = source is not None and "scaled_dot_product_attention" in source.code
+    sdpa = any("scaled_dot_product_attention" in node.name for node in site.nodes)
     if sdpa and site.optimizer == "AttentionFusion":
         texts = [_ONE_ATTENTION]
     return f"In PyTorch: {'; '.join(dict.fromkeys(texts))}." if all(texts) else None
@@ -101,7 +103,7 @@ def hint(
 
 def _in_torch(site: Site, blocker: Candidate) -> str:
     if blocker.cure == "Conv2d":
-        return f"call `{_FUNCTIONAL}.conv2d` on `x.unsqueeze(2)` and `weight.unsqueeze(2)`"
+        return f"call `{_FUNCTIONAL}.conv2d` on `x.unsqueeze(2)` and `weight.unsqueeze(2)`, and squeeze"
     if blocker.fix is None and site.optimizer != "GatherSliceToSplitFusion":
         return ""  # No other code computes the same.
     if blocker.cure in _ACTIVATIONS:

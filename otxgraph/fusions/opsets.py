@@ -5,7 +5,7 @@ nearly always a matter of spelling, which is done here. The outputs are compared
 """
 
 import onnx
-from onnx import ModelProto, NodeProto, helper, numpy_helper
+from onnx import ModelProto, NodeProto, TensorProto, helper, numpy_helper
 
 from otxgraph.model.editable import EditableModel
 from otxgraph.model.protos import attribute, import_domain, is_external, keep, literal, opset_of
@@ -54,6 +54,10 @@ def _lower(editable: EditableModel, scope: Scope, old: NodeProto, opset: int) ->
         ends = [writer.constant([attribute(old, *end)]) for end in (("start", 0), ("end", _END))]
         writer.replace_with(writer.op("Slice", writer.op("Shape", old.input[0]), *ends))
         return
+    if op == "Resize" and opset < 13:  # Until then, one that is unused had to be an empty tensor.
+        node.input[1:3] = [
+            name or writer.constant([], TensorProto.FLOAT) for name in old.input[1:3]
+        ]
     if op in _LAST_AXIS_ONLY and opset < 13 <= scope.opset:
         axis, rank = attribute(old, "axis", -1), scope.rank(old.input[0])
         if axis != -1 and rank is not None and axis != rank - 1:

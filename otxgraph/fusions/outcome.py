@@ -29,18 +29,21 @@ class Outcome:
             return site.missed(self.final)
         if site.unfused:
             return site.unfused(self.extended)
-        if not _stands(self.extended, site) or self._in_other_product(site):
+        if not _stands(self.extended, site) or self._add_is_taken(site):
             return False
         # A float16 model gets a second chance at the last level, once its weights are converted.
         if scope.dtype(site.joint) == TensorProto.FLOAT16:
             return _stands(self.final, site)
         return self._is_computed(site.joint)
 
-    def _in_other_product(self, site: Site) -> bool:
-        """Whether a MatMul outside the site has taken in the Add that the site would save."""
-        maker = self.extended.maker(site.joint)
-        if site.nodes[0].op_type not in ("Add", "Sum") or site.joint not in site.nodes[0].output:
+    def _add_is_taken(self, site: Site) -> bool:
+        """Whether the neighbour on its other side has taken in the Add that the site would save."""
+        first, last = site.nodes[0], site.nodes[-1]
+        if first.op_type in PRODUCTS and last.op_type == "Add" and site.joint in last.input:
+            return last.name not in self.extended.position
+        if first.op_type not in ("Add", "Sum") or site.joint not in first.output:
             return False
+        maker = self.extended.maker(site.joint)
         if maker is not None and maker.op_type == "Reshape":  # A Gemm's, around a batch.
             maker = self.extended.maker(maker.input[0])
         return maker is not None and maker.op_type in PRODUCTS

@@ -101,6 +101,16 @@ def _at_opset(site: Site, own: int, target: int) -> Candidate:
     return Candidate("opset", site.nodes[-1].name, message, None, fix)
 
 
+def without(subgraph: ModelProto, blockers: Sequence[Candidate]) -> ModelProto:
+    """A copy of an extracted subgraph, after the blockers' counterfactual edits."""
+    editable = EditableModel(subgraph)
+    # Types last, so that they reach the nodes that other edits have written.
+    for candidate in sorted(blockers, key=lambda candidate: candidate.code == "dtype"):
+        if candidate.counterfactual:
+            candidate.counterfactual(editable)
+    return editable.finish()
+
+
 class _Trials:
     def __init__(self, editor: Editor, site: Site, subgraph: ModelProto) -> None:
         self._editor, self._site, self._subgraph = editor, site, subgraph
@@ -143,13 +153,8 @@ class _Trials:
     def fires(self, removed: Sequence[Candidate]) -> bool | None:
         """None if the subgraph is not a valid model without these blockers."""
         fixes = [each.fix for each in removed if each.fix and each.code in _SETTINGS]
-        editable = EditableModel(self._subgraph)
         try:
-            # Types last, so that they reach the nodes that other edits have written.
-            for candidate in sorted(removed, key=lambda candidate: candidate.code == "dtype"):
-                if candidate.counterfactual:
-                    candidate.counterfactual(editable)
-            model = editable.finish()
+            model = without(self._subgraph, removed)
             for fix in fixes:
                 model = convert(model, fix.opset) if fix.opset else model
         except (KeyError, ValueError):

@@ -15,7 +15,7 @@ from otxgraph.model.ops import PRECISION_CAST
 from otxgraph.model.scope import Scope
 
 # A fusion keeps the work of a MatMul or a Conv. Only these give it another kernel.
-_NEW_KERNEL = (LAYOUT, NHWC, QDQ)
+NEW_KERNEL = (LAYOUT, NHWC, QDQ)
 # Without a profile, work is counted in elements written. These are orders of magnitude on a CPU.
 _ELEMENTS_PER_NODE, _PRODUCTS_PER_ELEMENT = 2000, 16
 _OPEN_SIZE, _UNKNOWN_ELEMENTS = 64, 16384
@@ -46,7 +46,7 @@ class ProfiledStakes:
             key = f"{written.output[0]}@{site.scope}" if site.scope else written.output[0]
             named = graph.by_name.get(written.name) or graph.by_name.get(f"fused {written.name}")
             for node in filter(None, [named, self._makers.get(key)]):
-                if site.optimizer in _NEW_KERNEL or node.op not in PRODUCTS:
+                if site.optimizer in NEW_KERNEL or node.op not in PRODUCTS:
                     yield node
                     around = graph.predecessors(node) + graph.successors(node)
                     yield from (each for each in around if each.op.startswith("Reorder"))
@@ -58,7 +58,7 @@ def estimated_work(sites: Sequence[Site], scopes: Mapping[str, Scope]) -> float:
     return sum(
         _node_work(scopes[site.scope], node)
         for site, node in nodes.values()
-        if site.optimizer in _NEW_KERNEL or node.op_type not in PRODUCTS
+        if site.optimizer in NEW_KERNEL or node.op_type not in PRODUCTS
     )
 
 

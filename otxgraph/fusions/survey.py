@@ -43,7 +43,7 @@ class Finding:
 
     miss: Miss
     fixes: tuple[Fix, ...]
-    sites: list[Site]
+    verdicts: list[Verdict]
     work: float
 
 
@@ -156,7 +156,7 @@ def _finding(group: list[Verdict], scopes: Mapping[str, Scope], file: Graph) -> 
         source=place.source,
         hint=hint(verdict.site, verdict.blockers, producer, place.source),
     )
-    return Finding(miss, usable, sites, estimated_work(sites, scopes))
+    return Finding(miss, usable, group, estimated_work(sites, scopes))
 
 
 def rank(
@@ -170,5 +170,5 @@ def rank(
     if graph and node_us:
         stakes = ProfiledStakes(graph, node_us)
         for finding in findings:
-            finding.miss.stake_us = stakes.time_us(finding.sites)
+            finding.miss.stake_us = stakes.time_us([each.site for each in finding.verdicts])
     findings.sort(key=lambda f: (f.miss.is_elsewhere, -(f.miss.stake_us or 0), -f.work))

@@ -149,6 +149,12 @@ def test_lowering_the_opset_keeps_the_results():
     assert after[1].tolist() == [1, 4]
 
 
+def test_a_lowered_resize_has_no_inputs_left_out():
+    text = 'g (float[1,1,2,2] x) => (float[1,1,4,4] y) { y = Resize(x, "", "", sizes) }'
+    lowered = opsets.convert(parse(text, 18, sizes=np.array([1, 1, 4, 4])), 12)
+    onnx.checker.check_model(lowered, full_check=True)
+
+
 @pytest.mark.parametrize("body", ["y = Softmax<axis = 0>(x)", "y = HardSwish(x)"])
 def test_what_an_older_opset_cannot_say_is_refused(body):
     with pytest.raises(ValueError, match="opset 12"):

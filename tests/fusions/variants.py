@@ -105,6 +105,8 @@ twin(
 )
 twin("two products", None, "y = Add(m, W[8])", "n = MatMul(x, W[16,8]) y = Add(m, n)")
 twin("bias first", None, "m, W[8]", "W[8], m")
+GELU_AFTER = "y = Add(m, W[8])", "a = Add(m, W[8]) y = Gelu(a)"
+twin("bias inside a BiasGelu", None, "T[4,16]", "T[B,S,16]", *GELU_AFTER, opset=20)
 twin("double", "dtype", dtype="double")
 twin("int32", "dtype", dtype="int32")
 twin("dynamic", "shape", "T[4,16]", "T[B,S,16]", remedy="fix_shapes")
@@ -340,6 +342,16 @@ twin("2-D", "shape", "B,S,16", "B,16")
 twin("4-D", "shape", "B,S,16", "B,S,2,16")
 twin("other names", "shape", "T[B,S,16] b", "T[B,L,16] b", remedy="fix_shapes")
 twin("stored skip", "shape", "B,S", "2,4", "(a, b)", "(a, W[4,16])")
+POSITIONS = "at = Slice(int64{1,8}, I[0], k, I[1]) p = Gather(W[8,16], at) s = Add(a, p)"
+twin(
+    "positions",
+    "shape",
+    "s = Add(a, b)",
+    POSITIONS,
+    fed="int64[1] k",
+    remedy=None,
+    says="whole batch",
+)
 twin("two axes", "attribute", "B,S", "2,4", "ion(", "ion<axis=1>(", "W[16]", "W[4,16]")
 twin("sum", "pattern", "Add", "Sum", remedy="respell")
 twin("step between", "pattern", "s = Add(a, b)", "r = Add(a, b) s = Relu(r)")
@@ -664,7 +676,9 @@ PIECES = "a = Gather(x, I(0)) b = Gather(x, I(1))"
 twin = family("GatherSliceToSplitFusion", "T[2,4,8] x", f"{PIECES} y = Add(a, b)")
 twin("a piece is left", None, "2,4,8", "3,4,8")
 twin("int32", "dtype", "I(0)", "int32(0)", "I(1)", "int32(1)", remedy="respell")
-twin("open size", "shape", "2,4,8", "N,4,8")
+twin("perhaps not all", None, "2,4,8", "N,4,8")
+SLICES = "a = Slice(x, I[0], I[1], I[0]) b = Slice(x, I[1], I[2147483647], I[0])"
+twin("open size", "shape", PIECES, SLICES, "2,4,8", "N,4,8")
 SLICES = "a = Slice(x, I[0,0], I[4,4], I[1,2]) b = Slice(x, I[0,4], I[4,99], I[1,2])"
 twin("two axes", "pattern", PIECES, SLICES, remedy="respell")
 SLICES = "a = Slice(x, I[0], k, I[2]) b = Slice(x, k, I[8], I[2])"

@@ -69,15 +69,14 @@ def scripted(monkeypatch):
 
 @pytest.mark.network
 def test_minilm(downloaded):
-    missed = otxgraph.advise(downloaded(), timing=False, **CPU).missed.set_index("optimizer")
-    wanted = {
-        "AttentionFusion": ["operand_order", "confirmed", 6],
-        "SkipLayerNormFusion": ["shape", "confirmed", 13],
-        "MatMulAddFusion": ["shape", "confirmed", 36],
+    missed = otxgraph.advise(downloaded(), timing=False, **CPU).missed
+    found = set(missed[["optimizer", "code", "status", "sites"]].itertuples(index=False, name=None))
+    assert found >= {
+        ("AttentionFusion", "operand_order", "confirmed", 6),
+        ("SkipLayerNormFusion", "shape", "confirmed", 12),
+        ("SkipLayerNormFusion", "shape", "confirmed", 1),  # The positions, which are broadcast.
+        ("MatMulAddFusion", "shape", "confirmed", 30),  # Six more biases are inside BiasGelu.
     }
-    assert {
-        name: missed.loc[name, ["code", "status", "sites"]].tolist() for name in wanted
-    } == wanted
 
 
 @pytest.mark.slow

@@ -46,6 +46,8 @@ def find_skip_layer_norm(scope: Scope, known: Known) -> Iterator[Site]:
         add, *between = nodes
         if _has_bias(scope, add) and (between or _adds_product(scope, add)):
             continue  # A linear layer's bias, not a residual.
+        if any(scope.size(name) == 1 for name in add.input):
+            continue
         site = Site("SkipLayerNormFusion", nodes, add.output[0], makes("SkipLayerNormalization"))
         site.candidates = native_candidates(scope, norm) + as_add(add)
         parameters = [name for node in norm.nodes for name in node.input if name in scope.stored]
@@ -76,7 +78,13 @@ def unequal_addends(
     """Why ORT cannot tell that both addends have one shape of this rank, which ``edit`` gives."""
     a, b = (scope.shape(name) for name in add.input)
     start = f"The addends are {show(a)} and {show(b)}"
-    if a is None or b is None:
+    once = [name for name in add.input if _has_no_batch(scope, name)]
+    if len(once) == 1 and 1 not in (*(a or ())[:1], *(b or ())[:1]):
+        message = (
+            f"The addend '{once[0]}' is one for the whole batch, and ORT does not broadcast here."
+        )
+        curable = False
+    elif a is None or b is None:
         message = "ORT cannot infer the addends' shapes, and it must know that they are equal."
     elif None in a or None in b:
         message = f"{start} as far as ORT can infer, and it must know that they are equal."
@@ -90,6 +98,23 @@ def unequal_addends(
         return []
     fix = shape_fix(scope, *add.input) if curable else None
     return [Candidate("shape", add.name, message, edit, fix)]
+
+
+def _has_no_batch(scope: Scope, tensor: str) -> bool:
+    """Whether its first size is 1 though ORT cannot infer that, as for position embeddings."""
+    while (scope.shape(tensor) or (None,))[0] is None:
+        node = scope.made_by(tensor, "Gather", "Slice", "Cast", "Unsqueeze", "DequantizeLinear")
+        if node is None:
+            return False
+        if node.op_type == "Gather":
+            if attribute(node, "axis") or node.input[0] not in scope.stored:
+                return False
+        elif node.op_type == "Unsqueeze":
+            return 0 in (scope.integers(node, "axes") or ())
+        elif node.op_type == "Slice" and 0 in (scope.integers(node, "axes", 3) or [0]):
+            return False
+        tensor = node.input[node.op_type == "Gather"]
+    return (scope.shape(tensor) or (None,))[0] == 1
 
 
 def find_bias_gelu(scope: Scope, known: Known) -> Iterator[Site]:

@@ -10,7 +10,7 @@ from otxgraph.fusions.counterfactuals import suppose_shape
 from otxgraph.fusions.rules.attention import ATTENTION
 from otxgraph.fusions.rules.layer_norm import LAYER_NORM, native_candidates
 from otxgraph.fusions.site import Candidate, Fix, Known, Site, by_edit, makes
-from otxgraph.model.editable import EditableModel, Writer, respell, together, with_constant
+from otxgraph.model.editable import EditableModel, Writer, repoint, respell, together, with_constant
 from otxgraph.model.scope import Scope, show
 
 _INDEX_WORK = """Expand Unsqueeze Squeeze Range Cast Gather Slice Shape Concat Reshape Equal Where
@@ -89,6 +89,19 @@ def _site(
         site.candidates.append(by_edit("pattern", last, message, edit, remedy))
     if positions is not None:
         site.candidates.append(_spelling(scope, adds[0], words, positions, segments))
+    inside = {node.name for node in nodes}
+    site.neighbours = [node for node in scope.consumers(ids, "Shape") if node.name not in inside]
+    if site.neighbours:
+        # ORT merges equal Shapes first, and then wants the one of the ids for the positions alone.
+        edits = (
+            repoint(n, 0, lambda w: w.fed(scope.dtype(ids), scope.shape(ids)))
+            for n in site.neighbours
+        )
+        message = "The ids' shape is also needed outside the embeddings."
+        shared = by_edit(
+            "extra_consumer", site.neighbours[0], message, together(*edits), likely=False
+        )
+        site.candidates.append(shared)
     site.building_on(scope, norm)
     fused = scope.consumers(norm.output, "Attention")[:1]
     block = known.holding(last, ATTENTION)

@@ -56,10 +56,7 @@ def _add_site(scope: Scope, nodes: list[NodeProto], bias: str) -> Site:
     matmul, *between, add = nodes
     candidates = _gemm_shapes(scope, matmul, add, bias) + as_add(add)
     candidates += in_the_way(between, "between the MatMul and its bias")
-    site = Site(MATMUL_ADD, nodes, other(add, bias), makes("Gemm", "FusedGemm"), candidates)
-    if scope.made_by(bias, "MatMul"):  # Of two products, one becomes the other's bias.
-        site.taken = lambda result: result.maker(bias) is None
-    return site
+    return Site(MATMUL_ADD, nodes, other(add, bias), makes("Gemm", "FusedGemm"), candidates)
 
 
 def lost_rank(scope: Scope, matmul: NodeProto, inner: int) -> Candidate | None:

@@ -57,13 +57,14 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
     signed = quantization.signed_activations(scope)
     edit = quantization.store_unsigned(scope, signed)
     unsigned = Fix("respell", "Quantize the activations as uint8", scope.key, edit)
+    curable = set(signed)
     for op in scope.of_type(*KERNELS, *MOVES):
         group = recognise(scope, op)
         if group is None:
             continue
         candidates = [
             *_types(scope, group),
-            *_int8(scope, group, unsigned, set(signed)),
+            *_int8(scope, group, unsigned, curable),
             *_granularity(scope, group),
             *_float_operands(scope, group),
             *_bias(scope, group),

@@ -83,7 +83,7 @@ def find_split(scope: Scope, known: Known) -> Iterator[Site]:
             ordered = sorted(
                 ((cut, node) for node, _, cut in along), key=lambda each: each[0].start
             )
-            if _is_partition(scope, source, axis, [cut for cut, _ in ordered]):
+            if _is_partition([cut for cut, _ in ordered]):
                 parts = [node for _, node in ordered]
                 yield _split_site(scope, parts, list(_partition(scope, axis, ordered)))
         chained = [n for n in nodes if n.op_type == "Slice" and len(n.input) > 3]
@@ -92,11 +92,10 @@ def find_split(scope: Scope, known: Known) -> Iterator[Site]:
             yield _split_site(scope, chained, [_computed_bounds(scope, chained)])
 
 
-def _is_partition(scope: Scope, source: str, axis: int, cuts: list[_Cut]) -> bool:
-    """Whether the cuts follow one another from the start, and to the end if that is known."""
+def _is_partition(cuts: list[_Cut]) -> bool:
+    """Whether the cuts follow one another from the start to the end."""
     joined = all(a.end == b.start for a, b in pairwise(cuts)) and {c.step for c in cuts} == {1}
-    whole = cuts[-1].end == _END or not isinstance(_size(scope, source, axis), int)
-    return len(cuts) > 1 and cuts[0].start == 0 and joined and whole
+    return len(cuts) > 1 and cuts[0].start == 0 and joined and cuts[-1].end == _END
 
 
 def _size(scope: Scope, tensor: str, axis: int) -> int | str | None:
@@ -116,7 +115,7 @@ def _partition(scope: Scope, axis: int, parts: list[tuple[_Cut, NodeProto]]) -> 
     if not isinstance(_size(scope, source, axis), int):
         rank = scope.rank(source) or abs(axis) + 1
         shape = [8] * rank
-        shape[axis] = last.start + 1 if last.end == _END else last.end
+        shape[axis] = last.start + 1
         message = (
             f"The value is {show(scope.shape(source))}, and ORT must know its size along axis "
             f"{axis} to tell that the pieces cover it."
