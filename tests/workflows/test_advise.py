@@ -248,6 +248,23 @@ def test_nothing_is_written_unless_fresh_samples_confirm_it(tmp_path, scripted, 
     assert [file.name for file in (tmp_path / "out").iterdir()] == ["advice.json"]
 
 
+@pytest.mark.slow
+def test_what_apply_writes_goes_back_into_other_commands(tmp_path, scripted, monkeypatch):
+    scripted(50)
+    monkeypatch.setattr("otxgraph.runtime.benchmark._MIN_REPLICATES", 2)
+    monkeypatch.setattr("otxgraph.workflows.bench._LOADS", 2)
+    path, out = save(tmp_path, parse(SKIP_NORM, scale=(512,), bias=(512,))), tmp_path / "out"
+    session = {"level": "extended", "without": "ReshapeFusion"}
+    otxgraph.advise(path, apply=True, output_dir=out, **session, **CPU)
+    model, file = out / "advised.onnx", out / "session_options.json"
+    explained = otxgraph.explain(model, session_options=file, budget=0)
+    assert "SkipLayerNormalization" not in set(explained.executed.op)
+    checked = otxgraph.check(model, session_options=file)
+    for found in (explained, checked, otxgraph.bench(model, session_options=file, budget=0)):
+        used = found.environment.session
+        assert (used.level, used.without) == ("extended", ["ReshapeFusion", "SkipLayerNormFusion"])
+
+
 def test_a_combination_can_beat_its_parts(tmp_path, scripted):
     scripted(80)
     text = """g (float[1,8,6,6] x) => (float[1,8,4,4] y) {

@@ -17,7 +17,7 @@ from otxgraph.common.files import write_atomically
 from otxgraph.common.progress import Progress, within
 from otxgraph.common.units import count, duration
 from otxgraph.fusions.site import sentence
-from otxgraph.model.prepare import Prepared
+from otxgraph.model.prepare import Prepared, named_dimensions
 from otxgraph.model.protos import external_tensors
 from otxgraph.model.weights import append_weight, embed_weights, fits_one_file, span_in
 from otxgraph.report.words.run import session_lines
@@ -153,7 +153,11 @@ def _write(trials: Trials, winner: Remedy, folder: Path) -> None:
         )
     trials.runner.stop()  # Windows does not move a file that is mapped.
     device = spec.provider, spec.provider_options, spec.threads, spec.custom_ops
-    write_atomically(folder / OPTIONS_NAME, options_file_text(MODEL_NAME, spec.settings, *device))
+    # A remedy may have written a dimension into the model, and its name would then be refused.
+    named = named_dimensions(model.graph.input)
+    left = {name: size for name, size in spec.settings.fixed_dims.items() if name in named}
+    settings = structs.replace(spec.settings, fixed_dims=left)
+    write_atomically(folder / OPTIONS_NAME, options_file_text(MODEL_NAME, settings, *device))
 
 
 def _objection_to_file(trials: Trials, winner: Remedy, path: Path) -> str:
