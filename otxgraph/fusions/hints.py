@@ -82,6 +82,7 @@ _ONE_ATTENTION = (
     "export with `dynamo=True, opset_version=23`, which keeps `scaled_dot_product_attention` as "
     "one Attention op"
 )
+_AS_2D = f"call `{_FUNCTIONAL}.conv2d` on `x.unsqueeze(2)` and `weight.unsqueeze(2)`, and squeeze"
 _UINT8 = "In ORT's quantizer: pass `activation_type=QuantType.QUInt8` to `quantize_static`."
 
 
@@ -103,7 +104,7 @@ def hint(
 
 def _in_torch(site: Site, blocker: Candidate) -> str:
     if blocker.cure == "Conv2d":
-        return f"call `{_FUNCTIONAL}.conv2d` on `x.unsqueeze(2)` and `weight.unsqueeze(2)`, and squeeze"
+        return _AS_2D
     if blocker.fix is None and site.optimizer != "GatherSliceToSplitFusion":
         return ""  # No other code computes the same.
     if blocker.cure in _ACTIVATIONS:

@@ -6,7 +6,7 @@ from onnx import ModelProto, helper
 
 from otxgraph.fusions import opsets
 from otxgraph.fusions.editor import Editor
-from otxgraph.fusions.site import FIX_SHAPES, INFER_SHAPES, OFFLINE, UNLIST, WITHOUT_QDQ, Fix
+from otxgraph.fusions.site import FIX_SHAPES, INFER_SHAPES, OFFLINE, UNLIST, Fix
 from otxgraph.model.convert import shape_of
 from otxgraph.model.editable import EditableModel
 from otxgraph.model.protos import nested
@@ -25,8 +25,6 @@ def general_fixes(model: ModelProto) -> list[Fix]:
         fixes.append(FIX_SHAPES)
     if {"Softmax", "MatMul"} <= ops and ops & {"LayerNormalization", "ReduceMean"}:
         fixes.append(OFFLINE)
-    if any(node.op_type == "DequantizeLinear" and node.input[0] in stored for node in graph.node):
-        fixes.append(WITHOUT_QDQ)
     return fixes
 
 

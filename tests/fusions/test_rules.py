@@ -14,6 +14,7 @@ from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.workflows.advise.trials import Trials
 from tests.fusions.quantized_variants import QDQ
 from tests.fusions.variants import VARIANTS
+from tests.plain_ort import skip_without_nchwc
 from tests.support import shared
 
 pytestmark = pytest.mark.slow
@@ -35,6 +36,8 @@ def unoptimized_outputs(model, values):
 
 @pytest.mark.parametrize("variant", VARIANTS, ids=lambda v: f"{v.optimizer}-{v.name}")
 def test_each_blocker_is_named_and_its_remedy_makes_the_fusion_fire(variant, editor_for):
+    if variant.options.get("blocked"):
+        skip_without_nchwc()
     editor = editor_for(variant.model())
     everything = Diagnosis(editor).run(60)
     found = [each for each in everything if each.miss.optimizer == variant.optimizer]
@@ -82,3 +85,28 @@ def test_the_sample_cases(editor_for):
             if got != ({(case["blocker"], "confirmed")} if case["kind"] == "missed" else set()):
                 wrong.append((path.parent.name, got))
     assert cases and not wrong
+
+
+@pytest.mark.parametrize(
+    ("case", "expected"),
+    {
+        "false_miss_hardswish": None,
+        "false_miss_residual": None,
+        "matmul_bn_miss_silent": ("MatMul_BatchNormalization_Fusion", 3, "shape", "[8, 196, 24]"),
+        "matmulnbits_miss_silent": (QDQ, 2, "attribute", "block_size is 48"),
+        "no_rule_is_no_fusion_gemm": ("GemmSumFusion", 1, "shape", "[2, 16, 256]"),
+        "no_rule_is_no_fusion_nbits": ("MatMulNBitsFusion", 1, "shape", "[1, 256]"),
+        "pad_miss_silent": ("Pad_Fusion", 3, "attribute", "auto_pad=VALID"),
+        "qdq_activation_miss_silent": (QDQ, 3, "pattern", "A Relu stands between"),
+        "qdq_blocker_unknown": (QDQ, 3, "dtype", "uint16"),
+        "spelled_activation_misread": ("ConvActivationFusion", 3, "pattern", "HardSwish spelled"),
+    }.items(),
+)
+def test_the_sample_faults(case, expected, editor_for):
+    if case.startswith(("false", "spelled")):
+        skip_without_nchwc()
+    findings = Diagnosis(editor_for(shared("faults") / case / "model.onnx")).run(60)
+    assert len(findings) == bool(expected)
+    for miss in (finding.miss for finding in findings):
+        assert (miss.optimizer, miss.sites, miss.blocker.code) == expected[:3]
+        assert expected[3] in miss.blocker.message and miss.status == "confirmed"

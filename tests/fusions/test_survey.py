@@ -8,6 +8,7 @@ from otxgraph.fusions import opsets, survey
 from otxgraph.fusions.diagnosis import Diagnosis
 from otxgraph.fusions.tidy import infer_types
 from otxgraph.model.scope import scopes
+from tests.plain_ort import skip_without_nchwc
 from tests.support import parse
 
 GELU = "q = Mul({x}, c) e = Erf(q) a = Add(e, one) m = Mul({x}, a) {y} = Mul(m, half)"
@@ -170,3 +171,30 @@ def test_places_that_work_in_different_types_are_different_misses(editor_for):
         "The MatMul works in int32, which this provider does not fuse.": [["m", "y"]],
         "The MatMul works in int64, which this provider does not fuse.": [["n", "z"]],
     }
+
+
+def test_without_a_profile_the_larger_tensors_lead_and_other_providers_come_last(editor_for):
+    text = """g (float[2,8] a, float[256,512] b, float[64,64,512] c)
+        => (float[] y, float[] z, float[] s) {
+        r = Reciprocal(a) m = Mul(r, a) q = Reciprocal(m) y = Mul(q, m)
+        n = Relu(b) k = ReduceMin<keepdims=0>(a) z = Clip(n, k)
+        t = Add(c, c) s = Softmax(t) }"""
+    found = misses(editor_for(parse(text)))
+    assert [m.optimizer for m in found] == ["FuseReluClip", "DivMulFusion", "BiasSoftmaxFusion"]
+
+
+def test_a_conv_that_misses_the_layout_has_its_whole_time_at_stake(editor_for):
+    skip_without_nchwc()
+    text = "g (float[1,18,6,6] x) => (float[1,16,4,4] y) { c = Conv(x, w) y = Relu(c) }"
+    editor = editor_for(parse(text, w=(16, 18, 3, 3)))
+    findings = Diagnosis(editor).run(60)
+    survey.rank(findings, editor.runner.optimize("all")[0], {"c": 70})
+    assert [(f.miss.optimizer, f.miss.stake_us) for f in findings] == [("NchwcTransformer", 70)]
+
+
+def test_a_spelled_activation_that_nothing_fuses_is_still_named(editor_for):
+    text = """g (float[2,4,8] x) => (float[2,4,8] y) {
+        m = MatMul(x, w) a = Add(m, three) c = Clip(a, zero, six) p = Mul(m, c) y = Div(p, six) }"""
+    numbers = {"three": np.float32(3), "zero": np.float32(0), "six": np.float32(6)}
+    (miss,) = misses(editor_for(parse(text, w=(8, 8), **numbers)))
+    assert miss.optimizer == "none" and "spelled-out HardSwish" in miss.blocker.message

@@ -70,7 +70,11 @@ VARIANTS = []
 
 
 def family(optimizer, inputs, body, opset=17):
-    """Returns a function that adds a twin. ``listed=N`` lists weights of rank N-1 and up."""
+    """Returns a function that adds a twin. ``listed=N`` lists weights of rank N-1 and up.
+
+    A twin may name the kind of its ``remedy``, words that its blocker ``says``, that it is the
+    model's only miss (``alone``), and that it needs the ``blocked`` layout.
+    """
 
     def twin(name, blocker, *edits, also="", fed="", opset=opset, of=optimizer, **options):
         outputs = ", ".join(f"T {output}" for output in ["y", *also.split()])
@@ -481,16 +485,32 @@ for name, steps in SPELLED.items():
     twin(name, "pattern", "y = Relu(c)", steps, remedy="respell", alone=True)
 twin("Mish", "pattern", "y = Relu(c)", "s = Softplus(c) t = Tanh(s) y = Mul(c, t)", alone=True)
 NATIVE = "y = Relu(c)", "h = HardSwish(c) y = Neg(h)"
-twin("HardSwish, blocked", None, *NATIVE)
+twin("HardSwish, blocked", None, *NATIVE, blocked=True)
 twin("HardSwish, not blocked", "pattern", *NATIVE, "1,8,6", "1,17,6", "8,8,3", "8,17,3")
-twin("HardSwish as an output", "graph_output", "Relu", "HardSwish")
+twin("HardSwish as an output", "graph_output", "Relu", "HardSwish", blocked=True)
 HARD_SWISH = (
     *NATIVE,
     "h = HardSwish(c)",
     "a = Add(c, F(3)) r = Clip(a, F(0), F(6)) m = Mul(c, r) h = Div(m, F(6))",
 )
-twin("HardSwish", "pattern", *HARD_SWISH, remedy="respell", alone=True, says="HardSwish spelled")
-twin("HardSwish at opset 13", "pattern", *HARD_SWISH, opset=13, remedy="respell", alone=True)
+twin(
+    "HardSwish",
+    "pattern",
+    *HARD_SWISH,
+    remedy="respell",
+    alone=True,
+    says="HardSwish spelled",
+    blocked=True,
+)
+twin(
+    "HardSwish at opset 13",
+    "pattern",
+    *HARD_SWISH,
+    opset=13,
+    remedy="respell",
+    alone=True,
+    blocked=True,
+)
 
 BN = "BatchNormalization(c, W[8], W[8], W[8], W[8])"
 twin = family("ConvBNFusion", IMAGE, f"{CONV} y = {BN}")
@@ -536,7 +556,7 @@ twin("no bias", "pattern", ", W[8])", ")", remedy="respell")
 twin("half, late", None, dtype="float16")
 twin("blocked layout", "preempted", "17", "16", remedy=None)
 BLOCKED = "17", "16", "W[8,", "W[16,", "W[8])", "W[16])", "T[1,8,4,4] k", "T[1,16,6,6] k"
-twin("inside a blocked Conv", None, *BLOCKED, "Neg(k)", "Conv(k, W[16,16,3,3])")
+twin("inside a blocked Conv", None, *BLOCKED, "Neg(k)", "Conv(k, W[16,16,3,3])", blocked=True)
 
 twin = family("NchwcTransformer", "T[1,16,6,6] x", "y = Conv(x, W[16,16,3,3], W[16])")
 twin("fed bias", "not_constant", "W[16])", "k)", fed="T[16] k")

@@ -130,6 +130,18 @@ def test_int8_activations_with_two_consumers_keep_a_qdq_model_in_float(tmp_path,
     assert "QDQSelectorActionTransformer" in cure["fires"] and cure["outcome"] == "faster"
 
 
+def test_an_exact_edit_for_a_quantized_kernel_is_timed_but_not_recommended(tmp_path, scripted):
+    text = """g (float[4,96] x) => (float[4,32] y) {
+      w = DequantizeLinear<axis=0, block_size=48>(q, s) y = MatMul(x, w) }"""
+    weights = np.random.default_rng(0).integers(-99, 99, (96, 32), dtype=np.int8)
+    scripted(50)
+    result = otxgraph.advise(save(tmp_path, parse(text, 21, q=weights, s=(2, 32)))).to_dict()
+    (split,) = (each for each in result["remedies"] if each["misses"])
+    assert (split["outcome"], split["advice"]) == ("unchecked", "none")
+    assert split["gain_us"] == pytest.approx(50, rel=0.1) and "edit is exact" in split["detail"]
+    assert any(each["config"] for each in result["remedies"])
+
+
 def test_a_miss_in_a_branch_that_does_not_run_can_gain_nothing(tmp_path, scripted):
     branch = "g () => (float[64,512] e) {{ m = MatMul(x, w) e = {}(m) }}"
     text = f"""g (float[64,8] x, bool use_cache_branch) => (float[64,512] y) {{

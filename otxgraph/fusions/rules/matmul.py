@@ -47,7 +47,7 @@ def find_add(scope: Scope, known: Known) -> Iterator[Site]:
             for add in sorted(adds, key=lambda n: other(n, product) not in scope.stored)[:1]:
                 bias = other(add, product)
                 plain = not between and add.op_type != "Sub"
-                inside = known.holding(add, "Gelu", "FastGelu", "LayerNorm", "SimplifiedLayerNorm")
+                inside = known.holding(add, *ACTIVATIONS, *NORMS)
                 if not inside and (plain or (bias in scope.stored and add.input[1] == bias)):
                     yield _add_site(scope, [matmul, *between, add], bias)
 

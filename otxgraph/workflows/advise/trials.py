@@ -14,9 +14,12 @@ from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress
 from otxgraph.fusions.editor import Editor, acting_optimizers
 from otxgraph.fusions.remedies import apply_fixes, general_fixes, interface_changes
+from otxgraph.fusions.rules.qdq import QDQ
+from otxgraph.fusions.rules.qdq_group import KERNELS
 from otxgraph.fusions.site import (
     FIX_SHAPES,
     OFFLINE,
+    WITHOUT_QDQ,
     Fix,
     disable,
     session_changes,
@@ -69,6 +72,8 @@ class Trials:
             if finding.fixes:
                 found.setdefault(finding.fixes, []).append(index)
         general = worth_disabling(self.default.fires) + general_fixes(self.editor.model)
+        if any(finding.miss.optimizer == QDQ for finding in findings):
+            general.append(WITHOUT_QDQ)
         if thorough:
             general += map(disable, self._acting)
         return found | {(fix,): found.get((fix,), []) for fix in general}
@@ -147,7 +152,14 @@ class Trials:
             remedy.outcome, remedy.detail = "unchecked", "The outputs vary from run to run."
         elif objection := validator.objection(spec, FIX_SHAPES in remedy.fixes):
             remedy.outcome, remedy.detail = "changes_results", f"Output {objection}."
-            if likewise := validator.no_worse(spec):
+            likewise = validator.no_worse(spec)
+            quantizes = _quantized_kernels(remedy) > _quantized_kernels(self.default)
+            if not likewise and quantizes and validator.same_unoptimized(spec):
+                likewise = (
+                    f"The edit is exact, but quantized kernels round in their own way: output "
+                    f"{objection}. Judge it by its accuracy on real data."
+                )
+            if likewise:
                 # It is timed, so that the user knows whether it is worth judging.
                 remedy.outcome, remedy.detail, self.specs[remedy.key] = "unchecked", likewise, spec
         else:
@@ -155,3 +167,8 @@ class Trials:
                 remedy.corrects = True
                 remedy.detail = "It restores the unoptimized model's outputs."
             remedy.validated, self.specs[remedy.key], self.models[remedy.key] = True, spec, model
+
+
+def _quantized_kernels(remedy: Remedy) -> int:
+    kernels = {"MatMulNBits", *(name for names in KERNELS.values() for name in names)}
+    return sum(found for (_, op, _), found in (remedy.ops or {}).items() if op in kernels)

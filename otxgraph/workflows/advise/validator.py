@@ -121,6 +121,12 @@ class OutputValidator:
             f"by {worst[1]:.3g}. Judge a quantized model by its accuracy on real data."
         )
 
+    def same_unoptimized(self, spec: SessionSpec) -> bool:
+        """Whether a session's model gives the original's outputs while neither is optimized."""
+        plain = self._unoptimized(self._timed)
+        edited = replace(spec, level="disable")
+        return plain is not None and not self._differs(plain, self._run(edited, self._timed.values))
+
     def corrects(self, spec: SessionSpec) -> bool:
         """Whether a session gives the unoptimized model's outputs, where the default does not."""
         plain = self._unoptimized(self._timed) if self.default_objection() else None
