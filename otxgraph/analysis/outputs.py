@@ -31,7 +31,9 @@ _NARROWER_FLOATS = (0.25, 1e-2)
 # Below its smallest normal number a type has a fixed step, or is flushed to zero.
 _LEAST_ATOL = {"float16": 2.0**-22, "bfloat16": 2.0**-126, "float32": 2.0**-126}
 _MASKED = -1e4  # Masks fill with this or less.
-_TIE = 0.25  # Scores that are closer than this share of the tolerance may change places.
+# Scores closer than this share of the tolerance may change places. The tolerance of a 16-bit type
+# is only some ten of its steps.
+_TIE, _COARSE_TIE = 0.025, 0.25
 _MOST_SCORE_AXES = 3  # In a tensor of higher rank, the last axis is seldom one of classes.
 _COARSEST_FIRST = ("bfloat16", "float16", "float32")
 _CHUNK = 2**20  # Elements widened at a time, so that comparing needs little memory.
@@ -45,12 +47,17 @@ class Tolerance:
     What is None suits the dtype. Integers, booleans and strings must be equal, unless ``integers``
     allows the first to be off by that much. With ``top_class``, and unless ``rtol`` or ``atol`` is
     given, the largest score along the last axis must also stay the largest.
+
+    ``lenient`` is for errors known to be rounding, and also holds only for the defaults. Small
+    values get the ``atol`` of values near 1, and it is enough that the whole tensor's error is
+    within ``rtol`` of its norm.
     """
 
     rtol: float | None = None
     atol: float | None = None
     integers: int = 0
     top_class: bool = True
+    lenient: bool = False
 
     def __post_init__(self) -> None:
         flags = {"--rtol": self.rtol, "--atol": self.atol, "--int-atol": self.integers}
@@ -67,12 +74,13 @@ class Tolerance:
         )
         if self.atol is None:
             least = _LEAST_ATOL.get(coarsest(want.dtype.name, computed_in) or "", 0)
-            atol = max(atol * _scale(want), atol if want.itemsize == 1 else least)
+            scales_down = not self.lenient and want.itemsize > 1
+            atol = max(atol * _scale(want), least if scales_down else atol)
         return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
     @property
-    def counts_top_class(self) -> bool:
-        return self.top_class and self.rtol is None and self.atol is None
+    def has_defaults(self) -> bool:
+        return self.rtol is None and self.atol is None
 
 
 def _scale(want: Array) -> float:
@@ -312,7 +320,10 @@ def _compare_tensors(
     rtol, atol = tolerance.limits(want, computed_in)
     with np.errstate(all="ignore"):
         found = _measure(head, want, got, rtol, atol)
-        return _with_top_classes(found, want, got, tolerance.counts_top_class)
+        by_norm = tolerance.lenient and tolerance.has_defaults and found.kind is Mismatch.MAGNITUDE
+        if by_norm and rtol and (sqnr_db(want, got) or 0) >= -20 * math.log10(rtol):
+            found = replace(found, same=True, kind=None, detail="")
+        return _with_top_classes(found, want, got, tolerance.top_class and tolerance.has_defaults)
 
 
 def _measure(head: Comparison, want: Array, got: Array, rtol: float, atol: float) -> Comparison:
@@ -377,7 +388,8 @@ def _with_top_classes(found: Comparison, want: Array, got: Array, counted: bool)
     if not counted or want.ndim > _MOST_SCORE_AXES:
         return found
     best, rival = (_widen(np.take_along_axis(want, index, -1)) for index in (old, new))
-    tie = _TIE * ((found.atol or 0) + (found.rtol or 0) * np.abs(best))
+    rtol, atol = found.rtol or 0, found.atol or 0
+    tie = (_COARSE_TIE if rtol > _DEFAULTS["float32"][0] else _TIE) * (atol + rtol * np.abs(best))
     changed = int(np.count_nonzero(best - rival > tie))
     found = replace(found, top_changed=changed)
     if not (changed and found.same):

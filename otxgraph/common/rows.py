@@ -45,4 +45,5 @@ def as_utf8(value: Any) -> Any:
 
 
 def _from_numpy(value: Any) -> Any:
-    return value.tolist()
+    # A model in memory is a subclass of str, whose text is its label.
+    return str(value) if isinstance(value, str) else value.tolist()

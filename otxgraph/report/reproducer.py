@@ -11,7 +11,7 @@ from otxgraph.capture.records import CPU
 from otxgraph.capture.session import SessionSettings, ort_level
 from otxgraph.common.rows import Row
 from otxgraph.common.units import count
-from otxgraph.model.hub import parse_address
+from otxgraph.model.hub import is_address, parse_address
 from otxgraph.report.templating import templates
 from otxgraph.report.text import printable, tally
 from otxgraph.report.words import check as check_words
@@ -39,12 +39,13 @@ class Settings(Row, frozen=True):
 def workaround_lines(model: str, spec: Settings) -> str:
     """Python that builds the session, for the model as named."""
     lines = ["import onnxruntime as ort"]
-    source = ascii("model.onnx" if model.startswith("example:") else model)
-    if model.startswith("hf://"):
+    source = ascii("model.onnx" if model.startswith(("example:", "<")) else model)
+    if is_address(model):
         remote = parse_address(model)
         lines.append("from huggingface_hub import hf_hub_download")
         revision = f", revision={remote.revision!a}" if remote.revision else ""
-        source = f"hf_hub_download({remote.repository!a}, {remote.file!a}{revision})"
+        kind = "" if remote.kind == "model" else f", repo_type={remote.kind!a}"
+        source = f"hf_hub_download({remote.repository!a}, {remote.file!a}{revision}{kind})"
     if spec.provider.startswith(("CUDA", "Tensorrt")):
         lines.append("ort.preload_dlls()")
     lines += [
@@ -66,10 +67,15 @@ def workaround_lines(model: str, spec: Settings) -> str:
 def script(
     spec: Settings,
     tolerances: Mapping[str, tuple[float, float]],
+    classes: list[str],
     sequences: Mapping[str, int],
     timeout_s: float,
 ) -> str:
-    """A program that shows the fault with nothing but numpy and onnxruntime."""
+    """A program that shows the fault with nothing but numpy and onnxruntime.
+
+    Args:
+        classes: The outputs whose top class changes.
+    """
     environment = templates().overlay(autoescape=False, finalize=None, keep_trailing_newline=True)
     environment.filters["py"] = ascii  # Whatever comes from the model stays a literal.
     return environment.get_template("repro.py.j2").render(
@@ -81,6 +87,7 @@ def script(
         inputs=INPUTS,
         level=ort_level(spec.level),
         tolerances=dict(tolerances),
+        classes=classes,
         sequences=dict(sequences),
         timeout=timeout_s,
     )

@@ -9,6 +9,7 @@ import pytest
 
 import otxgraph
 from otxgraph.runtime import runner
+from otxgraph.workflows.check import model_under_test
 from otxgraph.workflows.check.model_under_test import ModelUnderTest
 from tests.support import MINILM, cli, parse, save, shared
 from tests.workflows.faults import (
@@ -139,16 +140,35 @@ def test_a_hang(tmp_path):
     [
         "y = RandomNormalLike(x)",
         "y = RandomUniformLike<seed=1.0>(x)",
-        # Two draws often agree.
-        "u = RandomUniformLike(x) y = Round(u)",
-        # The noise is far below the tolerance.
-        "u = RandomUniformLike<high=1e-5>(x) y = Add(x, u)",
+        "s = Sigmoid(x) y = Bernoulli(s)",
     ],
 )
-def test_random_ops_are_nondeterministic_not_broken(tmp_path, one_worker, body):
+def test_random_ops_are_seeded_and_compared(tmp_path, one_worker, body):
     result = run_check(tmp_path, f"g (float[1] x) => (float[1] y) {{ {body} }}")
-    assert (result.verdict, result.first_level, result.culprits) == ("nondeterministic", None, [])
-    assert result.unstable == ["y"] and len(result.random_nodes) == 1
+    assert (result.verdict, result.unstable, len(result.random_nodes)) == ("same", [], 1)
+    assert result.outputs.identical.all()
+    assert result.to_dict()["seeded"] == ("seed" not in body)
+
+
+@pytest.fixture
+def unseeded(monkeypatch):
+    """As for an op that takes no seed."""
+    monkeypatch.setattr(model_under_test, "seeded", lambda model: model)
+    monkeypatch.setattr(model_under_test, "random_nodes", lambda graph: [])
+
+
+def test_outputs_that_still_vary_are_nondeterministic_not_broken(tmp_path, one_worker, unseeded):
+    result = run_check(tmp_path, "g (float[1] x) => (float[1] y) { y = RandomNormalLike(x) }")
+    assert (result.verdict, result.culprits, result.unstable) == ("nondeterministic", [], ["y"])
+
+
+def test_noise_on_the_same_output_hides_no_fault(tmp_path):
+    require_transposed()
+    text = f"""g (float[5,5] m, float[5] v) => (float[5] y)
+      {{ {TRANSPOSED} n = RandomNormalLike(z) y = Add(z, n) }}"""
+    result = run_check(tmp_path, text, M_V, output_dir=tmp_path / "out")
+    assert (result.culprits, result.first_tensor) == (["MatmulTransposeFusion"], "z")
+    assert result.workaround.verified and result.reproducer.confirmed
 
 
 def test_noise_that_is_switched_off_is_compared(tmp_path, one_worker):
@@ -156,7 +176,7 @@ def test_noise_that_is_switched_off_is_compared(tmp_path, one_worker):
     assert run_check(tmp_path, text, {"k": np.float32(0)}).verdict == "same"
 
 
-def test_a_random_output_hides_no_fault_in_another(tmp_path):
+def test_a_random_output_hides_no_fault_in_another(tmp_path, unseeded):
     require_div_mul()
     text = f"""g (int64[3] a, int64[3] b) => (float[9] n, int64[3] y)
       {{ n = RandomNormal<shape=[9]>() {DIV_MUL} }}"""
@@ -291,6 +311,6 @@ def test_minilm_is_sound_and_first_rounds_differently_in_its_first_layer_norm(do
 
 
 @pytest.mark.network
-def test_piper_is_nondeterministic(downloaded):
+def test_piper_is_sound_once_its_noise_is_seeded(downloaded):
     result = otxgraph.check(downloaded(PIPER), provider="cpu", shapes={"input": (1, 8)})
-    assert (result.verdict, result.unstable) == ("nondeterministic", ["output"])
+    assert (result.verdict, result.unstable) == ("same", [])

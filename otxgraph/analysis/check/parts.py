@@ -7,7 +7,7 @@ from typing import Any, Protocol
 import onnx
 
 from otxgraph.analysis.check.rows import LevelResult, Verdict
-from otxgraph.analysis.determinism import Baseline
+from otxgraph.analysis.determinism import Baseline, random_tensors
 from otxgraph.analysis.outputs import ComparisonRow, Tolerance, compare, precisions
 from otxgraph.model.graph import Graph
 from otxgraph.model.ops import PRECISION_CAST
@@ -24,10 +24,13 @@ class Comparer:
     """
 
     def __init__(
-        self, graph: Graph, provider: str, tolerance: Tolerance, unstable: set[str]
+        self, graph: Graph, provider: str, tolerance: Tolerance, unstable: set[str], seeded: bool
     ) -> None:
         self.graph, self._provider, self._tolerance = graph, provider, tolerance
         self._precision = precisions(graph)
+        # A call of a function does not show whether it draws.
+        hidden = seeded and graph.has_functions
+        self._drawn = set(graph.tensors) if hidden else random_tensors(graph)
         self.unstable = unstable
 
     def compare(self, name: str, want: Any, got: Any) -> ComparisonRow:
@@ -46,14 +49,19 @@ class Comparer:
     def judge(self, level: str, baseline: Values, runs: Iterable[Values]) -> LevelResult:
         """Each output as in the first run that has it wrong, or else as in the last."""
         found: dict[str, ComparisonRow] = {}
-        for outputs in runs:
+        for number, outputs in enumerate(runs):
             for name, want in baseline.items():
+                if number and self._may_draw(name):
+                    continue  # A seeded op draws other numbers in its second run.
                 if name not in self.unstable and (name not in found or found[name].same):
                     found[name] = self.compare(name, want, outputs.get(name))
         if not all(each.same for each in found.values()):
             return LevelResult(level, "differs", found)
         verdict: Verdict = "same" if len(found) == len(baseline) else "nondeterministic"
         return LevelResult(level, verdict, found)
+
+    def _may_draw(self, name: str) -> bool:
+        return name in self._drawn or (bool(self._drawn) and name not in self.graph.tensors)
 
 
 def against_itself(baseline: Baseline) -> LevelResult:

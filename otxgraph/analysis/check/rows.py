@@ -10,6 +10,8 @@ from otxgraph.analysis.rows import EnvironmentRow, InputRow, NodeRow
 from otxgraph.capture.records import Failure
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.common.rows import Result, Row
+from otxgraph.model.declared import StaleShape
+from otxgraph.model.graph import SourceLine
 
 Verdict = Literal["same", "differs", "fails", "nondeterministic"]
 Origin = Literal["new", "inherited", "rounding", "unknown"]
@@ -30,13 +32,59 @@ class LevelResult(Row, frozen=True):
         return self.verdict in ("differs", "fails")
 
 
-class Workaround(Row, frozen=True):
-    """Settings that avoid the fault. ``verified`` says that a fresh process confirmed them."""
+class OtherInputs(Row, frozen=True):
+    """The deployed level on inputs other than the first.
+
+    Attributes:
+        change: In what they differ, such as ``batch=2``.
+        replaces_given: Whether that is a size or a value that the user had given.
+    """
+
+    change: str
+    replaces_given: bool
+    verdict: Verdict
+
+    @property
+    def faulty(self) -> bool:
+        return self.verdict in ("differs", "fails")
+
+
+class Branch(Row, frozen=True):
+    """An If's name, and ``then_branch`` or ``else_branch``."""
+
+    node: str
+    branch: str
+
+
+class Cure(Row, frozen=True):
+    """Settings that avoid the fault.
+
+    Attributes:
+        config: Session configuration entries.
+        options: Attributes of ``SessionOptions``.
+        latency_us: Roughly, from one process. None if it was not timed.
+    """
 
     level: str
     disabled: list[str]
+    config: dict[str, str] = field(default_factory=dict)
+    options: dict[str, bool] = field(default_factory=dict)
+    latency_us: float | None = None
+
+
+class Workaround(Cure, frozen=True, kw_only=True):
+    """The cheapest cure.
+
+    Attributes:
+        verified: Whether a fresh process confirmed it.
+        faulty_latency_us: That of the session with the fault, if it runs.
+        others: The cures that are no faster.
+    """
+
     python: str
     verified: bool
+    faulty_latency_us: float | None = None
+    others: list[Cure] = field(default_factory=list)
 
 
 class Reference(Row, frozen=True):
@@ -63,6 +111,7 @@ class Place(Row, frozen=True):
         rewrites: The rewrites among those nodes, as ``diff`` lists them.
         total: The tensor in the whole optimized model.
         own: The tensor when ``after`` is fed the baseline's inputs.
+        source: With ``scope`` and ``module_class``, where in the user's code ``before`` is from.
     """
 
     tensor: str
@@ -74,6 +123,9 @@ class Place(Row, frozen=True):
     total: ComparisonRow
     own: ComparisonRow | None
     reference: Reference | None = None
+    scope: str = ""
+    module_class: str = ""
+    source: SourceLine | None = None
 
     @property
     def optimizers(self) -> list[str]:
@@ -104,7 +156,16 @@ class Reproducer(Row, Generic[_Node], frozen=True):
 
 
 class CheckResult(Result, frozen=True, kw_only=True):
-    """The fields are those of :class:`otxgraph.Check`."""
+    """The fields of :class:`otxgraph.Check`, and some that only its JSON has.
+
+    Attributes:
+        seeded: Whether the random nodes were given seeds.
+        found_with: If the fault showed only on other inputs than the first, in what those differ.
+            The rest of the result is then about them.
+        unchecked_branches: Those that no input ran. Looked for only if there is no fault.
+        stale_shapes: Wrong declarations in the file, without which there is no fault.
+        source: With ``scope`` and ``module_class``, where in the user's code the fault is.
+    """
 
     model: str
     verdict: Verdict
@@ -123,6 +184,28 @@ class CheckResult(Result, frozen=True, kw_only=True):
     places: list[Place] = field(default_factory=list)
     first_tensor: str | None = None
     reproducer: Reproducer[NodeRow] | None = None
+    seeded: bool = False
+    other_inputs: list[OtherInputs] = field(default_factory=list)
+    found_with: str | None = None
+    unchecked_branches: list[Branch] = field(default_factory=list)
+    stale_shapes: list[StaleShape] = field(default_factory=list)
+    scope: str = ""
+    module_class: str = ""
+    source: SourceLine | None = None
+
+    @property
+    def first_faulty(self) -> LevelResult:
+        return next(level for level in self.levels if level.faulty)
+
+    @property
+    def last_faulty(self) -> LevelResult:
+        return next(level for level in reversed(self.levels) if level.faulty)
+
+    @property
+    def is_amplified_rounding(self) -> bool:
+        """Whether outputs differ though no rewrite is out of tolerance by itself."""
+        harmless = all(place.origin in ("inherited", "rounding") for place in self.places)
+        return bool(self.places) and harmless and not any(each.failure for each in self.levels)
 
     @property
     def first_new_error(self) -> Place | None:

@@ -8,6 +8,7 @@ from otxgraph.report.screen import say, table
 from otxgraph.report.text import figure, shape, shorten
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.words import check as words
+from otxgraph.report.words.check_inputs import also_tried, stale_lines
 from otxgraph.report.words.run import setting
 
 _SHOWN = 8
@@ -27,8 +28,15 @@ def show_check(console: Console, result: CheckResult) -> None:
     console.print(table([*headers, ">NaN, inf"], rows))
     console.print()
     say(console, words.headline(result), f"bold {_STYLES[result.verdict] or 'green'}")
-    details = *words.randomness(result), *words.culprit_lines(result), *words.place_lines(result)
-    for line in details:
+    details = (
+        also_tried(result),
+        *words.randomness(result),
+        *stale_lines(result),
+        *words.culprit_lines(result),
+        *words.place_lines(result),
+        words.source_line(result),
+    )
+    for line in filter(None, details):
         say(console, line)
     if len(result.places) > 1:
         console.print()
@@ -39,6 +47,8 @@ def show_check(console: Console, result: CheckResult) -> None:
         say(console, f"Workaround, {state}:", "bold")
         for line in workaround.python.splitlines():
             say(console, f"    {line}")
+        for line in words.cost_lines(workaround):
+            say(console, line)
         console.print()
         say(console, words.reproducer_line(result))
 

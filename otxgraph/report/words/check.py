@@ -2,16 +2,19 @@
 
 from collections.abc import Iterator
 
-from otxgraph.analysis.check.rows import CheckResult, LevelResult, Place
+from otxgraph.analysis.check.entries import ENTRIES
+from otxgraph.analysis.check.rows import CheckResult, Cure, LevelResult, Place, Workaround
 from otxgraph.analysis.outputs import ComparisonRow
-from otxgraph.common.units import count
+from otxgraph.common.units import count, duration
 from otxgraph.report.text import figure, listed, tally
 from otxgraph.report.words.gains import made_by
 from otxgraph.report.words.run import stage
+from otxgraph.report.words.source import where
 
 NO_REPRODUCER = "There is no reproducer: a copy of the model does not show the fault."
 
 _STEPS = 3
+_ALIKE = 1.15  # One process cannot tell closer latencies apart.
 _SIDES = {
     "baseline": "agrees with the unoptimized nodes, not with the rewrite",
     "optimized": "agrees with the rewrite, not with the unoptimized nodes",
@@ -36,6 +39,10 @@ def symptom(level: LevelResult) -> str:
     text = f"output {name} is {found.detail}, with {share} out of tolerance"
     if "float" in str(found.dtype):
         text += f" (rtol {found.rtol:.2g}, atol {found.atol:.2g})"
+    if found.top_changed and found.shape and len(found.shape) < 3:
+        rows = found.elements // found.shape[-1]
+        text += ", and its top class changes"
+        text += f" in {found.top_changed:,} of {rows:,} rows" if rows > 1 else ""
     return text
 
 
@@ -63,11 +70,14 @@ def headline(result: CheckResult) -> str:
         return "Nondeterministic: outputs vary from run to run even without optimization."
     if result.verdict == "same":
         return "Every level gives the baseline's outputs on these inputs."
-    level = next(each for each in result.levels if each.level == result.first_level)
-    return f"At level {level.level}, {symptom(level)}."
+    inputs = f", with {result.found_with}" if result.found_with else ""
+    return f"At level {result.first_level}{inputs}, {symptom(result.first_faulty)}."
 
 
 def randomness(result: CheckResult) -> Iterator[str]:
+    if result.seeded:
+        drawn = tally(node.op for node in result.random_nodes) if result.random_nodes else "they"
+        yield f"The model draws random numbers. To compare the levels, {drawn} got seeds."
     if not result.unstable:
         return
     drawn = tally(node.op for node in result.random_nodes)
@@ -140,6 +150,36 @@ def place_lines(result: CheckResult) -> Iterator[str]:
         yield f"  At {source.tensor}, {rewrites_at(source)} adds {figure(source.own_max_abs)}."
     if source:
         yield f"  {reference(source)}"
+
+
+def source_line(result: CheckResult) -> str | None:
+    return f"In your code: {place}" if (place := where(result, code=True)) else None
+
+
+def cure(settings: Cure) -> str:
+    parts = [f"{key}={value}" for key, value in (settings.config | settings.options).items()]
+    if settings.disabled:
+        parts.append(f"disabling {' and '.join(settings.disabled)}")
+    return ", with ".join(parts) or f"level {settings.level}"
+
+
+def cost_lines(workaround: Workaround) -> Iterator[str]:
+    """Why a config entry helps, and what the workaround and the other cures cost."""
+    keys = {key for each in (workaround, *workaround.others) for key in each.config}
+    yield from (f"{entry.key}: {entry.cause}" for entry in ENTRIES if entry.key in keys)
+    own_us, faulty_us = workaround.latency_us, workaround.faulty_latency_us
+    if own_us and faulty_us:
+        ratio = own_us / faulty_us
+        cost = "about the same" if 1 / _ALIKE < ratio < _ALIKE else f"{ratio:,.1f} times as long"
+        yield (
+            f"Cost, from a short timing: a run takes {duration(own_us)} against "
+            f"{duration(faulty_us)} with the fault, {cost}."
+        )
+    elif own_us:
+        yield f"In a short timing, a run takes {duration(own_us)}."
+    for other in workaround.others:
+        time = f" ({duration(other.latency_us)})" if other.latency_us else ""
+        yield f"Another cure: {cure(other)}{time}."
 
 
 def reproducer_line(result: CheckResult) -> str | None:

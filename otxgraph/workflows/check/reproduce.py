@@ -5,13 +5,12 @@ import subprocess
 import sys
 from pathlib import Path
 
-import onnx
 from msgspec.structs import replace
 
 from otxgraph.analysis.check.parts import Part
 from otxgraph.analysis.check.places import node_rows
 from otxgraph.analysis.check.reduction import reduce_model
-from otxgraph.analysis.check.rows import CheckResult, Reproducer
+from otxgraph.analysis.check.rows import CheckResult, Cure, Reproducer
 from otxgraph.analysis.rows import NodeRow
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, make_directory, write_atomically
@@ -43,10 +42,10 @@ def make_reproducer(
 ) -> Reproducer[NodeRow] | None:
     """Cut the model down and write the reproducer, if asked, to ``staging`` for ``directory``."""
     runner = model.runner
-    fault = next(level for level in result.levels if level.faulty)
+    fault = result.first_faulty
     place = result.first_new_error or result.first_place
     seed = {node.name for node in place.before} if place else set()
-    whole = onnx.ModelProto.FromString(runner.model.path.read_bytes())
+    whole = model.working_copy()
     reduced = reduce_model(model, whole, fault, result.culprits, seed)
     if reduced is None:
         runner.warnings.append(NO_REPRODUCER)
@@ -83,12 +82,13 @@ def _write_and_run(model: ModelUnderTest, part: Part, culprits: list[str], direc
         renamed.get(name, name): (c.rtol or 0, c.atol or 0)
         for name, c in part.fault.outputs.items()
     }
+    classes = [renamed.get(name, name) for name, c in part.fault.outputs.items() if c.top_changed]
     hang_s = model.limit_s(model.expects_hang)
-    settings = model.settings(part.fault.level, culprits)
+    settings = model.settings(Cure(part.fault.level, culprits))
     write_atomically(directory / texts.MODEL, proto.SerializeToString())
     write_atomically(directory / texts.INPUTS, npz_bytes(inputs))
     script = write_atomically(
-        directory / texts.SCRIPT, texts.script(settings, tolerances, sequences, hang_s)
+        directory / texts.SCRIPT, texts.script(settings, tolerances, classes, sequences, hang_s)
     )
     python = model.runner.options.python or sys.executable
     return _output_of([python, str(script)], _START_S + 3 * hang_s)
