@@ -1,8 +1,11 @@
 """Size and time of the page for MiniLM and Piper, beside Graphviz drawing the whole model plainly.
 
     python benchmarks/report.py [MINILM_CAPTURE PIPER_CAPTURE]
+    python benchmarks/report.py --exports MODEL...
 
-Without captures it makes them first. Exits 1 if a page misses its size or time.
+Without captures it makes them first. ``--exports`` takes PyTorch exports with stack traces instead,
+and gives each page's size and the share of the nodes' time that has a source line. Exits 1 if a
+target is missed.
 """
 
 import shutil
@@ -29,6 +32,7 @@ MODELS = [
     ("Piper", PIPER, {"phonemes": 16}, 3, 10),
 ]
 PLAIN_LIMIT_S = 30
+EXPORT_MB, WITH_SOURCE = 3, 0.95
 
 
 def write_s(capture: Path, folder: Path) -> float:
@@ -83,5 +87,18 @@ def main(captures: list[str]) -> bool:
     return missed
 
 
+def exports(models: list[str]) -> bool:
+    missed = False
+    for model in models:
+        with tempfile.TemporaryDirectory() as folder:
+            result = otxgraph.explain(model, provider="cpu", threads=1, budget=0, output_dir=folder)
+            megabytes = (Path(folder) / REPORT_FILE).stat().st_size / 1e6
+        spots = result.hot_spots
+        share = spots["time_us"][spots["source"].notna()].sum() / spots["time_us"].sum()
+        print(f"{model}: {megabytes:.2f} MB; {share:.2%} of the nodes' time has a source line.")
+        missed |= megabytes >= EXPORT_MB or share < WITH_SOURCE
+    return missed
+
+
 if __name__ == "__main__":
-    sys.exit(main(sys.argv[1:]))
+    sys.exit(exports(sys.argv[2:]) if sys.argv[1:2] == ["--exports"] else main(sys.argv[1:]))

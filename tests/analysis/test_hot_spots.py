@@ -64,7 +64,7 @@ def test_repeated_layers_fold_and_everything_adds_up_to_the_latency():
     ]
     assert result.outside_nodes.after_us == result.outside_nodes.before_us == 7
     assert sum(row.before_us for row in result.modules) + 7 == result.levels[0].latency_us
-    assert words.slowest_module(result)[:2] == ("layer.*/fc1", "49.0 µs or 30%")
+    assert words.slowest_module(result)[:2] == ("layer.*/fc1", "49.0 µs or 30% in its own nodes")
 
 
 @pytest.mark.parametrize(
@@ -139,7 +139,7 @@ def test_nodes_that_outlast_the_run_are_not_taken_at_their_word():
     assert words.overshoot(chain(("m/a", "MatMul", 105), outside_us=-5)) is None
     result = chain(("m/a", "MatMul", 150), outside_us=-50)
     assert "50% more than the latency" in words.overshoot(result)
-    assert words.slowest_module(result).time == "150 µs or 100%"
+    assert words.slowest_module(result).time == "150 µs or 100% in its own nodes"
 
 
 def test_paths_of_modules():

@@ -49,13 +49,14 @@ class _Node(NamedTuple):
 
 
 def kernel_cells(op: str, kernel: KernelRow) -> list[str]:
-    """Its op, its full name, a short one, its time, and Nsight Compute's readings."""
+    """Its op, its full name and line, a short name, its time, and Nsight Compute's readings."""
     name = kernel.name
     for noise in _KERNEL_NOISE:
         name = name.replace(noise, "")
     shares = kernel.occupancy_percent, kernel.sm_percent, kernel.dram_percent
     readings = [*(percent(share, 100) for share in shares), amount(kernel.dram_bytes, "B")]
-    return [op, kernel.name, name, duration(kernel.duration_us), *readings]
+    full = f"{kernel.name} at {where(kernel, code=True)}" if kernel.source else kernel.name
+    return [op, full, name, duration(kernel.duration_us), *readings]
 
 
 class PageData:

@@ -115,7 +115,7 @@ def slowest_module(result: ExplanationResult) -> SlowestModule | None:
         name += f" ({scope})"
     share = percent(_time_us(spots), _whole_us(result))
     on_line = _slowest_group([spot for spot in spots if spot.source], lambda spot: spot.source)
-    time = f"{duration(_time_us(spots))} or {share}"
+    time = f"{duration(_time_us(spots))} or {share}" + ("" if name else " in its own nodes")
     return SlowestModule(name or scope, time, next(iter(on_line), None), _time_us(on_line))
 
 
