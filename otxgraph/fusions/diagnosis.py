@@ -10,6 +10,7 @@ from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress, silent
 from otxgraph.fusions import coverage, proof, survey
 from otxgraph.fusions.editor import Editor, acting_optimizers
+from otxgraph.fusions.epilogues import epilogues
 from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
 from otxgraph.fusions.outcome import Outcome
 from otxgraph.fusions.proof import Verdict
@@ -53,7 +54,7 @@ class Diagnosis:
                 known = survey.recognise(scope)
                 sites = survey.missed_sites(scope, known, outcomes[key])
                 missed += [(scope, site) for site in sites if self._could_fire(site)]
-                rest = survey.epilogues(scope, known, outcomes[key], sites)
+                rest = epilogues(scope, known, outcomes[key], sites)
                 judged += [Verdict(site, site.candidates, False) for site in rest]
         self._editor.deadline = time.monotonic() + seconds
         verdicts: dict[int, Verdict] = {}

@@ -2,12 +2,20 @@
 
 import re
 from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 
 import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from otxgraph.fusions.counterfactuals import filled
-from otxgraph.model.editable import Edit, EditableModel, forget_shapes, together, with_constant
+from otxgraph.model.editable import (
+    Edit,
+    EditableModel,
+    Writer,
+    forget_shapes,
+    repoint,
+    with_constant,
+)
 from otxgraph.model.ops import QDQ
 from otxgraph.model.protos import all_graphs, is_external, keep
 from otxgraph.model.scope import Scope
@@ -56,38 +64,55 @@ def quantize_result(node: NodeProto, like: NodeProto) -> Edit:
     return edit
 
 
+def signed_values(scope: Scope) -> list[str]:
+    """The int8 values that :func:`store_unsigned` can turn. A Conv's or MatMul's weights stay."""
+    found = []
+    for name in dict.fromkeys(node.input[0] for node in scope.of_type(DEQUANTIZE)):
+        quantize, users = scope.made_by(name, QUANTIZE), _users(scope, name)
+        private = name not in scope.outputs and all(node.op_type in QDQ for node in users)
+        known = private and all(scope.value(node.input[-1]) is not None for node in users)
+        if scope.dtype(name) != TensorProto.INT8 or not known:
+            continue
+        source = quantize.input[0] if quantize else name
+        is_weights = source in scope.stored and _is_weights(scope, users)
+        if (quantize or scope.is_constant(name)) and not is_weights:
+            found.append(name)
+    return found
+
+
+def _users(scope: Scope, tensor: str) -> list[NodeProto]:
+    return [*filter(None, [scope.producer.get(tensor)]), *scope.consumers(tensor)]
+
+
+def _is_weights(scope: Scope, users: list[NodeProto]) -> bool:
+    return any(scope.consumers(node.output[0], "Conv", "MatMul", "Gemm") for node in users)
+
+
 def store_unsigned(scope: Scope, tensors: Sequence[str]) -> Edit:
     """Turn int8 values into uint8. They fit exactly, with every zero point 128 higher."""
-    nodes = [node for name in tensors for node in (scope.producer[name], *scope.consumers(name))]
-    edits = []
-    for node in nodes:
-        zero = scope.value(node.input[2]) if any(node.input[2:]) else None
-        if zero is None:
-            zero = np.zeros(scope.stored[node.input[1]].dims)
-        edits.append(with_constant(node, 2, zero.astype(np.int16) + 128, TensorProto.UINT8))
 
-    def retype(model: EditableModel) -> None:
+    def shifted(name: str, w: Writer) -> str:
+        wide = w.op("Cast", name, to=TensorProto.INT32)  # ORT folds these three.
+        return w.op(
+            "Cast", w.op("Add", wide, w.constant(128, TensorProto.INT32)), to=TensorProto.UINT8
+        )
+
+    def edit(model: EditableModel) -> None:
         for name in tensors:
-            model.set_attribute(scope.producer[name].name, "output_dtype", None)
+            for node in _users(scope, name):
+                zero = np.asarray(scope.value(node.input[-1]), np.float64)
+                if not any(node.input[2:]):  # Then that was the scale, whose shape it has.
+                    zero = np.zeros_like(zero)
+                with_constant(node, 2, zero + 128, TensorProto.UINT8)(model)
+                if node.op_type == QUANTIZE:
+                    model.set_attribute(node.name, "output_dtype", None)
+                elif name in scope.stored:
+                    repoint(node, 0, partial(shifted, name))(model)
         changed = set(tensors)
         for graph in all_graphs(model.proto):
             keep(graph.value_info, lambda value: value.name not in changed)
 
-    return together(*edits, retype)
-
-
-def signed_activations(scope: Scope) -> list[str]:
-    """The int8 values that :func:`store_unsigned` can turn: only DequantizeLinear reads them."""
-    found = []
-    for quantize in scope.of_type(QUANTIZE):
-        name = quantize.output[0]
-        users = [quantize, *scope.consumers(name)]
-        private = name not in scope.outputs and all(node.op_type in QDQ for node in users)
-        known = all(scope.value(node.input[-1]) is not None for node in users)
-        activation = quantize.input[0] not in scope.stored
-        if scope.dtype(name) == TensorProto.INT8 and private and known and activation:
-            found.append(name)
-    return found
+    return edit
 
 
 def _quantizers(model: EditableModel, wanted: Callable[[str], bool]) -> Iterator[NodeProto]:

@@ -1,21 +1,18 @@
 """From the rules' sites to findings: which were missed, and which are the same miss."""
 
 import re
-from collections.abc import Iterable, Iterator, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from contextlib import suppress
 from dataclasses import dataclass
 
-from onnx import NodeProto
-
-from otxgraph.capture.misses import NO_OPTIMIZER, Blocker, Miss
+from otxgraph.capture.misses import Blocker, Miss
 from otxgraph.common.groups import grouped
 from otxgraph.fusions.hints import hint
-from otxgraph.fusions.outcome import PRODUCTS, Outcome
+from otxgraph.fusions.outcome import Outcome
 from otxgraph.fusions.proof import Verdict
 from otxgraph.fusions.rules import RULES
-from otxgraph.fusions.rules.gelu import SPELLED
 from otxgraph.fusions.rules.nchwc import LAYOUT
-from otxgraph.fusions.rules.qdq import QDQ
+from otxgraph.fusions.rules.qdq import QDQ, in_float
 from otxgraph.fusions.site import (
     OFFLINE,
     UNLIST,
@@ -24,12 +21,10 @@ from otxgraph.fusions.site import (
     Known,
     Site,
     disable,
-    makes,
     sentence,
 )
 from otxgraph.fusions.stakes import ProfiledStakes, estimated_work
 from otxgraph.model.graph import Graph
-from otxgraph.model.ops import ELEMENTWISE, PRECISION_CAST
 from otxgraph.model.places import place_of
 from otxgraph.model.scope import Scope
 
@@ -61,50 +56,8 @@ def recognise(scope: Scope) -> Known:
 def missed_sites(scope: Scope, known: Known, outcome: Outcome) -> list[Site]:
     """Without those that only follow from a QDQ group's running in float."""
     missed = [site for site in known.sites if site.joint and outcome.missed(scope, site)]
-    in_float = _in_float(missed)
-    return [site for site in missed if site.optimizer == QDQ or site.nodes[0].name not in in_float]
-
-
-def _in_float(missed: Iterable[Site]) -> set[str]:
-    return {node.name for site in missed if site.optimizer == QDQ for node in site.nodes}
-
-
-def epilogues(
-    scope: Scope, known: Known, outcome: Outcome, missed: Sequence[Site]
-) -> Iterator[Site]:
-    """Elementwise work that is left after a heavy op, and that no rule has a fusion for."""
-    explained = {
-        node.name for site in missed for node in site.nodes if node.op_type not in PRODUCTS
-    }
-    in_float = _in_float(missed)
-    result = outcome.extended
-    for anchor in result.of_type(*PRODUCTS):
-        first = scope.producer.get(anchor.output[0].removeprefix(PRECISION_CAST))
-        chain, tensor = list[NodeProto](), anchor.output[0]
-        while len(consumers := result.consumers(tensor)) == 1 and tensor not in result.outputs:
-            node = consumers[0]
-            plain = node.op_type in ELEMENTWISE and "max" not in node.op_type
-            kept = node.name in scope.position and node.name in outcome.final.position
-            if not (plain and kept) or node.name in explained:
-                break
-            chain.append(scope.node(node.name))
-            tensor = node.output[0]
-        if first is not None and chain and first.name not in in_float:
-            explained.update(node.name for node in chain)
-            spelled = known.holding(chain[0], SPELLED)
-            step = chain[0].op_type
-            if spelled:
-                step = f"spelled-out {spelled.optimizer.removeprefix(SPELLED)}"
-            # It may have taken in a bias or an activation already.
-            whole = first.op_type in PRODUCTS
-            head = anchor.op_type if whole else f"{anchor.op_type}, which has its {first.op_type},"
-            message = (
-                f"No fusion of {head} with the {step} after it is known for this provider. "
-                "That takes a pass over memory of its own."
-            )
-            candidate = Candidate("pattern", chain[0].name, message)
-            nodes = [first, *chain]
-            yield Site(NO_OPTIMIZER, nodes, first.output[0], makes(), [candidate], scope=scope.key)
+    floats = in_float(missed)
+    return [site for site in missed if site.optimizer == QDQ or site.nodes[0].name not in floats]
 
 
 def kind_of(site: Site, blockers: Sequence[Candidate]) -> tuple[object, ...]:

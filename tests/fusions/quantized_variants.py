@@ -91,6 +91,8 @@ for op in (*KERNELS, *MOVES):
     if op == "Add":
         twin("Add, float operand", "pattern", "d, d", "d, F(2)")
         twin("Add, int8", "dtype", "uint8", "int8", remedy="respell")
+        STORED = "uint8", "int8", "m = Add(d, d)", "c = DQ(int8{6}, F(0.1), int8(1)) m = Add(d, c)"
+        twin("Add, stored int8", "dtype", *STORED, remedy="respell", says="stored as int8")
         twin("Add, relu", "pattern", "m = Add(d, d)", "a = Add(d, d) m = Relu(a)", remedy="respell")
         twin("Add, by channel", "shape", IN, "q = Q(x, W[8]) d = DQ(q, W[8])")
     if op == "Resize":

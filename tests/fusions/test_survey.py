@@ -198,3 +198,4 @@ def test_a_spelled_activation_that_nothing_fuses_is_still_named(editor_for):
     numbers = {"three": np.float32(3), "zero": np.float32(0), "six": np.float32(6)}
     (miss,) = misses(editor_for(parse(text, w=(8, 8), **numbers)))
     assert miss.optimizer == "none" and "spelled-out HardSwish" in miss.blocker.message
+    assert miss.remedy == "Write it as one HardSwish."

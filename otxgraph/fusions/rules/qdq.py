@@ -1,7 +1,7 @@
 """What keeps a QDQ group in float: the conditions of ORT's selectors."""
 
 import math
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from functools import partial
 
 import numpy as np
@@ -54,7 +54,7 @@ _ATTRIBUTES: dict[str, dict[str, object]] = {
 def find(scope: Scope, known: Known) -> Iterator[Site]:
     if not scope.of_type(DEQUANTIZE):
         return
-    signed = quantization.signed_activations(scope)
+    signed = quantization.signed_values(scope)
     edit = quantization.store_unsigned(scope, signed)
     unsigned = Fix("respell", "Quantize the activations as uint8", scope.key, edit)
     curable = set(signed)
@@ -85,6 +85,11 @@ def find(scope: Scope, known: Known) -> Iterator[Site]:
         if (data := group.before.get(0)) and group.bias:
             site.constants[data.input[1]] = _input_scale(scope, group)
         yield site
+
+
+def in_float(missed: Iterable[Site]) -> set[str]:
+    """The nodes of the QDQ groups among these missed sites."""
+    return {node.name for site in missed if site.optimizer == QDQ for node in site.nodes}
 
 
 def _input_scale(scope: Scope, group: Group) -> float:
@@ -129,10 +134,15 @@ def _int8(scope: Scope, group: Group, fix: Fix, curable: set[str]) -> Iterator[C
             f"The {op.op_type} runs in float, as its activations are int8. On x86 ORT wants uint8, "
             "and converts only a value that has one consumer."
         )
-        if op.op_type not in WEIGHTED:
+        if stored := [name for name in signed if name in scope.stored]:
             message = (
-                f"The {op.op_type} runs in float, as its operands and its result are not of one "
-                "type. On x86 ORT converts int8 to uint8, but only a value that has one consumer."
+                f"The {op.op_type} runs in float, as its operand '{stored[0]}' is stored as int8. "
+                "On x86 ORT converts activations to uint8, and then needs that type throughout."
+            )
+        elif op.op_type not in WEIGHTED:
+            message = (
+                f"The {op.op_type} runs in float, as its operands and its result end up in two "
+                "types. On x86 ORT converts int8 to uint8, but only a value that has one consumer."
             )
         edit = suppose_integers(TensorProto.UINT8, partial(_is_activation, group))
         exact = fix if curable >= {*signed} else None
