@@ -50,9 +50,9 @@ def _checking_packages(command: click.Command) -> click.Command:
     elif run := command.callback:
 
         def warn_and_run(**flags: Any) -> Any:
-            from otxgraph.runtime.worker.packages import clash, distributions
+            from otxgraph.common.packages import clash, distributions, own_ort_file
 
-            if warning := clash(distributions(), sys.executable):
+            if warning := clash(distributions(own_ort_file()), sys.executable):
                 click.get_current_context().meta[options.WARNED] = warning
                 click.echo(f"Warning: {warning}", err=True)
             return run(**flags)

@@ -46,7 +46,7 @@ class Description:
     """An ORT build, the Python that it runs in, and the number of NVIDIA GPUs that it sees.
 
     Attributes:
-        packages: The versions of the installed packages that each wrote its folder.
+        file: Its ``__init__.py``.
     """
 
     version: str
@@ -54,7 +54,7 @@ class Description:
     providers: list[str]
     levels: list[str]
     gpus: int
-    packages: dict[str, str] = dataclasses.field(default_factory=dict)
+    file: str | None = None
 
 
 class Worker:

@@ -17,6 +17,7 @@ from otxgraph.capture.records import ALWAYS_ON, Environment, Failure
 from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, temporary_folder
+from otxgraph.common.packages import clash, distributions
 from otxgraph.common.units import abridged
 from otxgraph.model.graph import Graph
 from otxgraph.model.optimized import SPILL_FILE, OptimizedReader
@@ -34,7 +35,6 @@ from otxgraph.runtime.providers import TENSORRT, Provider, Purpose, choose_provi
 from otxgraph.runtime.session import Values
 from otxgraph.runtime.specs import RunOptions, SessionSpec
 from otxgraph.runtime.timers import Configuration
-from otxgraph.runtime.worker.packages import clash
 from otxgraph.runtime.worker_session import WorkerSession, can_share_threads
 
 _T = TypeVar("_T")
@@ -275,7 +275,7 @@ class Runner:
     @property
     def package_clash(self) -> str | None:
         """A warning if several packages have written this ORT's files."""
-        return clash(self.description.packages, self.options.python or sys.executable)
+        return clash(distributions(self.description.file), self.options.python or sys.executable)
 
     def run_tool(self, tool: Tool, source: Path, target: Path, data_folder: Path) -> None:
         """Run ORT's symbolic shape inference or its offline optimizer on a file."""
@@ -447,7 +447,7 @@ def open_runner(model: StrPath, options: RunOptions) -> Iterator[ModelRunner]:
             if file:
                 runner.warnings.append(
                     f"{prepared.label} was optimized when it was saved in ORT's format. Level "
-                    "disable runs it as it was saved."
+                    "disable runs it as it was saved; `otxgraph compare` holds it against its source."
                 )
             yield runner
 

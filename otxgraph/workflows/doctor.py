@@ -6,6 +6,7 @@ from otxgraph.analysis.doctor import DoctorCheck, DoctorResult
 from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import temporary_folder
+from otxgraph.common.packages import distributions
 from otxgraph.report.drawing.dot import NO_ENGINE, layout_engine
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.gpu.ncu import find_ncu
@@ -36,7 +37,8 @@ def doctor(python: str | None = None) -> DoctorResult:
 def _runtime(runner: Runner) -> Iterator[DoctorCheck]:
     found, worker, probe = runner.description, runner.worker, runner.probe
     yield DoctorCheck("ONNX Runtime", "ok", f"{found.version} on Python {found.python}")
-    listed = ", ".join(f"{name} {version}" for name, version in found.packages.items())
+    packages = distributions(found.file)
+    listed = ", ".join(f"{name} {version}" for name, version in packages.items())
     if runner.package_clash:
         yield DoctorCheck("Package", "problem", runner.package_clash.removesuffix("."))
     else:

@@ -139,6 +139,7 @@ def test_hub_addresses(address, revision, file, monkeypatch):
     assert asked == [(hub.Address(address, "me/repo", revision, "onnx/m.onnx"), "onnx/m.onnx")]
 
 
+@pytest.mark.slow
 def test_two_models_of_one_name_keep_their_own_results(tmp_path, monkeypatch):
     capture = read_capture(DATA / "varied-cpu.capture.json.gz")
 

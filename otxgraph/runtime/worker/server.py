@@ -12,7 +12,6 @@ from . import (
     activity,
     cuda,
     memory,
-    packages,
     pieces,
     plugins,
     pool,
@@ -49,7 +48,7 @@ class Server:
             "providers": ort.get_available_providers(),
             "levels": sessions.levels(),
             "gpus": cuda.device_count(),
-            "packages": packages.distributions(),
+            "file": ort.__file__,
         }
 
     def create(self, spec: dict[str, Any]) -> dict[str, str]:

@@ -1,18 +1,21 @@
 """The packages that wrote the ``onnxruntime`` folder. Finding them does not import it."""
 
-from __future__ import annotations
-
 import importlib.util
 from pathlib import Path
 
 
-def distributions() -> dict[str, str]:
-    """Their versions by name."""
+def own_ort_file() -> str | None:
+    """The ``onnxruntime/__init__.py`` that this Python would import."""
     spec = importlib.util.find_spec("onnxruntime")
-    if spec is None or spec.origin is None:
+    return spec.origin if spec else None
+
+
+def distributions(ort_file: str | None) -> dict[str, str]:
+    """Their versions by name, for the ORT whose ``__init__.py`` that is."""
+    if ort_file is None:
         return {}
     found = {}
-    for record in sorted(Path(spec.origin).parent.parent.glob("[oO]*.dist-info/RECORD")):
+    for record in sorted(Path(ort_file).parent.parent.glob("[oO]*.dist-info/RECORD")):
         name, _, version = record.parent.stem.partition("-")
         if any(line.startswith(b"onnxruntime/__init__.py,") for line in _lines(record)):
             found[name.replace("_", "-")] = version
