@@ -70,6 +70,8 @@ def does_not_run(model: Prepared, message: str, feed: Feed) -> OtxgraphError:
     if flags:
         sizes = f"Correct the sizes that were assumed ({abridged(flags, _LISTED, ' ')})"
     remedy = f"{sizes}, or give real values with --inputs."
+    if feed.inputs and all(fed.values.startswith(GIVEN) for fed in feed.inputs):
+        remedy = "Check the sizes and values of the inputs that you gave."
     about_sizes = bool(_ABOUT_SIZES.search(message.rpartition("Status Message:")[2]))
     if suspects := _unsuitable(model.graph, message, feed, about_sizes):
         names = abridged([f"'{name}'" for name in suspects], _LISTED)

@@ -26,6 +26,7 @@ from otxgraph.model.prepare import Prepared, prepare, prepare_inline
 from otxgraph.model.sources import ort_format_file
 from otxgraph.profiles.events import Recording
 from otxgraph.runtime import baseline_errors, machine
+from otxgraph.runtime.causes import hidden_cause
 from otxgraph.runtime.client import Description, Worker
 from otxgraph.runtime.gpu.nvml import Gpu, gpu_uuid, open_gpu
 from otxgraph.runtime.ignored import require_dimensions, require_optimizers
@@ -409,6 +410,8 @@ class ModelRunner(Runner):
     def baseline_error(self, error: WorkerError, feed: Feed | None = None) -> OtxgraphError:
         """The error for a model that does not load or run even with optimization off."""
         model, message = self.model, self.describe(error)
+        if cause := hidden_cause(self, error, feed):
+            return OtxgraphError(f"{model.label}: {cause}")
         if feed and error.stage == "run":
             return baseline_errors.does_not_run(model, message, feed)
         version = self.description.version
@@ -447,7 +450,7 @@ def open_runner(model: StrPath, options: RunOptions) -> Iterator[ModelRunner]:
             if file:
                 runner.warnings.append(
                     f"{prepared.label} was optimized when it was saved in ORT's format. Level "
-                    "disable runs it as it was saved; `otxgraph compare` holds it against its source."
+                    "disable runs it as it is; `otxgraph compare` holds it against its source."
                 )
             yield runner
 
