@@ -13,6 +13,7 @@ from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import as_json
 from otxgraph.model.forms import AnyModel
+from otxgraph.model.graph import SourceLine
 from otxgraph.report.frames import DataFrame, OptionalFrame, PublicResult, dataset_frame, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
@@ -35,6 +36,8 @@ class Check(PublicResult):
         failure: Why ``first_level`` does not run, if it does not.
         unstable: Outputs that vary from run to run without optimization, and were not compared.
         random_nodes: The nodes that draw random numbers.
+        found_with: If the fault showed only at other sizes or in another branch, what was changed.
+        source: The line of Python behind the fault, if the export has stack traces.
         warnings: What to know before relying on the result.
     """
 
@@ -53,6 +56,8 @@ class Check(PublicResult):
     unstable: list[str]
     random_nodes: list[dict[str, str]] = field(repr=False)
     warnings: list[str]
+    found_with: str | None = field(default=None, repr=False, kw_only=True)
+    source: SourceLine | None = field(default=None, repr=False, kw_only=True)
     _result: CheckResult = field(repr=False)
 
     @property
@@ -86,7 +91,8 @@ class Check(PublicResult):
             }
             for place in self._result.places
         )
-        return frame(rows, "tensor level origin optimizers max_abs own_max_abs right before after")
+        columns = "tensor level origin optimizers max_abs own_max_abs right before after"
+        return frame(rows, f"{columns} scope module_class source")
 
 
 def check(

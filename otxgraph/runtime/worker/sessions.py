@@ -85,7 +85,7 @@ def create(spec: dict[str, Any]) -> Any:
     if spec["graph_only"]:
         options.add_session_config_entry("session.disable_prepacking", "1")
     for key, value in spec["config"].items():
-        options.add_session_config_entry(key, value)
+        options.add_session_config_entry(key, _for_ort(value))
     for name, size in spec["fixed_dims"].items():
         options.add_free_dimension_override_by_name(name, size)
     for library in spec["custom_ops"]:
