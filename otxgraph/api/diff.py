@@ -172,5 +172,7 @@ def diff(
         run = diff_levels(model_for_ort(model, "Give two graphs, or the model."), options, progress)
     else:
         run = diff_files(model, other)
+        if any(session.values()):
+            run.warnings.append("Two files are compared without ORT, so no session option applies.")
     about = run.model, run.file_nodes, run.environment, run.failure, run.warnings
     return Diff(*about, run.history, other=run.other, _aliases=run.aliases)
