@@ -91,12 +91,12 @@ def test_search_takes_the_names_that_users_have(visit, cuda_page, cuda, width):
 
 def test_a_module_shows_its_nodes_rewrites_and_misses(visit, exported_run, width):
     page = visit(exported_run[1] / REPORT_FILE, width=width)
-    page.locator(".flame a[title^='mlp']").last.click()
+    page.locator(".flame a[title^='layers']").last.click()
     opened = page.locator("#module-table .opened:visible")
-    for words in ("MLP, export_tiny_transformer.py", "Gemm", "BiasGeluFusion"):
+    for words in ("MLP, export_tiny_transformer.py", "Gemm", "SimplifiedLayerNormFusion"):
         assert words in opened.inner_text()
     opened.locator("a[href^='#rewrite']").first.click()
-    assert "self." in page.inner_text("#fusions .source:visible")
+    assert "export_tiny_transformer.py:" in page.inner_text("#fusions .source:visible")
     page.fill("#find", "layers.*.mlp.up")
     page.keyboard.press("Enter")
     assert "self.up(x)" in page.inner_text("#lineage .source")
