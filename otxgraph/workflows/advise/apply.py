@@ -19,11 +19,11 @@ from otxgraph.common.units import count, duration
 from otxgraph.fusions.site import sentence
 from otxgraph.model.prepare import Prepared, named_dimensions
 from otxgraph.model.protos import external_tensors
+from otxgraph.model.seeds import seeded
 from otxgraph.model.weights import append_weight, embed_weights, fits_one_file, span_in
 from otxgraph.report.words.run import session_lines
 from otxgraph.runtime.specs import SessionSpec
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
-from otxgraph.workflows.advise.validator import seeded
 
 MODEL_NAME, DATA_NAME, OPTIONS_NAME = "advised.onnx", "advised.onnx.data", "session_options.json"
 FILE_NAMES = MODEL_NAME, DATA_NAME, OPTIONS_NAME

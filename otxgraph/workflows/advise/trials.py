@@ -27,9 +27,10 @@ from otxgraph.fusions.site import (
 )
 from otxgraph.fusions.survey import Finding
 from otxgraph.model.protos import nested
+from otxgraph.model.seeds import seeded
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.workflows.advise.validator import OutputValidator, seeded
+from otxgraph.workflows.advise.validator import OutputValidator
 from otxgraph.workflows.timing.latencies import measure_latencies
 
 # However small the budget, this much may go to remedies: with none tried there is no advice.

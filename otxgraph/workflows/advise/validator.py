@@ -2,18 +2,14 @@
 
 import math
 from contextlib import suppress
-from copy import deepcopy
 from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
-from onnx import ModelProto, helper
 
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import Mismatch, compare_all
 from otxgraph.common.errors import MachineError, OtxgraphError, WorkerError
-from otxgraph.model import protos
-from otxgraph.model.ops import RANDOM_OPS
 from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.inputs.sizes import Shapes, other_shapes
@@ -24,18 +20,6 @@ from otxgraph.runtime.specs import SessionSpec
 
 # How many times the default's error a remedy may have on a quantized model.
 _FURTHER = 2
-
-
-def seeded(model: ModelProto) -> ModelProto:
-    """A copy whose random ops draw the same numbers in every session."""
-    copy = deepcopy(model)
-    for node in protos.nested(copy.graph.node):
-        if not node.domain and protos.attribute(node, "seed") is None:
-            if node.op_type == "Dropout" and len(node.input) > 2:
-                node.attribute.append(helper.make_attribute("seed", 1))
-            elif node.op_type in RANDOM_OPS:
-                node.attribute.append(helper.make_attribute("seed", 1.0))
-    return copy
 
 
 class _Case(NamedTuple):
