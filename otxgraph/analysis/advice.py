@@ -7,12 +7,18 @@ from msgspec import field
 from otxgraph.analysis.rows import EnvironmentRow, InputRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Estimate, Verdict
 from otxgraph.capture.misses import Miss
+from otxgraph.capture.session import SessionSettings
 from otxgraph.common.rows import Result, as_json
 from otxgraph.fusions.site import Kind
 
 # A verdict on a remedy's time against ORT's default, or why it has none.
 Outcome = Verdict | Literal["changes_results", "fails", "no_effect", "unchecked", "untimed"]
 Recommendation = Literal["recommended", "against", "none"]
+
+
+def baseline_name(session: SessionSettings) -> str:
+    """What the remedies are timed against."""
+    return "ORT's default" if session == SessionSettings() else "the given session"
 
 
 class _TimedRow(OptionalEstimateRow, frozen=True):

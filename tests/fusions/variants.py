@@ -716,7 +716,7 @@ FOCUS = " ".join(
 )
 twin = family("SliceConcatToSpaceToDepthFusion", IMAGE, f"{FOCUS} y = Concat<axis=1>(a, b, c, d)")
 leaks(twin, "a")
-twin("other ends", "pattern", "I[1,1], I[6,6]", "I[1,1], I[7,7]", remedy="respell")
+twin("other ends", None, "I[1,1], I[6,6]", "I[1,1], I[7,7]")
 twin("open channels", "shape", "1,8,6,6", "1,C,6,6")
 twin("channels last", "attribute", "I[2,3]", "I[1,2]", "axis=1", "axis=3", "1,8,6,6", "1,6,6,8")
 

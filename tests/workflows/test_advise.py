@@ -267,7 +267,8 @@ def test_what_apply_writes_goes_back_into_other_commands(tmp_path, scripted, mon
     monkeypatch.setattr("otxgraph.workflows.bench._LOADS", 2)
     path, out = save(tmp_path, parse(SKIP_NORM, scale=(512,), bias=(512,))), tmp_path / "out"
     session = {"level": "extended", "without": "ReshapeFusion"}
-    otxgraph.advise(path, apply=True, output_dir=out, **session, **CPU)
+    advice = otxgraph.advise(path, apply=True, output_dir=out, **session, **CPU)
+    assert "as fast as the given session" in advice.applied.message
     model, file = out / "advised.onnx", out / "session_options.json"
     explained = otxgraph.explain(model, session_options=file, budget=0)
     assert "SkipLayerNormalization" not in set(explained.executed.op)

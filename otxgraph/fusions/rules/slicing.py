@@ -196,10 +196,6 @@ def _focus(
     if [axis % 4 for axis in axes] != [2, 3] or attribute(concat, "axis") % 4 != 1:
         message = "ORT looks for Slices along the last two axes, joined along the second."
         yield by_edit("attribute", concat, message, together(forget_shapes, edit))
-    else:
-        message = "ORT looks for four Slices, each along both axes and with the same ends."
-        remedy = "Cut each piece with one Slice, to the end of both axes"
-        yield by_edit("pattern", nodes[0], message, edit, remedy, likely=False)
 
 
 def _write_focus(source: str, corners: list[tuple[int, ...]], w: Writer) -> str:

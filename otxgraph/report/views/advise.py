@@ -5,7 +5,7 @@ from string import ascii_lowercase
 
 from rich.console import Console
 
-from otxgraph.analysis.advice import AdviceResult, AppliedRow
+from otxgraph.analysis.advice import AdviceResult, AppliedRow, baseline_name
 from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import count, duration, interval
 from otxgraph.fusions.coverage import may_fuse
@@ -84,7 +84,12 @@ def _show_miss(console: Console, number: int, miss: Miss) -> None:
 def _show_remedies(console: Console, result: AdviceResult) -> None:
     latency = f"{duration(result.default_us)}, " if result.default_us else ""
     nodes = count(result.default_nodes or 0, "node")
-    say(console, f"Each remedy alone, against ORT's default ({latency}{nodes})", "bold")
+    baseline = baseline_name(result.environment.session)
+    say(
+        console,
+        f"Each remedy alone, against {baseline} ({latency}{nodes})",
+        "bold",
+    )
     rows, notes = [], []
     untimed = [r for r in result.remedies if r.outcome == "untimed" and not r.misses]
     for remedy in (each for each in result.remedies if each not in untimed):

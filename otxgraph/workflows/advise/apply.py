@@ -8,7 +8,7 @@ from pathlib import Path
 
 from msgspec import structs
 
-from otxgraph.analysis.advice import AppliedRow
+from otxgraph.analysis.advice import AppliedRow, baseline_name
 from otxgraph.analysis.remedies import DEFAULT, Remedy, combinations, leader, merit
 from otxgraph.analysis.rows import UNMEASURED, optional_figures
 from otxgraph.capture.session import options_file_text
@@ -79,7 +79,7 @@ class Search:
         change = f"{duration(default_us)} to {duration(default_us - final.gain_us)}"
         return structs.replace(
             applied,
-            message=f"{speedup:.2f} times as fast as ORT's default: {change}.",
+            message=f"{speedup:.2f} times as fast as {self._baseline}: {change}.",
             improved=True,
             remedy=row,
             speedup=speedup,
@@ -87,8 +87,12 @@ class Search:
             python=_python(files[0], self._trials.specs[final.key]),
         )
 
+    @property
+    def _baseline(self) -> str:
+        return baseline_name(self._trials.runner.deployed)
+
     def _nothing(self, reason: str) -> str:
-        message = f"Nothing beats ORT's default: {reason}."
+        message = f"Nothing beats {self._baseline}: {reason}."
         if untimed := sum(remedy.outcome == "untimed" for remedy in self._singles):
             message += f" The budget left {count(untimed, 'remedy', 'remedies')} untimed."
         barred = [r for r in self._singles if r.narrows and r.outcome == "faster"]
