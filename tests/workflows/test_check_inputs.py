@@ -79,8 +79,9 @@ def test_a_condition_on_the_data_is_turned_or_else_its_branch_is_named(tmp_path)
     assert "the else branch of If 'y'" in stuck.warnings[0]
 
 
-def test_a_branch_that_no_input_can_reach_is_not_mentioned(tmp_path):
-    text = branching("c = Not(off)", "z = Abs(v)")
+@pytest.mark.parametrize("condition", ["c = Not(off)", "s = Size(v) c = Cast<to=9>(s)"])
+def test_a_branch_that_no_input_can_reach_is_not_mentioned(tmp_path, condition):
+    text = branching(condition, "z = Abs(v)")
     assert run_check(tmp_path, text, None, {"off": np.bool_(False)}).warnings == []
 
 
