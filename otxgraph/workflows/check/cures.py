@@ -12,10 +12,8 @@ from otxgraph.report.reproducer import workaround_lines
 from otxgraph.runtime.benchmark import Schedule, benchmark
 from otxgraph.runtime.causes import is_about_reuse
 from otxgraph.runtime.providers import Purpose
-from otxgraph.runtime.timers import Counts
 from otxgraph.workflows.check.model_under_test import ModelUnderTest
 
-_COUNTS, _ONE_PROCESS = Counts(runs=5, seconds=0.05), Schedule(fewest=1)
 # One process cannot tell closer latencies apart, and the culprits' own cure is the plainest.
 _CHEAPER_SHARE, _CHEAPER_US = 0.85, 5.0
 
@@ -70,9 +68,7 @@ def _timed(
     ]
     try:
         with runner.time_limit(model.limit_s()):
-            timings = benchmark(
-                configurations, 0, lambda _: True, counts=_COUNTS, schedule=_ONE_PROCESS
-            )
+            timings = benchmark(configurations, 0, lambda _: True, schedule=Schedule(fewest=1))
     except WorkerError:
         return today, cures
     latencies = Latencies(timings.replicates, "0")
