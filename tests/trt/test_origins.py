@@ -187,3 +187,10 @@ def test_clusters_show_ort_beside_tensorrt(tmp_path):
         ["Softmax", "ArgMax"],
     ]
     assert "Gemm | Gemm+Softmax" in (tmp_path / "report.html").read_text("utf-8")
+
+
+def test_the_model_may_be_in_memory(tmp_path):
+    graph = write(tmp_path, [layer("k", "x", "y", "kgen", onnx=["y"])])
+    model = parse("g (float[1] x) => (float[1] y) { y = Relu(x) }")
+    result = trt.layers(graph, model=model, provider="cpu").to_dict()
+    assert [node["op"] for node in result["layers"][0]["nodes"]] == ["Relu"] and result["ort"]

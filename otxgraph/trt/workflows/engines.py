@@ -14,6 +14,7 @@ from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, write_atomically
 from otxgraph.common.progress import silent
 from otxgraph.common.rows import as_json
+from otxgraph.model.forms import AnyModel, as_source
 from otxgraph.model.prepare import load_graph
 from otxgraph.report.drawing.dot import why_not_drawn
 from otxgraph.runtime.deployed import run_options
@@ -89,7 +90,7 @@ def draw(
 def layers(
     engine: Files,
     *,
-    model: StrPath | None = None,
+    model: AnyModel | None = None,
     output_dir: StrPath | None = None,
     **ort: Any,
 ) -> EngineLayers:
@@ -104,6 +105,7 @@ def layers(
     Raises:
         OtxgraphError: A file is unusable, or is of another engine or model than the rest.
     """
+    model = None if model is None else as_source(model)
     mapped = map_layers(_read(engine), None if model is None else load_graph(model))
     found = _layers(mapped, engine_row(mapped), _ort_side(model, ort, mapped.warnings))
     if output_dir is not None:
@@ -115,8 +117,8 @@ def compare(
     a: Files,
     b: Files,
     *,
-    model: StrPath | None = None,
-    model_b: StrPath | None = None,
+    model: AnyModel | None = None,
+    model_b: AnyModel | None = None,
     output_dir: StrPath | None = None,
     **ort: Any,
 ) -> EngineComparison:
@@ -135,9 +137,10 @@ def compare(
                 f"{engine.files[0]}: has no layer times. Keep its .profile.json beside it, or "
                 "give its files with commas between them."
             )
+    model = None if model is None else as_source(model)
     graph = None if model is None else load_graph(model)
     first = map_layers(engines[0], graph)
-    graph = graph if model_b is None else load_graph(model_b)
+    graph = graph if model_b is None else load_graph(as_source(model_b))
     try:
         second = map_layers(engines[1], graph)
     except OtxgraphError as error:

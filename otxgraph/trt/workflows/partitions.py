@@ -11,6 +11,7 @@ from otxgraph.capture.records import CPU
 from otxgraph.common.errors import OtxgraphError, WorkerError
 from otxgraph.common.files import StrPath, make_directory
 from otxgraph.common.progress import Progress, silent, within
+from otxgraph.model.forms import AnyModel
 from otxgraph.profiles.node_table import node_table
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.deployed import SessionArguments, deployed
@@ -31,7 +32,7 @@ _BUILD_TIMEOUT_S = 12 * DEFAULT_TIMEOUT_S  # TensorRT is silent while it builds.
 
 
 def partitions(
-    model: StrPath,
+    model: AnyModel,
     *,
     provider: str = "tensorrt",
     device_id: int = 0,
