@@ -10,6 +10,7 @@ Left: at every place, what the fusion would save still runs. That is read from t
 Fires: each confirmed miss fires in the whole model once its blockers are removed. Its remedy is
 applied if it has one. If not, its first place is replaced by the edited copy that proved it, and
 is cut loose only from values whose shape the edit changes, and from the consumers that it removes.
+A change of type is made to the whole model.
 It has fired if its optimizer now does more than before, and the place is no longer missed.
 """
 
@@ -32,7 +33,7 @@ from otxgraph.fusions.remedies import apply_fixes
 from otxgraph.fusions.site import OFFLINE, session_changes
 from otxgraph.fusions.stakes import NEW_KERNEL
 from otxgraph.fusions.tidy import tidy_view
-from otxgraph.model.editable import EditableModel, prune
+from otxgraph.model.editable import prune
 from otxgraph.model.prepare import prepare
 from otxgraph.model.protos import import_domain, keep, nested
 from otxgraph.model.scope import Scope
@@ -136,19 +137,15 @@ def spliced(view, site, edited, connected):
 
 def by_counterfactual(editor, finding, view):
     site, blockers = finding.verdicts[0].site, finding.verdicts[0].blockers
-    local = [each for each in blockers if each.code not in ("dtype", "opset")]
-    edited = proof.without(extract(Scope(view), site), local)
+    edited = proof.without(extract(Scope(view), site), blockers)
+    retyped = proof.without(view, [each for each in blockers if each.code == "dtype"])
     fixes = [each.fix for each in blockers if each.fix and each.code in ("opset", "preempted")]
     disabled, config = session_changes(fixes)
     before, _ = work_of(editor.optimize_hollow, view, site.optimizer, disabled)
     problem = None
     for connected in (True, False):  # With another shape, the result may not suit its consumers.
         try:
-            whole = EditableModel(spliced(view, site, edited, connected))
-            for each in blockers:
-                if each.code == "dtype":
-                    each.counterfactual(whole)
-            model = whole.finish()
+            model = spliced(retyped, site, edited, connected)
             for fix in fixes:
                 model = opsets.convert(model, fix.opset) if fix.opset else model
             after, _ = work_of(

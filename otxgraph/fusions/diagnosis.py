@@ -9,6 +9,7 @@ from otxgraph.capture.records import CPU
 from otxgraph.common.errors import WorkerError
 from otxgraph.common.progress import Progress, silent
 from otxgraph.fusions import coverage, proof, survey
+from otxgraph.fusions.data_sizes import DataSizes
 from otxgraph.fusions.editor import Editor, acting_optimizers
 from otxgraph.fusions.epilogues import epilogues
 from otxgraph.fusions.extraction import common_candidates, extract, fingerprint
@@ -53,6 +54,9 @@ class Diagnosis:
             if key in outcomes:
                 known = survey.recognise(scope)
                 sites = survey.missed_sites(scope, known, outcomes[key])
+                sizes = DataSizes(scope)
+                for site in sites:
+                    site.candidates = [sizes.checked(c, site.output) for c in site.candidates]
                 missed += [(scope, site) for site in sites if self._could_fire(site)]
                 rest = epilogues(scope, known, outcomes[key], sites)
                 judged += [Verdict(site, site.candidates, False) for site in rest]
@@ -61,7 +65,7 @@ class Diagnosis:
         for index in _varied_first([site for _, site in missed]):
             progress("Asking ORT about each miss", len(verdicts) / len(missed))
             verdicts[index] = self._judge(*missed[index])
-        judged = [verdicts[index] for index in sorted(verdicts)] + judged
+        judged = _with_rivals_of_parts([verdicts[index] for index in sorted(verdicts)]) + judged
         findings = survey.fold(judged, views, editor.runner.model.graph)
         survey.rank(findings)
         return findings
@@ -75,7 +79,7 @@ class Diagnosis:
         """Whether the session has its optimizers: at its level, in its ORT, and not disabled."""
         if site.optimizer in (LAYOUT, NHWC) and self._editor.provider != CPU:
             return False
-        wanted = {site.optimizer, *site.needs}
+        wanted = {site.optimizer, *(part.optimizer for part in site.parts)}
         present = {coverage.family(name) for name in self._optimizers}
         disabled = wanted.intersection(self._editor.runner.deployed.without)
         return present.issuperset(map(coverage.family, wanted)) and not disabled
@@ -121,9 +125,29 @@ class Diagnosis:
             except WorkerError:
                 outcome = self._outcomes.setdefault((rival,), {}).get(scope.key)
             if outcome and not outcome.missed(scope, site):
-                return Verdict(site, [proof.preempted(site, rival)], True)
+                return Verdict(site, [proof.preempted(site, rival)], True, from_outside=True)
         message = "These nodes fuse when they are cut out of the model, but not within it."
-        return Verdict(site, [Candidate("unknown", site.nodes[-1].name, message)], False)
+        unknown = Candidate("unknown", site.nodes[-1].name, message)
+        return Verdict(site, [unknown], False, from_outside=True)
+
+
+def _with_rivals_of_parts(verdicts: list[Verdict]) -> list[Verdict]:
+    """What stops a part only within the whole model stops the sites that build on it as well."""
+    preempted = {
+        (verdict.site.optimizer, verdict.site.joint): verdict.blockers
+        for verdict in verdicts
+        if verdict.from_outside
+    }
+    found = []
+    for verdict in verdicts:
+        inherited = (preempted.get((p.optimizer, p.joint), []) for p in verdict.site.parts)
+        more = [blocker for blockers in inherited for blocker in blockers]
+        # In another type the part would not meet that rival.
+        if more and not verdict.from_outside and all(b.code != "dtype" for b in verdict.blockers):
+            confirmed = verdict.confirmed and all(blocker.code != "unknown" for blocker in more)
+            verdict = Verdict(verdict.site, verdict.blockers + more, confirmed)
+        found.append(verdict)
+    return found
 
 
 def _last_if_cleaning(optimizer: str) -> tuple[bool, bool, str]:

@@ -21,11 +21,16 @@ _SETTINGS = ("opset", "preempted")  # They have no counterfactual edit: their fi
 
 @dataclass(frozen=True)
 class Verdict:
-    """``blockers`` is empty, and ``confirmed`` true, if the subgraph fuses as it is."""
+    """``blockers`` is empty, and ``confirmed`` true, if the subgraph fuses as it is.
+
+    Attributes:
+        from_outside: The blockers show only in the whole model.
+    """
 
     site: Site
     blockers: list[Candidate]
     confirmed: bool
+    from_outside: bool = False
 
     def at(self, twin: Site) -> "Verdict":
         """The verdict for another site with the same subgraph and the same candidates."""

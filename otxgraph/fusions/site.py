@@ -118,7 +118,7 @@ class Site:
         in_layout: Whether NchwcTransformer can be what fuses it, and so stays on in a trial.
         only_on: The provider that has the fusion, if the CPU does not.
         opsets: Others at which to try.
-        needs: The optimizers that must have fused its parts first.
+        parts: The sites that have to be fused first.
         scope: The key of the subgraph that holds it.
     """
 
@@ -137,7 +137,7 @@ class Site:
     in_layout: bool = False
     only_on: str = ""
     opsets: tuple[int, ...] = (17, 21, 12)
-    needs: set[str] = field(default_factory=set)
+    parts: list["Site"] = field(default_factory=list)
     scope: str = ""
 
     @property
@@ -151,7 +151,7 @@ class Site:
             self.candidates = self.candidates + part.candidates
             self.constants = part.constants | self.constants
             self.shared = self.shared | part.shared
-            self.needs = self.needs | part.needs | ({part.optimizer} if part.joint else set())
+            self.parts = self.parts + part.parts + ([part] if part.joint else [])
         return self
 
 

@@ -8,7 +8,7 @@ from otxgraph.fusions import opsets, survey
 from otxgraph.fusions.diagnosis import Diagnosis
 from otxgraph.fusions.tidy import infer_types
 from otxgraph.model.scope import scopes
-from tests.plain_ort import skip_without_nchwc
+from tests.plain_ort import skip_with_float16_kernels, skip_without_nchwc
 from tests.support import parse
 
 GELU = "q = Mul({x}, c) e = Erf(q) a = Add(e, one) m = Mul({x}, a) {y} = Mul(m, half)"
@@ -199,3 +199,29 @@ def test_a_spelled_activation_that_nothing_fuses_is_still_named(editor_for):
     (miss,) = misses(editor_for(parse(text, w=(8, 8), **numbers)))
     assert miss.optimizer == "none" and "spelled-out HardSwish" in miss.blocker.message
     assert miss.remedy == "Write it as one HardSwish."
+
+
+def test_fixed_sizes_are_no_remedy_where_sizes_depend_on_values(editor_for):
+    text = """g (float[B,8] x) => (int64[] a, int64[] b) {
+        n = Neg(x) a = Shape(n) z = NonZero(x) b = Shape(z) }"""
+    remedies = {miss.nodes[0]: miss.remedy for miss in misses(editor_for(parse(text)))}
+    assert remedies == {"a": "Fix the sizes of the inputs.", "b": None}
+
+
+def test_what_stops_a_part_in_the_whole_model_stops_the_fusion_that_builds_on_it(editor_for):
+    def norm(x, y):
+        return f"""{y}m = ReduceMean<axes=[-1]>({x}) {y}c = Sub({x}, {y}m) {y}p = Pow({y}c, {y}2)
+        {y}v = ReduceMean<axes=[-1]>({y}p) {y}e = Add({y}v, {y}eps) {y}s = Sqrt({y}e)
+        {y}n = Div({y}c, {y}s) {y}t = Mul({y}n, {y}w) {y} = Add({y}t, {y}b)"""
+
+    half, vector = np.float16, np.linspace(1, 2, 16, dtype=np.float16)
+    own = {"2": half(2), "eps": half(1e-3), "w": vector, "b": -vector}
+    text = f"""g (float16[B,S,16] x, float16[B,L,16] u) => (float16[B,S,16] z) {{
+        {norm("x", "y")} a = Add(y, u) {norm("a", "z")} }}"""
+    model = parse(text, 14, **{y + name: value for y in "yz" for name, value in own.items()})
+    skip_with_float16_kernels(model)
+    found = {miss.optimizer: miss for miss in misses(editor_for(model))}
+    rival, skip = found["LayerNormFusionL2"], found["SkipLayerNormFusion"]
+    assert rival.remedy == "Disable ConstantSharing."
+    assert [blocker.code for blocker in (skip.blocker, *skip.also)] == ["shape", "preempted"]
+    assert skip.remedy.endswith("; disable ConstantSharing.")

@@ -102,7 +102,7 @@ def unequal_addends(
 
 def _has_no_batch(scope: Scope, tensor: str) -> bool:
     """Whether its first size is 1 though ORT cannot infer that, as for position embeddings."""
-    while (scope.shape(tensor) or (None,))[0] is None:
+    while not isinstance((scope.shape(tensor) or (None,))[0], int):
         node = scope.made_by(tensor, "Gather", "Slice", "Cast", "Unsqueeze", "DequantizeLinear")
         if node is None:
             return False
