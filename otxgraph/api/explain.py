@@ -1,5 +1,9 @@
 """``explain``, ``open_capture`` and their result."""
 
+from otxgraph.analysis.pair.rows import LayerRow
+from otxgraph.common.errors import OtxgraphError
+from otxgraph.workflows.pair.jobs import is_twice, options_for_both
+from otxgraph.workflows.pair.run import run_pair
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -56,7 +60,8 @@ class Explanation(Diff):
         analysis = Analysis(source) if isinstance(source, Capture) else source
         capture, warnings = analysis.capture, explanation_warnings(analysis)
         about = capture.model, capture.file_nodes, capture.environment, capture.failure
-        return cls(*about, warnings, analysis.history, analysis)
+        other = capture.pair.model if capture.pair else None
+        return cls(*about, warnings, analysis.history, analysis, other=other)
 
     @cached_property
     def _result(self) -> ExplanationResult:
@@ -91,7 +96,7 @@ class Explanation(Diff):
     def gains(self) -> DataFrame:
         """One row per kind of rewrite, the largest effect first."""
         columns = f"level kind optimizers sites {_TIMES} readers_us why mechanism switch disable"
-        return frame(self._result.gains, columns)
+        return frame(self._result.gains, f"{columns} method")
 
     @property
     def by_optimizer(self) -> DataFrame:
@@ -113,7 +118,13 @@ class Explanation(Diff):
     def rewrites(self) -> DataFrame:
         """One row per place that changed, with its own gain."""
         columns = f"level kind optimizers scope before after gain_row {_TIMES} readers_us"
-        return frame(self._result.rewrites, f"{columns} module_class source")
+        return frame(self._result.rewrites, f"{columns} module_class source method own_sqnr_db total_sqnr_db")
+
+    @property
+    def keep_in_float32(self) -> DataFrame:
+        """For a quantized or float16 ``other``: the layers to keep, the best trade first."""
+        pair = self._result.pair
+        return frame(pair.keep_in_float32 if pair else [], LayerRow)
 
     @property
     def clusters(self) -> DataFrame:
@@ -158,8 +169,9 @@ def open_capture(path: StrPath) -> Explanation:
 
 def explain(
     model: AnyModel,
+    other: AnyModel | None = None,
     *,
-    provider: str = "auto",
+    provider: str | Sequence[str] = "auto",
     device_id: int = 0,
     provider_options: Mapping[str, str] | None = None,
     threads: int | None = None,
@@ -167,7 +179,7 @@ def explain(
     shapes: Mapping[str, Sequence[int]] | None = None,
     inputs: StrPath | Mapping[str, Any] | None = None,
     seed: int = 0,
-    python: str | None = None,
+    python: str | Sequence[str | None] | None = None,
     custom_ops: Sequence[StrPath] = (),
     timeout: float = DEFAULT_TIMEOUT_S,
     budget: float | None = DEFAULT_BUDGET_S,
@@ -181,10 +193,14 @@ def explain(
 ) -> Explanation:
     """Measure what ORT's optimization gains on a model, and which rewrites gain it.
 
+    Given ``other``, or two of ``provider``, ``python`` or ``session_options``, explain what that
+    change does to the time and to the outputs. The levels are then ``before`` and ``after``.
+
     Args:
         model: A path, ``hf://OWNER/REPO/FILE``, ``example:NAME``, a ``ModelProto``, its bytes or
             an ``onnx_ir.Model``. A :class:`otxgraph.Model` is timed on its first sample, and its
             dataset is scored at every level.
+        other: A second model, which is given the first one's inputs.
         provider: ``auto`` (CUDA if it starts, else the CPU), ``cpu``, ``cuda``, ``webgpu`` or
             ORT's own name for one.
         device_id: The GPU, as CUDA numbers it.
@@ -216,14 +232,22 @@ def explain(
     Raises:
         OtxgraphError: The model or an argument is unusable, or the baseline does not run.
     """
-    options = RunOptions(
-        provider, device_id, provider_options or {}, threads, python, timeout, custom_ops
-    )
-    options = deployed(options, **session)
-    job = job_for(model, options, InputOptions(dims or {}, shapes or {}, inputs, seed))
-    analysis = run_explain(
-        job, budget, progress, ablate=ablate, disable=disable, ncu=ncu, directory=output_dir
-    )
+    options = RunOptions("auto", device_id, provider_options or {}, threads, None, timeout, custom_ops)
+    first, second = options_for_both(options, provider, python, **session)
+    wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
+    job = job_for(model, first, wanted)
+    if other is None and not any(map(is_twice, (provider, python, session.get("session_options")))):
+        analysis = run_explain(
+            job, budget, progress, ablate=ablate, disable=disable, ncu=ncu, directory=output_dir
+        )
+    elif ablate or disable or ncu:
+        raise OtxgraphError(
+            "--ablate, --disable and --ncu explain one model's levels. Drop them, or the second "
+            "model or options."
+        )
+    else:
+        jobs = job, job_for(model if other is None else other, second, wanted)
+        analysis = run_pair(jobs, budget, progress, output_dir)
     if not source:
         analysis = Analysis(without_source(analysis.capture))
     explanation = Explanation.of(analysis)

@@ -8,12 +8,14 @@ from pathlib import Path
 import msgspec
 from msgspec import Struct
 
+from otxgraph.capture.pair import AFTER, BEFORE
 from otxgraph.capture.records import (
     CONTROL,
     FORMAT,
     LEVELS,
     VERSION,
     Capture,
+    Pair,
     ablation_key,
     distinct,
     what_if_key,
@@ -68,7 +70,8 @@ def read_capture(path: StrPath) -> Capture:
     except (ValueError, RecursionError, msgspec.MsgspecError) as error:
         raise OtxgraphError(f"{file}: is damaged or not a capture ({error}). {remedy}") from error
     # A tool that sorts keys would otherwise reorder the kernels.
-    capture.executions = {n: capture.executions[n] for n in LEVELS if n in capture.executions}
+    levels = [level.name for level in capture.levels]
+    capture.executions = {n: capture.executions[n] for n in levels if n in capture.executions}
     return capture
 
 
@@ -96,14 +99,29 @@ def _check(capture: Capture) -> None:
 def _check_levels(capture: Capture) -> None:
     """Their names become parts of file names."""
     names = [level.name for level in capture.levels]
-    if names[0] != LEVELS[0] or names != [name for name in LEVELS if name in names]:
+    if capture.pair:
+        _check_pair(capture, capture.pair)
+    elif names[0] != LEVELS[0] or names != [name for name in LEVELS if name in names]:
         raise ValueError(f"its levels are not {', '.join(LEVELS)}, in that order")
     named = {output.level for output in capture.outputs}
     named |= {capture.failure.level} if capture.failure else set()
     for score in capture.dataset.levels if capture.dataset else ():
         named |= {score.level, score.same_as or score.level}
-    if unknown := named - {*LEVELS}:
+    if unknown := named - {*LEVELS, *names}:
         raise ValueError(f"there is no level {min(unknown)!r:.80}")
+
+
+def _check_pair(capture: Capture, pair: Pair) -> None:
+    levels = distinct(capture.levels)
+    if [level.name for level in capture.levels] != [BEFORE, AFTER] or len(levels) != 2:
+        raise ValueError(f"its levels are not {BEFORE} and {AFTER}")
+    old = [*pair.kept.values(), *(name for site in pair.sites for name in site.before)]
+    new = [*pair.kept, *(name for site in pair.sites for name in site.after)]
+    for names, (level, graph) in zip((old, new), levels, strict=True):
+        if sorted(names) != sorted(graph.by_name):
+            raise ValueError(f"its sites do not fit the graph of level {level.name}")
+    if capture.file_graph or capture.what_ifs or not all(s.before or s.after for s in pair.sites):
+        raise ValueError("it is not a whole comparison of two models")
 
 
 def _check_graphs(capture: Capture) -> None:

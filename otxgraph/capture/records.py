@@ -9,6 +9,7 @@ from typing import Annotated, Literal
 from msgspec import Meta, Struct
 
 from otxgraph.capture.misses import Miss
+from otxgraph.capture.pair import Decibels, Overflow, PairSite, Precision, TensorMatch
 from otxgraph.capture.scores import DatasetScores
 from otxgraph.capture.session import SessionSettings
 from otxgraph.common.bounds import Count, Figure
@@ -245,6 +246,32 @@ class WhatIf(Struct, omit_defaults=True):
     same_outputs: bool | None = None
 
 
+class Pair(Struct, omit_defaults=True):
+    """Side B of a capture whose levels are A's executed graph and B's, and how the two correspond.
+
+    Attributes:
+        kept: A's name for each unchanged node of B. Every other node is in one of ``sites``.
+        problem: Why they could not be matched. One site then holds all nodes.
+        precision: How B is less precise than A, if it is.
+        weights_differ: Whether the graphs were matched by topology and names, for lack of values.
+        output_sqnr_db: Of B's worst float output.
+        unweighed: The sites whose effect on the outputs there was no time to find.
+    """
+
+    model: str
+    environment: Environment
+    inputs: list[Input]
+    kept: dict[str, str] = {}
+    sites: list[PairSite] = []
+    matches: list[TensorMatch] = []
+    problem: str | None = None
+    precision: Precision | None = None
+    weights_differ: bool = False
+    output_sqnr_db: Decibels = None
+    overflow: Overflow | None = None
+    unweighed: Count = 0
+
+
 class Capture(Struct):
     """One run of ``explain``.
 
@@ -261,6 +288,7 @@ class Capture(Struct):
             before it, and by ``without/N`` for what-if N against the last level.
         timing_s: How long all replicates took.
         cpu_reasons: Why each node of the last level that ran on the CPU was not on the device.
+        pair: For two configurations. The levels are then ``before`` and ``after``.
     """
 
     model: str
@@ -292,6 +320,7 @@ class Capture(Struct):
     version: int = VERSION
     pieces: dict[str, list[PiecePair]] = {}
     timing_s: Figure | None = None
+    pair: Pair | None = None
 
 
 def distinct(levels: list[Level]) -> list[tuple[Level, Graph]]:

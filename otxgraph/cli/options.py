@@ -176,6 +176,13 @@ def output(description: str) -> Callable[[_F], _F]:
     return click.option("-o", "--output-dir", type=kind, metavar="DIR", help=description)
 
 
+FOR_EACH_SIDE = {
+    "provider": ("NAME", "auto (the default), cpu, cuda, webgpu... Twice: for A, then for B."),
+    "python": ("EXE", "Use the ONNX Runtime of another Python. Twice: for A, then for B."),
+    "session_options": ("FILE", "A session_options.json. Twice: for A, then for B."),
+}
+
+
 def repeatable(**flags: tuple[str, str]) -> Callable[[click.Command], click.Command]:
     """Let flags, each given with its placeholder and help, collect their values as text."""
 

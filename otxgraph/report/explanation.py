@@ -15,6 +15,7 @@ from otxgraph.analysis.attribution.hot_spots import hot_spots, module_times
 from otxgraph.analysis.attribution.products import Products, find_products
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rewrites import Rewrite
+from otxgraph.analysis.pair.trades import pair_row
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures, optional_figures
 from otxgraph.capture.records import what_if_key
 from otxgraph.model.graph import collector_paused
@@ -31,15 +32,16 @@ def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
     clusters, outside = cluster_rows(history, analysis.node_times, analysis.site_gains)
     differences = [rows.DifferenceRow(*astuple(output)) for output in capture.outputs]
     levels, spots = list(analysis.levels.values()), hot_spots(history, headroom)
-    rewrites = zip(analysis.rewrite_rows(), history.rewrite_places, strict=True)
+    placed = zip(analysis.rewrite_rows(), history.rewrite_places, strict=True)
+    rewrites, pair = [row.at(place) for row, place in placed], capture.pair
     anchors = history.places(headroom.first)
     return rows.ExplanationResult(
         model=capture.model,
-        other=None,
+        other=pair.model if pair else None,
         file_nodes=capture.file_nodes,
         environment=EnvironmentRow.of(capture.environment),
         levels=levels,
-        rewrites=[row.at(place) for row, place in rewrites],
+        rewrites=rewrites,
         lineage=history.lineage_row(),
         failure=capture.failure,
         warnings=explanation_warnings(analysis),
@@ -74,6 +76,7 @@ def explanation_result(analysis: Analysis) -> rows.ExplanationResult:
         cpu_fallback=cpu_fallback(capture),
         missed=capture.missed,
         gpu=gpu_state(capture.gpu_samples),
+        pair=pair_row(capture, pair, rewrites, levels[-1].latency_us) if pair else None,
     )
 
 
@@ -84,7 +87,7 @@ def explanation_warnings(analysis: Analysis) -> list[str]:
     if analysis.account.much_unexplained:
         found.append(
             "The rows leave much of the total unexplained, so rely on the total."
-            + ("" if capture.ablated else " Check the rows with --ablate.")
+            + ("" if capture.ablated or capture.pair else " Check the rows with --ablate.")
         )
     found += filter(None, [still_wide(analysis)])
     profiles = [p for replicate in capture.replicates for p in replicate.profiles.values()]
@@ -110,7 +113,8 @@ def explanation_warnings(analysis: Analysis) -> list[str]:
 def _gain_row(analysis: Analysis, gain: Gain[Rewrite]) -> rows.GainRow:
     head, times = heading(gain), analysis.times(gain)
     mechanism = analysis.mechanism(gain, times)
-    switch = head.switch(analysis.capture) if gain.estimate.verdict == "slower" else []
+    can_switch = gain.estimate.verdict == "slower" and not analysis.capture.pair
+    switch = head.switch(analysis.capture) if can_switch else []
     row = rows.GainRow(
         **asdict(times),
         **head._asdict(),

@@ -1,5 +1,7 @@
 """What goes into a file that is sent to other people: no path names a home folder."""
 
+from otxgraph.analysis.pair.rows import PairRow
+from otxgraph.analysis.rows import EnvironmentRow, InputRow
 import os
 import re
 
@@ -21,19 +23,37 @@ def from_home(text: str) -> str:
 
 def without_home(result: ExplanationResult) -> ExplanationResult:
     """Only what can hold a file's path is changed: a node may well be called ``/root/Conv``."""
-    environment, failure, dataset = result.environment, result.failure, result.dataset
-    options = {key: from_home(value) for key, value in environment.provider_options.items()}
-    config = {key: from_home(value) for key, value in environment.session.config.items()}
-    session = replace(environment.session, config=config)
+    failure, dataset, pair = result.failure, result.dataset, result.pair
     return replace(
         result,
         model=from_home(result.model),
         other=result.other and from_home(result.other),
-        environment=replace(environment, provider_options=options, session=session),
-        inputs=[replace(fed, values=from_home(fed.values)) for fed in result.inputs],
+        environment=_environment(result.environment),
+        inputs=_inputs(result.inputs),
+        pair=pair and _pair(pair),
         failure=replace(failure, message=from_home(failure.message)) if failure else None,
         dataset=_dataset(dataset) if dataset else None,
         warnings=list(map(from_home, result.warnings)),
+    )
+
+
+def _environment(environment: EnvironmentRow) -> EnvironmentRow:
+    options = {key: from_home(value) for key, value in environment.provider_options.items()}
+    config = {key: from_home(value) for key, value in environment.session.config.items()}
+    session = replace(environment.session, config=config)
+    return replace(environment, provider_options=options, session=session)
+
+
+def _inputs(inputs: list[InputRow]) -> list[InputRow]:
+    return [replace(fed, values=from_home(fed.values)) for fed in inputs]
+
+
+def _pair(pair: PairRow) -> PairRow:
+    return replace(
+        pair,
+        environment=_environment(pair.environment),
+        inputs=_inputs(pair.inputs),
+        problem=pair.problem and from_home(pair.problem),
     )
 
 

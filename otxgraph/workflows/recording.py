@@ -1,20 +1,23 @@
 """What ``explain`` and ``compare`` both record of a model: graphs, outputs and missed fusions."""
 
-from collections.abc import Mapping
+from collections.abc import Iterable, Mapping
 from functools import partial
 
 import numpy as np
+from msgspec import structs
 
 from otxgraph.analysis.attribution.costs import NodeTimes
 from otxgraph.analysis.determinism import run_baseline
 from otxgraph.analysis.outputs import compare_outputs
-from otxgraph.capture.records import Capture, distinct
+from otxgraph.capture.records import Capture, Input, distinct
 from otxgraph.common.progress import Progress
 from otxgraph.fusions import survey
 from otxgraph.fusions.diagnosis import Diagnosis
 from otxgraph.fusions.editor import Editor
+from otxgraph.model.graph import Graph
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.runner import ModelRunner
+from otxgraph.runtime.session import Values
 from otxgraph.workflows.diff.run import record_levels
 
 _QUICK_S = 6.0
@@ -37,14 +40,21 @@ def start_capture(runner: ModelRunner, feed: Feed, seed: int, progress: Progress
     )
 
 
-def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
-    """Add the comparison to ``capture``, and drop the first level that fails and all after it."""
+def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> Values:
+    """Add the comparison to ``capture``, and drop the first level that fails and all after it.
+
+    Returns:
+        The outputs of the last level that works.
+    """
     graph = runner.model.graph
     baseline = run_baseline(graph, partial(runner.reference_outputs, feed))
     capture.deterministic = baseline.deterministic
 
+    latest = baseline.outputs
+
     def compare_level(level: str) -> None:
-        (outputs,) = runner.outputs(level, feed)
+        nonlocal latest
+        (outputs,) = (latest,) = runner.outputs(level, feed)
         if capture.deterministic:
             capture.outputs += compare_outputs(level, baseline.outputs, outputs, graph)
 
@@ -53,6 +63,13 @@ def record_outputs(runner: ModelRunner, capture: Capture, feed: Feed) -> None:
     if failure:
         capture.failure = failure
         del capture.levels[[level.name for level in capture.levels].index(failure.level) :]
+    return latest
+
+
+def add_input_shapes(graph: Graph, inputs: Iterable[Input]) -> None:
+    for fed in inputs:
+        if fed.name in graph.inputs:
+            graph.tensors[fed.name] = structs.replace(graph.tensors[fed.name], shape=fed.shape)
 
 
 def record_misses(

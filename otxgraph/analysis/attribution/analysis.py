@@ -35,8 +35,8 @@ class Analysis:
 
     def __init__(self, capture: Capture) -> None:
         self.capture = capture
-        self.history = History(capture.levels, capture.file_graph)
-        self.latencies = Latencies(capture.replicates)
+        self.history = History(capture.levels, capture.file_graph, pair=capture.pair)
+        self.latencies = Latencies(capture.replicates, capture.levels[0].name)
 
     def __eq__(self, other: object) -> bool:
         return isinstance(other, Analysis) and self.capture == other.capture
@@ -104,7 +104,9 @@ class Analysis:
     def rewrite_rows(self) -> list[TimedRewriteRow]:
         gain_rows = {id(r): i for i, gain in enumerate(self.account.gains) for r in gain.changes}
         rows = []
-        for rewrite in (rewrite for step in self.history.steps for rewrite in step.rewrites):
+        rewrites = (rewrite for step in self.history.steps for rewrite in step.rewrites)
+        for index, rewrite in enumerate(rewrites):
+            saved = self.capture.pair.sites[index] if self.capture.pair else None
             site = self.site_gains.get(id(rewrite))
             times = site.node_us if site else (repeat(None), repeat(None))
             before, after = (
@@ -117,6 +119,8 @@ class Analysis:
                 readers_us=site.elsewhere_us if site else None,
                 gain_row=gain_rows[id(rewrite)],
                 method=self.method(site) if site else "ablation",
+                own_sqnr_db=saved.own_sqnr_db if saved else None,
+                total_sqnr_db=saved.total_sqnr_db if saved else None,
             )
             rows.append(row)
         return rows

@@ -26,20 +26,21 @@ def cluster_rows(
         times: By measured level. Empty where nodes could not be timed one by one.
         sites: The gain of each rewrite, by its ``id``.
     """
-    graphs, last = history.graphs, [*history.graphs][-1]
-    clusters = find_clusters(graphs["disable"])
-    rows = [_untimed_row(cluster, graphs["disable"]) for cluster in clusters]
+    graphs = history.graphs
+    first, last = next(iter(graphs)), [*graphs][-1]
+    clusters = find_clusters(graphs[first])
+    rows = [_untimed_row(cluster, graphs[first]) for cluster in clusters]
     if not times:
         return rows, None
 
-    before, after = times["disable"], times[last]
+    before, after = times[first], times[last]
     members, rewritten = _follow(history, clusters, times)
     outside = dict.fromkeys(sites, 1.0)
     for i, own in enumerate(members):
         for rewrite, share in rewritten[i].items():
             outside[rewrite] = max(outside[rewrite] - share, 0.0)
         gain = combined([sites[rewrite] for rewrite in rewritten[i]], list(rewritten[i].values()))
-        old, new = _at_level(own, "disable", graphs["disable"]), _at_level(own, last, graphs[last])
+        old, new = _at_level(own, first, graphs[first]), _at_level(own, last, graphs[last])
         costs_us = shared_total(before.costs, old), shared_total(after.costs, new)
         uses = *device_use(before, before.costs, old), *device_use(after, after.costs, new)
         timed = TimesRow(*figures(gain.estimate), *costs_us, *uses)
@@ -68,7 +69,9 @@ def _follow(
     """
     lives = history.lives
     owners = {
-        lives.at["disable", name]: {i: 1.0} for i, c in enumerate(clusters) for name in c.nodes
+        lives.at[history.levels[0].name, name]: {i: 1.0}
+        for i, c in enumerate(clusters)
+        for name in c.nodes
     }
     mean_us = {level: each.costs.mean(axis=0).tolist() for level, each in times.items()}
     rewritten: list[dict[int, float]] = [{} for _ in clusters]

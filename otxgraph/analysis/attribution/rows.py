@@ -6,6 +6,7 @@ from typing import Literal
 import msgspec
 
 from otxgraph.analysis.diff.rows import DiffResult, LevelRow, PlacedRow, RewriteRow
+from otxgraph.analysis.pair.rows import PairRow
 from otxgraph.analysis.rows import EstimateRow, InputRow, NodeRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Verdict
 from otxgraph.capture.misses import Miss
@@ -151,6 +152,8 @@ class TimedRewriteRow(RewriteRow, frozen=True):
     readers_us: float | None
     gain_row: int
     method: Method
+    own_sqnr_db: float | None
+    total_sqnr_db: float | None
 
 
 class ClusterRow(TimesRow, frozen=True, kw_only=True):
@@ -394,3 +397,4 @@ class ExplanationResult(DiffResult, frozen=True, kw_only=True):
     cpu_fallback: FallbackRow | None
     missed: list[Miss]
     gpu: GpuRow | None
+    pair: PairRow | None

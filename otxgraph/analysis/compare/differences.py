@@ -2,7 +2,6 @@
 
 from collections import Counter
 from collections.abc import Iterable, Sequence
-from dataclasses import replace
 from typing import get_args
 
 from msgspec import structs
@@ -20,62 +19,56 @@ from otxgraph.analysis.compare.rows import (
 )
 from otxgraph.analysis.compare.sides import Side, Unit
 from otxgraph.analysis.compare.times import Group, incomparable, other_groups, with_times
-from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import UNMEASURED, EnvironmentRow, InputRow
 from otxgraph.common.groups import grouped
 
 
-def compare_sides(
-    a: Side, b: Side, gates: Sequence[Gate] = (), interleaved: Latencies | None = None
-) -> CompareResult:
-    """Compare two sides. If they ran in the same rounds, ``interleaved`` has them as 0 and 1."""
-    if interleaved:
-        a, b = _as_interleaved(a, interleaved, "0"), _as_interleaved(b, interleaved, "1")
+def compare_sides(a: Side, b: Side, gates: Sequence[Gate] = ()) -> CompareResult:
+    """Compare two sides of which at least one is stored, by their nodes' names and ops."""
     names = same_nodes(a.graph, b.graph)
     lost, gained = find_changes(a, b, names)
     fused = {change.site for change in (*lost, *gained)}
     free = {*a.units, *b.units} - fused
-    lost_kinds, gained_kinds = _fold(lost), _fold(gained)
+    lost_kinds, gained_kinds = fold(lost), fold(gained)
     groups = [_fusion_group("lost", changes, free) for changes in lost_kinds]
     groups += [_fusion_group("gained", changes, free) for changes in gained_kinds]
     before, after = ([unit for unit in side.units if unit in free] for side in (a, b))
     groups += other_groups(before, after, names)
-
-    reasons = incomparable(a, b)
-    warnings = [f"{label}: {w}" for label, side in (("A", a), ("B", b)) for w in side.warnings]
-    result = CompareResult(
-        a=_side_row(a),
-        b=_side_row(b),
-        comparable=not reasons,
-        incomparable=reasons,
-        interleaved=interleaved is not None,
-        gains=[GainRow(*UNMEASURED, *group.heading) for group in groups],
-        outputs=judge_outputs(a, b, warnings),
-        warnings=warnings,
-    )
-    if not reasons:
-        result = with_times(result, a, b, groups, interleaved)
-        result.warnings.extend(interleaved.warnings("1") if interleaved else [])
+    untimed = [GainRow(*UNMEASURED, *group.heading) for group in groups]
+    result = structs.replace(untimed_result(a, b, False), gains=untimed)
+    if result.comparable:
+        result = with_times(result, a, b, groups)
     gains = iter(result.gains)
     result = structs.replace(
         result,
-        lost=[_fusion_row(changes, next(gains), a, b) for changes in lost_kinds],
-        gained=[_fusion_row(changes, next(gains), b, a) for changes in gained_kinds],
-        gains=sorted(result.gains, key=_by_cause_and_size),
+        lost=[fusion_row(changes, next(gains), a, b) for changes in lost_kinds],
+        gained=[fusion_row(changes, next(gains), b, a) for changes in gained_kinds],
+        gains=sorted(result.gains, key=by_cause_and_size),
     )
     return structs.replace(result, gates=[gate.judge(result) for gate in gates])
 
 
-def _as_interleaved(side: Side, both: Latencies, key: str) -> Side:
-    # A side's own runs show each round's drift too, but only these have one factor for both.
-    return replace(side, latency_us=both.latencies(key), inflation_us=both.inflation_us(key))
+def untimed_result(a: Side, b: Side, interleaved: bool) -> CompareResult:
+    """The sides and their outputs, without any row yet."""
+    reasons = incomparable(a, b)
+    warnings = [f"{label}: {w}" for label, side in (("A", a), ("B", b)) for w in side.warnings]
+    return CompareResult(
+        a=_side_row(a),
+        b=_side_row(b),
+        comparable=not reasons,
+        incomparable=reasons,
+        interleaved=interleaved,
+        gains=[],
+        outputs=judge_outputs(a, b, warnings),
+        warnings=warnings,
+    )
 
 
-def _by_cause_and_size(row: GainRow) -> tuple[int, float]:
+def by_cause_and_size(row: GainRow) -> tuple[int, float]:
     return get_args(Cause).index(row.cause), -abs(row.gain_us or 0)
 
 
-def _fold(changes: Sequence[Change]) -> list[list[Change]]:
+def fold(changes: Sequence[Change]) -> list[list[Change]]:
     """Group the changes by kind of fusion and by blocker."""
     return list(grouped(changes, lambda change: (change.site.kind, id(change.miss))).values())
 
@@ -94,7 +87,7 @@ def _fusion_group(cause: Cause, changes: Sequence[Change], free: set[Unit]) -> G
     return Group(cause, changes[0].site.kind, before, after)
 
 
-def _fusion_row(changes: Sequence[Change], gain: GainRow, fusing: Side, lacking: Side) -> FusionRow:
+def fusion_row(changes: Sequence[Change], gain: GainRow, fusing: Side, lacking: Side) -> FusionRow:
     first, blockers = changes[0], [blocker_of(change, fusing, lacking) for change in changes]
     return FusionRow(
         *(gain.gain_us, gain.low_us, gain.high_us, gain.verdict),
@@ -104,7 +97,7 @@ def _fusion_row(changes: Sequence[Change], gain: GainRow, fusing: Side, lacking:
         optimizers=list(first.site.optimizers),
         instead=[piece.op for piece in first.pieces],
         blocker=blockers[0],
-        remedy=first.miss.remedy if first.miss else None,
+        remedy=first.miss.remedy if first.miss and first.miss.status == "confirmed" else None,
         places=[
             PlaceRow(blocker.node, change.nodes or list(change.site.nodes), change.certain)
             for change, blocker in zip(changes, blockers, strict=True)

@@ -90,12 +90,10 @@ class _Search:
         """A miss there by one of the site's optimizers, or else a new one within the site."""
         nodes = set(self.there(site))
         ranked = [
-            (_made_by(site, miss), len(nodes.intersection(place)), miss, place)
+            (made_by(site, miss), len(nodes.intersection(place)), miss, place)
             for miss, place in self._places
             if nodes.intersection(place)
-            and (
-                _made_by(site, miss) or (_miss_key(miss) in self._new_misses and nodes >= {*place})
-            )
+            and (made_by(site, miss) or (_miss_key(miss) in self._new_misses and nodes >= {*place}))
         ]
         best = max(ranked, key=lambda found: found[:2], default=None)
         return best[2:] if best else None
@@ -128,7 +126,7 @@ class _Search:
                 (miss, place)
                 for miss, place in self._places
                 if self._new_misses[_miss_key(miss)]
-                and _made_by(site, miss)
+                and made_by(site, miss)
                 and taken.isdisjoint(map(id, self.holders(place)))
             ),
             (None, []),
@@ -211,7 +209,7 @@ def _loose(side: Side) -> Counter[str]:
     return Counter(unit.op for unit in side.units if _is_loose(unit))
 
 
-def _made_by(site: Unit, miss: Miss) -> bool:
+def made_by(site: Unit, miss: Miss) -> bool:
     return _LEVEL_SUFFIX.sub("", miss.optimizer) in {
         _LEVEL_SUFFIX.sub("", name) for name in site.optimizers
     }

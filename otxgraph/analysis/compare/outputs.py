@@ -1,15 +1,19 @@
 """Whether B gives A's outputs, which it may have renamed and reordered."""
 
 import re
-from collections.abc import Callable, Collection
+from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
+
+import numpy as np
 
 from otxgraph.analysis.compare.extracts import extract_difference
 from otxgraph.analysis.compare.rows import OutputsRow
 from otxgraph.analysis.compare.sides import Side
-from otxgraph.analysis.outputs import coarsest, compare
+from otxgraph.analysis.outputs import Comparison, coarsest, compare
+from otxgraph.runtime.session import Values
 
 _NAMED = 3
+_FAR = 1.2  # Two outputs whose cosine is under 0.8.
 _INDEX = re.compile(r"(\[\d+\])+(?=(\.keys|\.values)?$)")
 
 
@@ -31,12 +35,10 @@ def judge_outputs(a: Side, b: Side, warnings: list[str]) -> OutputsRow:
         unknown = "the sides had different inputs"
     if unknown:
         found, message = {}, f"Outputs were not compared: {unknown}."
-    elif a.values and b.values:
-        found = _differences(a.values, b.values, partial(_of_values, a, b), warnings)
-        message = "Outputs match."
     else:
-        found = _differences(a.extracts, b.extracts, partial(_of_extracts, a, b), warnings)
-        message = "Outputs match in the figures that the baseline keeps."
+        found, message = _differences(a, b, warnings), "Outputs match."
+        if not (a.values and b.values):
+            message = "Outputs match in the figures that the baseline keeps."
     faults = [f"Output {name} differs: {detail}." for name, detail in found.items()][:_NAMED]
     if b.failure and not a.failure:
         faults.append(f"B fails at level {b.failure.level}: {b.failure.message}.")
@@ -49,10 +51,36 @@ def judge_outputs(a: Side, b: Side, warnings: list[str]) -> OutputsRow:
     return OutputsRow("unknown" if unknown else "same", message, found)
 
 
-def _of_values(a: Side, b: Side, name: str, other: str) -> str | None:
-    computed_in = coarsest(a.precision.get(name), b.precision.get(other))
-    found = compare(a.values[name], b.values[other], computed_in=computed_in)
-    return None if found.same else found.detail
+def compare_paired(
+    a: Values,
+    b: Values,
+    a_precision: Mapping[str, str],
+    b_precision: Mapping[str, str],
+    warnings: list[str],
+) -> dict[str, tuple[str, Comparison]]:
+    """For each output of A that B has, B's name for it and how it compares.
+
+    A float output of another width is the same output, at the narrower one's tolerance.
+    """
+
+    @cache
+    def compared(name: str, other: str) -> Comparison:
+        want, got = a[name], b[other]
+        types = [getattr(value, "dtype", np.dtype(object)).name for value in (want, got)]
+        computed_in = coarsest(a_precision.get(name), b_precision.get(other), *types)
+        if all("float" in name for name in types):
+            got = got.astype(want.dtype) if got.itemsize <= want.itemsize else got
+            want = want.astype(got.dtype)
+        return compare(want, got, computed_in=computed_in)
+
+    def distance(name: str, other: str) -> float:
+        found = compared(name, other)
+        if found.same or found.cosine is None:
+            return 0.0 if found.same else _FAR + (found.shape != found.baseline_shape)
+        return min(2 - found.cosine, _FAR)
+
+    pairs = _paired(a, b, distance, warnings)
+    return {name: (other, compared(name, other)) for name, other in pairs.items()}
 
 
 def _of_extracts(a: Side, b: Side, name: str, other: str) -> str | None:
@@ -62,31 +90,45 @@ def _of_extracts(a: Side, b: Side, name: str, other: str) -> str | None:
     return extract_difference(a.extracts[name], b.extracts[other])
 
 
-def _differences(
+def _paired(
     a: Collection[str],
     b: Collection[str],
-    difference: Callable[[str, str], str | None],
+    distance: Callable[[str, str], float],
     warnings: list[str],
 ) -> dict[str, str]:
-    """How each output of A differs in B. Renamed ones are paired by value where position fails."""
-    difference, pairs = cache(difference), pair_names(a, b)
+    """B's name for A's outputs. Renamed ones are paired by value where position fails.
+
+    Args:
+        distance: 0 for equal outputs, and from 1 on for others. Under ``_FAR`` they are alike.
+    """
+    pairs = pair_names(a, b)
     gone, new = [name for name in a if name not in b], [name for name in b if name not in a]
-    if new and any(name not in pairs or difference(name, pairs[name]) for name in gone):
+    if new and any(name not in pairs or distance(name, pairs[name]) for name in gone):
         from scipy.optimize import linear_sum_assignment
 
-        # As many equal pairs as there can be; among such pairings, the nearest to B's order.
-        costs = [
-            [(len(a) + 1 if difference(n, o) else 0) + (o != pairs.get(n)) for o in new]
-            for n in gone
-        ]
+        # The nearest values; among equally near ones, the nearest to B's order.
+        costs = [[distance(n, o) + 1e-6 * (o != pairs.get(n)) for o in new] for n in gone]
         moved = []
         for row, column in zip(*linear_sum_assignment(costs), strict=True):
             name, other = gone[row], new[column]
-            if other != pairs.get(name) and not difference(name, other):
+            if other != pairs.get(name) and distance(name, other) < _FAR:
                 moved.append(f"{name} with {other}")
-            if len(gone) == len(new) or not difference(name, other):
+            if len(gone) == len(new) or distance(name, other) < _FAR:
                 pairs[name] = other
         if moved:
             warnings.append(f"Renamed outputs were paired by value: {', '.join(moved)}.")
-    found = {n: difference(n, pairs[n]) if n in pairs else "B does not have it" for n in a}
-    return {name: detail for name, detail in found.items() if detail}
+    return pairs
+
+
+def _differences(a: Side, b: Side, warnings: list[str]) -> dict[str, str]:
+    """How each output of A differs in B: as a whole where both are known, or else by extracts."""
+    names: Collection[str] = a.values or a.extracts
+    details: dict[str, str | None]
+    if a.values and b.values:
+        found = compare_paired(a.values, b.values, a.precision, b.precision, warnings)
+        details = {name: None if c.same else c.detail for name, (_, c) in found.items()}
+    else:
+        names, difference = a.extracts, cache(partial(_of_extracts, a, b))
+        pairs = _paired(names, b.extracts, lambda *n: _FAR * bool(difference(*n)), warnings)
+        details = {name: difference(name, other) for name, other in pairs.items()}
+    return {name: detail for name in names if (detail := details.get(name, "B does not have it"))}

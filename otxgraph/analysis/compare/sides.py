@@ -31,6 +31,7 @@ class Unit:
         time_us: By replicate, if it was profiled.
         profiler_error_us: How far that may be off, as the profiler's own cost is not known exactly.
         waited_us: How much of it may be waiting for a core.
+        executed: Its own nodes' names. A baseline has none.
     """
 
     op: str
@@ -40,6 +41,7 @@ class Unit:
     time_us: Floats | None = None
     profiler_error_us: float = 0.0
     waited_us: float = 0.0
+    executed: tuple[str, ...] = ()
 
     @property
     def fused(self) -> bool:
@@ -102,10 +104,16 @@ def by_op(units: Iterable[Unit]) -> dict[str, list[Unit]]:
     return grouped(units, lambda unit: unit.op)
 
 
-def side_of(capture: Capture, source: Source, matmul_us: Sequence[float] = ()) -> Side:
+def side_of(
+    capture: Capture,
+    source: Source,
+    matmul_us: Sequence[float] = (),
+    timed: tuple[Latencies, str] | None = None,
+) -> Side:
+    """``timed`` are its runs and its key among them, if the capture does not hold them."""
     # Without the file's graph, so that the lineage starts at ``disable``, as a baseline's names do.
     history = History(capture.levels)
-    latencies, last = Latencies(capture.replicates), [*history.graphs][-1]
+    latencies, last = timed or (Latencies(capture.replicates), [*history.graphs][-1])
     found = {
         "matmul": list(matmul_us),
         "dispatch": [replicate.dispatch_us or 0.0 for replicate in capture.replicates],
@@ -167,6 +175,7 @@ def _units(capture: Capture, history: History) -> list[Unit]:
             tuple(first.by_name[name].op for name in names),
             names,
             tuple(sorted(set(acted), key=lambda name: (turn.get(name, 0), name))),
+            executed=tuple(node.name for node in made),
         )
         if profiled:
             unit.time_us, most, least = (each.costs[:, positions].sum(axis=1) for each in times)

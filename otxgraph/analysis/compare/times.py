@@ -10,7 +10,6 @@ from otxgraph.analysis.attribution.gains import Gain, Site, attribute, total_gai
 from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.compare.rows import Cause, CauseRow, CompareResult, GainRow, TotalRow
 from otxgraph.analysis.compare.sides import Side, Unit, by_op
-from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import EstimateRow, figures
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.records import CPU
@@ -69,11 +68,9 @@ class _Correction(NamedTuple):
     speed: float | None = None
 
 
-def _correction(a: Side, b: Side, interleaved: bool) -> _Correction:
+def _correction(a: Side, b: Side) -> _Correction:
     """Correct sides that ran at different times by the calibration workloads beside each."""
     unscaled = [np.ones(len(side.latency_us)) for side in (a, b)]
-    if interleaved:
-        return _Correction(unscaled)
     was, now = a.calibration_us, b.calibration_us
     speeds = {name: float(now[name].mean() / was[name].mean()) for name in was if name in now}
     one, two = a.environment, b.environment
@@ -87,11 +84,9 @@ def _correction(a: Side, b: Side, interleaved: bool) -> _Correction:
     return _Correction(scales, (1 - min(ratios) + slack, max(ratios) - 1 + slack), speed)
 
 
-def with_times(
-    result: CompareResult, a: Side, b: Side, groups: list[Group], interleaved: Latencies | None
-) -> CompareResult:
+def with_times(result: CompareResult, a: Side, b: Side, groups: list[Group]) -> CompareResult:
     """The result with its total, and with each group's gain if both sides were profiled."""
-    scales, drift, speed = _correction(a, b, interleaved is not None)
+    scales, drift, speed = _correction(a, b)
 
     def systematic(gain: Gain[Group]) -> Uncertainty:
         groups = gain.changes
@@ -103,10 +98,9 @@ def with_times(
             + Uncertainty.of(Source.CORE_WAITS, *(sum(u.waited_us for u in s) for s in sides))
         )
 
-    sampling = Sampling.PAIRED if interleaved else Sampling.UNPAIRED
-    whole = total_gain(sampling, a.latency_us * scales[0], b.latency_us * scales[1])
+    whole = total_gain(Sampling.UNPAIRED, a.latency_us * scales[0], b.latency_us * scales[1])
     whole = whole.widened(Uncertainty.of(Source.CORE_WAITS, a.inflation_us, b.inflation_us))
-    total = interleaved.gain("0", "1") if interleaved else whole.widened(systematic(whole)).estimate
+    total = whole.widened(systematic(whole)).estimate
     total_row = TotalRow(*figures(total), whole.before_us, whole.after_us)
     result = replace(result, total=total_row, speed_correction=speed)
     if not (a.profiled and b.profiled):

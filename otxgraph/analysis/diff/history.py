@@ -10,8 +10,9 @@ from otxgraph.analysis.diff.lives import Lives
 from otxgraph.analysis.diff.matching import match
 from otxgraph.analysis.diff.rewrites import Step
 from otxgraph.analysis.diff.rows import LevelRow, LineageRow, RewriteRow
+from otxgraph.analysis.diff.saved import saved_step
 from otxgraph.analysis.diff.topology import match_files
-from otxgraph.capture.records import Level, distinct
+from otxgraph.capture.records import Level, Pair, distinct
 from otxgraph.model.graph import Graph, Place
 
 
@@ -22,11 +23,13 @@ class History:
     Attributes:
         file_graph: The graph before ORT loaded it. The lineage starts there if it is given.
         two_files: The levels are two files, whose names need not agree.
+        pair: How two levels correspond, where their values have shown it.
     """
 
     levels: list[Level]
     file_graph: Graph | None = None
     two_files: bool = field(default=False, kw_only=True)
+    pair: Pair | None = field(default=None, kw_only=True)
 
     @cached_property
     def graphs(self) -> dict[str, Graph]:
@@ -47,6 +50,8 @@ class History:
     @cached_property
     def steps(self) -> list[Step]:
         """From each of ``graphs`` to the next."""
+        if self.pair:
+            return [saved_step(self.pair, *self.graphs.values())]
         matcher = match_files if self.two_files else match
         return [
             Step(source.name, target, matcher(before, after))

@@ -13,7 +13,9 @@ from otxgraph.capture.records import Level
 from otxgraph.model.graph import Node, collector_paused
 from otxgraph.model.ops import GLUE, MEMCPY, QDQ
 
-Evidence = Literal["tensor names", "node names", "neighbours", "topology", "likeness", ""]
+Evidence = Literal[
+    "values", "weights", "tensor names", "node names", "neighbours", "topology", "likeness", ""
+]
 
 # What ORT inserts on loading, whatever the level.
 _INSERTED_BY = {"Cast": "CastFloat16Transformer"} | dict.fromkeys(MEMCPY, "MemcpyTransformer")
@@ -54,10 +56,12 @@ class Rewrite:
 class Step:
     """Everything that differs from the distinct level named ``source`` to the next, ``level``."""
 
-    def __init__(self, source: str, level: Level, matching: Matching) -> None:
+    def __init__(
+        self, source: str, level: Level, matching: Matching, rewrites: list[Rewrite] | None = None
+    ) -> None:
         self.source, self.target = source, level.name
         self.level, self.matching = level, matching
-        self.rewrites = find_rewrites(matching, level)
+        self.rewrites = find_rewrites(matching, level) if rewrites is None else rewrites
 
 
 def main_scope(scopes: Iterable[str]) -> str:

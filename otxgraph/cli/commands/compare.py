@@ -10,11 +10,7 @@ from click.core import ParameterSource
 from otxgraph.cli import options
 
 
-@options.repeatable(
-    provider=("NAME", "auto (the default), cpu, cuda, webgpu... Twice: for A, then for B."),
-    python=("EXE", "Use the ONNX Runtime of another Python. Twice: for A, then for B."),
-    session_options=("FILE", "A session_options.json. Twice: for A, then for B."),
-)
+@options.repeatable(**options.FOR_EACH_SIDE)
 @click.command()
 @click.argument("a")
 @click.argument("b", required=False)

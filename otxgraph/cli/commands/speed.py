@@ -16,8 +16,10 @@ _no_source = click.option(
 )
 
 
+@options.repeatable(**options.FOR_EACH_SIDE)
 @click.command()
 @click.argument("model")
+@click.argument("other", required=False)
 @options.runtime
 @options.session
 @options.running()
@@ -34,19 +36,31 @@ _no_source = click.option(
 @_no_source
 @options.output("For report.html and the capture. Default: otxgraph-out/NAME.")
 @options.as_json
-def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> None:
-    """Measure what each of ORT's rewrites gains on MODEL."""
+def explain(
+    model: str, other: str | None, output_dir: Path | None, as_json: bool, **flags: Any
+) -> None:
+    """Measure what each of ORT's rewrites gains on MODEL.
+
+    Given OTHER, or --session-options, --provider or --python twice, explain what that change does
+    to the time and to the outputs, layer by layer.
+    """
     from otxgraph.capture.file import FILE_NAME
     from otxgraph.cli.console import emit, with_progress
     from otxgraph.report.templating import REPORT_FILE
     from otxgraph.report.views.explain import show_explanation
 
-    directory = output_dir or outputs.default_directory(model, result=FILE_NAME)
+    given = {name: flags.pop(name) for name in options.FOR_EACH_SIDE}
+    is_pair = bool(other) or any(len(values) > 1 for values in given.values())
+    flags |= {name: values[0] if len(values) == 1 else values or None for name, values in given.items()}
+    flags["provider"] = flags["provider"] or "auto"
+    ending = f"-{outputs.default_directory(other or 'changed').name}" if is_pair else ""
+    directory = output_dir or outputs.default_directory(model, ending, FILE_NAME)
     opened, source = task_flags.open_task(model, flags), not flags.pop("no_source")
     try:
         result = with_progress(
             partial(otxgraph.explain, budget=None),
             opened,
+            other,
             output_dir=directory,
             source=source,
             **flags,
@@ -54,6 +68,8 @@ def explain(model: str, output_dir: Path | None, as_json: bool, **flags: Any) ->
     except CompiledGraphError:
         from otxgraph.cli.partitions import report_partitions
 
+        if is_pair:
+            raise
         report_partitions(opened, flags, directory, as_json, timed=True)
         return
     emit(result._result, as_json, show_explanation, [directory / REPORT_FILE])

@@ -2,6 +2,7 @@
 
 import base64
 import hashlib
+from collections.abc import Sequence
 from pathlib import Path
 
 from markupsafe import Markup
@@ -10,7 +11,7 @@ from otxgraph.common.files import write_atomically
 from otxgraph.report.drawing import dot, svg
 from otxgraph.report.drawing.layout import lay_out
 from otxgraph.report.drawing.scene import Scene
-from otxgraph.report.page import charts, groups, overview
+from otxgraph.report.page import charts, errors, groups, overview
 from otxgraph.report.page.data import PageData, kernel_cells
 from otxgraph.report.page.modules import module_tree
 from otxgraph.report.page.roofline import roofline
@@ -19,7 +20,7 @@ from otxgraph.report.sharing import without_home
 from otxgraph.report.templating import REPORT_FILE, THEME, asset, templates
 from otxgraph.report.words import dataset as dataset_words
 from otxgraph.report.words import explain as words
-from otxgraph.report.words import hot_spots, run
+from otxgraph.report.words import hot_spots, pair, run
 
 _UNFOLDED, _LISTED = 8, 100
 _STYLES = THEME, "page.css", "charts.css", "drawing.css", "phone.css"
@@ -33,8 +34,15 @@ def write_report(view: View, directory: Path) -> list[str]:
     return warnings
 
 
-def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
-    """The page and its warnings. ``embedded`` is for an iframe's ``srcdoc``."""
+def render(
+    view: View, embedded: bool = False, notes: Sequence[tuple[str, bool]] = ()
+) -> tuple[str, list[str]]:
+    """The page and its warnings.
+
+    Args:
+        embedded: It is for an iframe's ``srcdoc``.
+        notes: For the top of a pair's page, each with whether it is bad news.
+    """
     result = without_home(view.result)
     fusions, misses = groups.fusion_groups(view), groups.miss_groups(view)
     clusters = groups.cluster_groups(view)
@@ -50,6 +58,13 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         layout = layouts.get(scene.pattern)
         return Markup(svg.inline(scene, layout)) if layout else None
 
+    anchors = {site.anchor for site in places}
+
+    def link_to(rewrite: int) -> str:
+        """Its own drawing, or its row's if the page does not have room for every site."""
+        own = f"rewrite-{rewrite}"
+        return own if own in anchors else f"fusion-{result.rewrites[rewrite].gain_row}"
+
     collected = PageData(view, layouts)
     data = collected.build(places, sheets, homes)
     script = '"use strict";\n' + "\n".join(map(asset, _SCRIPTS))
@@ -57,6 +72,9 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
     environment.policies["json.dumps_kwargs"] = {"separators": (",", ":"), "ensure_ascii": False}
     environment.globals.update(
         say=words,
+        pair_words=pair,
+        box=errors,
+        link_to=link_to,
         spot_words=hot_spots,
         failure=run.failure(result.failure),
         charts=charts,
@@ -76,7 +94,10 @@ def render(view: View, embedded: bool = False) -> tuple[str, list[str]]:
         fusions=fusions,
         clusters=clusters,
         misses=misses,
-        anchors={site.anchor for site in places},
+        anchors=anchors,
+        errors=errors.error_charts(result),
+        notes=notes,
+        sizes=run.sizes(result.inputs, result.assumed),
         modules=module_tree(view),
         whole=sheets[0],
         roof=roofline(result.roofline, result.ceilings, view.last),

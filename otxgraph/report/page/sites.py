@@ -143,7 +143,8 @@ def _both_ends(view: Graphs, lives: list[Life], singled: list[Life]) -> list[_Si
         return _Side(title, level, members)
 
     after = dict.fromkeys(end for ends in fates.values() for end in ends)
-    return [side("Unoptimized", view.first, lives), side("Optimized", view.last, after)]
+    first, last = ("A", "B") if view.history.pair else ("Unoptimized", "Optimized")
+    return [side(first, view.first, lives), side(last, view.last, after)]
 
 
 def _panes(view: Graphs, sides: Sequence[_Side], whole: bool) -> list[Pane]:

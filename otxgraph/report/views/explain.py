@@ -11,6 +11,7 @@ from otxgraph.report.screen import GAIN_HEADERS, gain_row, say, sum_row, table
 from otxgraph.report.text import printable, times
 from otxgraph.report.views.dataset import show_dataset
 from otxgraph.report.views.hot_spots import show_hot_spots
+from otxgraph.report.views.pair import show_pair
 from otxgraph.report.words import explain as words
 from otxgraph.report.words import gains, run
 from otxgraph.report.words.hot_spots import dominant
@@ -21,6 +22,9 @@ _GAIN_ROWS = 7
 
 def show_explanation(console: Console, result: ExplanationResult) -> None:
     """The verdict with as many reasons as fit on one screen, the hot spots, and what to do."""
+    if result.pair:
+        show_pair(console, result, result.pair)
+        return
     with console.capture() as verdict:
         _show_verdict(console, result)
     console.file.write(verdict.get())

@@ -60,7 +60,7 @@ def method(result: CompareResult) -> str:
     if not result.comparable:
         return f"Not comparable in time: {'; '.join(result.incomparable)}."
     if result.interleaved:
-        return f"A and B were interleaved, in {result.a.replicates} pairs of fresh processes."
+        return f"A and B were interleaved, in {result.a.replicates} rounds of fresh processes."
     if speed := result.speed_correction:
         return (
             f"A and B ran at different times. A fixed MatMul took {speed:.2f} times as long "
@@ -80,7 +80,7 @@ def fusion_lines(row: FusionRow) -> list[str]:
         f"Blocker in {lacking}, {row.blocker.code}: {row.blocker.message}",
     ]
     if not all(place.certain for place in row.places):
-        lines.append("Names did not match, so this was found by counting ops.")
+        lines.append("The nodes could not be told apart, so the place may be another like it.")
     return lines + ([f"Remedy: {row.remedy}"] if row.cause == "lost" and row.remedy else [])
 
 
@@ -125,6 +125,14 @@ def leading_fusions(result: CompareResult) -> tuple[list[FusionRow], str | None]
     hidden = len(rows) - _FUSIONS
     note = f"{hidden} more kinds are in the JSON and the page." if hidden > 0 else None
     return rows[:_FUSIONS], note
+
+
+def gate_notes(result: CompareResult) -> list[tuple[str, bool]]:
+    """For the top of the page: each gate and each lost fusion, and whether it is bad news."""
+    notes = [(gate_line(gate), gate.status != "pass") for gate in result.gates]
+    for first, *rest in map(fusion_lines, result.lost[:_FUSIONS]):
+        notes.append((f"{first}. {' '.join(rest)}", True))
+    return notes
 
 
 def failure_text(result: CompareResult) -> str:

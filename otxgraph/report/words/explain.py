@@ -8,7 +8,7 @@ from otxgraph.analysis.diff.fates import WIDENED
 from otxgraph.capture.misses import Miss
 from otxgraph.common.units import count, duration, interval
 from otxgraph.report.text import listed, percent, tally, times
-from otxgraph.report.words import gains, run
+from otxgraph.report.words import gains, pair, run
 from otxgraph.report.words.source import where
 
 _WORTH_TRYING = 0.01
@@ -25,6 +25,8 @@ _BOUNDS = {"kernels": "kernels", "launches": "launches", "both": "both launches 
 
 
 def headline(result: ExplanationResult) -> str:
+    if result.pair:
+        return pair.headline(result)
     total = result.total
     before, after = (result.levels[index].latency_us for index in (0, -1))
     if not result.rewrites:
@@ -39,6 +41,8 @@ def headline(result: ExplanationResult) -> str:
 
 def outputs(result: ExplanationResult) -> str | None:
     """Whether the outputs match at each level. None where only the baseline's graph was run."""
+    if result.pair:
+        return pair.outputs(result, result.pair)
     verdict, differences = result.outputs.verdict, result.outputs.differences
     wrong = next((found for found in differences if not found.same), None)
     if wrong:
@@ -261,6 +265,9 @@ def worst_first(result: ExplanationResult) -> list[DifferenceRow]:
 
 def advice(result: ExplanationResult) -> str:
     """The next step, or else where to look."""
+    if result.pair:
+        lines = pair.keep_line(result.pair) or ["`otxgraph advise` on B times further changes."]
+        return " ".join(lines)
     if step := next_step(result):
         return step
     if result.rewrites and result.total.verdict == "within_noise" and not result.tight:

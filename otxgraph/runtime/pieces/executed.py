@@ -36,6 +36,7 @@ class ExecutedGraph:
     Attributes:
         scope: Its nodes in execution order. An *index* is a position among them.
         index_of: For each position of the caller's that ran, the node that is or holds it.
+        positions: The caller's for each node. None for the result of an inlined branch.
         inferred: The shapes that ORT knows before a run.
     """
 
@@ -65,6 +66,7 @@ class ExecutedGraph:
             for inner in protos.nested([node])
             if inner.name in turns and inner.name in positions
         }
+        self.positions = [positions.get(node.name) for node in self.scope.nodes]
         self._tensors = {name: graph.tensors[name] for name in graph.inputs}
         for node in self.scope.nodes:
             holder, _, slot = node.name.rpartition(_RESULT)
@@ -73,6 +75,11 @@ class ExecutedGraph:
             pairs = zip(node.output, keys, strict=False)
             self._tensors |= {name: graph.tensors[key] for name, key in pairs if name}
         self.inferred = self._infer_shapes(file)
+
+    @property
+    def data_folder(self) -> str:
+        """Where the model's own external weights are."""
+        return self.spec.data_folder or str(Path(self.spec.path).parent)
 
     def is_bindable(self, name: str) -> bool:
         """Whether a value can be handed from one piece to another."""

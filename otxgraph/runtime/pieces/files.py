@@ -96,7 +96,7 @@ class PieceFiles:
         graph.embed_new_weights(piece)
         config = graph.spec.config | {"session.use_env_allocators": "1"}
         if protos.external_tensors(piece):
-            config[_DATA_FOLDER] = graph.spec.data_folder or str(Path(graph.spec.path).parent)
+            config[_DATA_FOLDER] = graph.data_folder
         spec = replace(graph.spec, path="", data_folder=None, config=config).for_worker()
         content, names = _without_names(piece)
         digest = hashlib.sha1(content + repr(spec).encode(), usedforsecurity=False).digest()

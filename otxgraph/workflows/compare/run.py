@@ -1,34 +1,42 @@
 """``compare``: two models, captures, baselines, ORT builds or providers against each other."""
 
+from otxgraph.workflows.pair.jobs import both, is_twice, options_for_both
 import json
 import os
 from collections.abc import Sequence
-from contextlib import ExitStack, suppress
+from contextlib import suppress
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, Unpack
 
 import numpy as np
+from msgspec import structs
 
+from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.device import gpu_state
 from otxgraph.analysis.compare.baseline import from_baseline, to_baseline
 from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.extracts import digest_inputs, extract_all
 from otxgraph.analysis.compare.gates import Gate
+from otxgraph.analysis.compare.matched import compare_matched, compare_unmatched
 from otxgraph.analysis.compare.outputs import pair_names
 from otxgraph.analysis.compare.rows import CompareResult
 from otxgraph.analysis.compare.sides import Side, last_level_times, side_of
-from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.outputs import precisions
 from otxgraph.capture.baseline import check_writable, is_baseline, read_baseline, write_baseline
 from otxgraph.capture.file import read_capture
+from otxgraph.capture.pair import AFTER, BEFORE
 from otxgraph.capture.records import CPU, distinct
 from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath, make_directory, write_together
 from otxgraph.common.progress import Progress, within
 from otxgraph.common.rows import as_json
+from otxgraph.report.explanation import explanation_result, explanation_warnings
 from otxgraph.report.exports.comparison import comparison_markdown
+from otxgraph.report.page import html
 from otxgraph.report.page.compare import comparison_page
+from otxgraph.report.page.view import View
+from otxgraph.report.words.compare import gate_notes
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.deployed import SessionArguments, deployed_pair
 from otxgraph.runtime.feeding import feed_for
@@ -36,9 +44,11 @@ from otxgraph.runtime.inputs import caches
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
 from otxgraph.runtime.inputs.wire import from_wire
 from otxgraph.runtime.runner import ModelRunner
-from otxgraph.workflows.compare.timing import LiveSide, measure_sides
+from otxgraph.runtime.session import Values
 from otxgraph.workflows.job import Job
+from otxgraph.workflows.pair.run import matched_pair
 from otxgraph.workflows.recording import record_misses, record_outputs, start_capture
+from otxgraph.workflows.timing.sides import LiveSide, measure_sides
 
 FILE_NAMES = "compare.html", "compare.md", "compare.json"
 
@@ -51,25 +61,13 @@ def jobs_for(
     **session: Unpack[SessionArguments],
 ) -> tuple[Job, Job]:
     """A's job and B's, from arguments that are given once for both or once for each."""
-    providers, pythons = _pair(provider, "--provider"), _pair(python, "--python")
     if other is None and (isinstance(python, str) or len(python or ()) == 1):
-        pythons = None, pythons[1]
+        python = None, both(python, "--python")[1]
     models = job.model, job.model if other is None else other
-    files = session.get("session_options")
-    if (
-        other is None
-        and files
-        and len(own := files if isinstance(files, list | tuple) else [files]) == 1
-    ):
-        session["session_options"] = None, own[0]
-    first, second = (
-        replace(job.options, provider=name, python=exe)
-        for name, exe in zip(providers, pythons, strict=True)
-    )
-    a, b = (
-        Job(os.fspath(model), options, job.inputs)
-        for model, options in zip(models, deployed_pair(first, second, **session), strict=True)
-    )
+    if other is None and (files := session.get("session_options")) and not is_twice(files):
+        session["session_options"] = None, both(files, "--session-options")[1]
+    options = options_for_both(job.options, provider, python, **session)
+    a, b = (Job(os.fspath(m), own, job.inputs) for m, own in zip(models, options, strict=True))
     if other is None and (_read_stored(a.model) or a.options == b.options):
         raise OtxgraphError(
             f"{a.model}: there is nothing to compare it with. Give B, or for a model --python EXE, "
@@ -89,38 +87,66 @@ def compare(
     check_budget(budget)
     stored = [_read_stored(job.model) for job in jobs]
     directory = None if output_dir is None else make_directory(output_dir)
-    live = [job for job, side in zip(jobs, stored, strict=True) if side is None]
+    page = None
     if like := stored[0] or stored[1]:
-        live = [_as_recorded(job, like, seed_given) for job in live]
-    ran, latencies = _run(live, like, budget, progress) if live else ([], None)
-    a, b = (side or ran.pop(0) for side in stored)
-    if not like and jobs[0] == jobs[1]:
-        b.warnings.append("It is the same as A. To vary --python or --provider, give it twice.")
-    result = compare_sides(a, b, gates, None if like else latencies)
+        a, b = (
+            side or _run(_as_recorded(job, like, seed_given), like, budget, progress)
+            for job, side in zip(jobs, stored, strict=True)
+        )
+        result = compare_sides(a, b, gates)
+    else:
+        result, analysis = _compare_live(jobs, gates, budget, progress)
+        if directory:
+            view = View(explanation_result(analysis), analysis.history)
+            page, _ = html.render(view, notes=gate_notes(result))
     if directory:
-        texts = comparison_page(result), comparison_markdown(result), json.dumps(as_json(result))
+        page = page or comparison_page(result)
+        texts = page, comparison_markdown(result), json.dumps(as_json(result))
         write_together(directory, dict(zip(FILE_NAMES, texts, strict=True)))
     return result
+
+
+def _compare_live(
+    jobs: tuple[Job, Job], gates: Sequence[Gate], budget: float, progress: Progress
+) -> tuple[CompareResult, Analysis]:
+    with matched_pair(jobs, within(progress, 0, 0.35)) as matched:
+        analysis = matched.time(budget, within(progress, 0.35, 0.9))
+        progress("Looking for missed fusions", 0.9)
+        sides = []
+        for key, own in zip((BEFORE, AFTER), matched.sides, strict=True):
+            level = distinct(own.capture.levels)[-1][0].name
+            times = {level: analysis.node_times[key]} if analysis.node_times else {}
+            record_misses(own.runner, own.capture, times)
+            untimed = structs.replace(own.capture, executions={}, replicates=[])
+            side = side_of(untimed, "live", timed=(analysis.latencies, key))
+            sides.append(_with_outputs(side, own.runner, own.feed, own.outputs))
+    a, b = sides
+    if matched.inputs:  # One set of values, cast to each side's type, is the same input.
+        b.inputs_digest = a.inputs_digest
+    if jobs[0] == jobs[1]:
+        b.warnings.append("It is the same as A. To vary --python or --provider, give it twice.")
+    pair = analysis.capture.pair
+    if pair and pair.problem:
+        result = compare_unmatched(a, b, gates, analysis)
+        result.warnings.append(pair.problem)
+    else:
+        result = compare_matched(a, b, gates, analysis)
+    own_warnings = set(analysis.capture.warnings)
+    result.warnings.extend(w for w in explanation_warnings(analysis) if w not in own_warnings)
+    return result, analysis
 
 
 def save_baseline(job: Job, path: Path, budget: float, progress: Progress) -> list[str]:
     """Record a model or a capture, and return the warnings."""
     check_budget(budget)
     check_writable(path)
-    side = _read_stored(job.model) or _run([job], None, budget, progress)[0][0]
+    side = _read_stored(job.model) or _run(job, None, budget, progress)
     write_baseline(to_baseline(side), path)
     if side.failure:
         side.warnings.append(f"Level {side.failure.level} fails: {side.failure.message}.")
     if side.wrong:
         side.warnings.append(f"Optimization changes the output {side.wrong}.")
     return side.warnings
-
-
-def _pair(value: Any, flag: str) -> tuple[Any, Any]:
-    values = value if isinstance(value, list | tuple) else [value]
-    if len(values) not in (1, 2):
-        raise OtxgraphError(f"{flag}: give it once for both sides, or twice for A and then B.")
-    return values[0], values[-1]
 
 
 def _read_stored(model: StrPath) -> Side | None:
@@ -142,62 +168,41 @@ def _as_recorded(job: Job, like: Side, seed_given: bool) -> Job:
     return Job(job.model, options, inputs)
 
 
-def _run(
-    jobs: Sequence[Job], like: Side | None, budget: float, progress: Progress
-) -> tuple[list[Side], Latencies]:
-    sides: list[LiveSide] = []
-    with ExitStack() as stack:
-        for index, job in enumerate(jobs):
-            part = within(progress, 0.2 * index / len(jobs), 0.2 * (index + 1) / len(jobs))
-            part("Reading the model", 0)
-            runner = stack.enter_context(job.open())
-            feed = _feed(runner, job.inputs, like, sides[0].feed if sides else None)
-            capture = start_capture(runner, feed, job.inputs.seed, part)
-            record_outputs(runner, capture, feed)
-            with runner.timing_failures():
-                (outputs,) = runner.outputs(distinct(capture.levels)[-1][0].name, feed)
-            sides.append(LiveSide(runner, capture, feed, outputs))
-        with sides[-1].runner.timing_failures():
-            latencies = measure_sides(sides, budget, within(progress, 0.2, 0.9))
+def _run(job: Job, like: Side | None, budget: float, progress: Progress) -> Side:
+    """A model by itself, with its nodes timed by profiles as a baseline's were."""
+    progress("Reading the model", 0)
+    with job.open() as runner:
+        feed = _feed(runner, job.inputs, like)
+        capture = start_capture(runner, feed, job.inputs.seed, within(progress, 0, 0.2))
+        live = LiveSide(runner, capture, feed, record_outputs(runner, capture, feed))
+        with runner.timing_failures():
+            measure_sides([live], budget, within(progress, 0.2, 0.9))
         progress("Looking for missed fusions", 0.9)
-        for side in sides:
-            record_misses(side.runner, side.capture, last_level_times(side.capture)[0])
-    return [_side(side) for side in sides], latencies
+        record_misses(runner, capture, last_level_times(capture)[0])
+    side = _with_outputs(side_of(capture, "live", live.calibration_us), runner, feed, live.outputs)
+    if (state := gpu_state(capture.gpu_samples)) and state.throttled:
+        side.warnings.append(f"The GPU was throttled: {', '.join(state.throttled)}.")
+    return side
 
 
-def _feed(runner: ModelRunner, wanted: InputOptions, like: Side | None, first: Feed | None) -> Feed:
-    """The other side's values or shapes where this model takes them, and else its own."""
-
-    def tried(options: InputOptions) -> Feed:
-        feed = feed_for(runner, options)
-        runner.outputs("disable", feed)
-        return feed
-
-    names = [value.name for value in runner.model.signature]
-    if first:
-        theirs = pair_names(names, first.values)
-        given = {name: from_wire(first.values[other]) for name, other in theirs.items()}
-        if len(given) == len(first.values) and not any(isinstance(v, list) for v in given.values()):
-            with suppress(OtxgraphError):
-                feed = tried(InputOptions({}, {}, given, wanted.seed))
-                return caches.mark_cache_like(feed, first, theirs)
-    elif like and not (wanted.dims or wanted.given is not None):
+def _feed(runner: ModelRunner, wanted: InputOptions, like: Side | None) -> Feed:
+    """At a stored side's shapes where this model takes them, and else at its own."""
+    if like and not (wanted.dims or wanted.given is not None):
         known = {fed.name: fed.shape for fed in like.inputs}
-        theirs = pair_names(names, known)
+        theirs = pair_names([value.name for value in runner.model.signature], known)
         shapes = {name: known[other] for name, other in theirs.items()}
         with suppress(OtxgraphError):
-            return tried(replace(wanted, shapes={**shapes, **wanted.shapes}))
+            feed = feed_for(runner, replace(wanted, shapes={**shapes, **wanted.shapes}))
+            runner.outputs("disable", feed)
+            return feed
     return feed_for(runner, wanted)
 
 
-def _side(live: LiveSide) -> Side:
-    side = side_of(live.capture, "live", live.calibration_us)
-    side.inputs_digest = digest_inputs(_as_arrays(caches.fixed_by_seed(live.feed)))
+def _with_outputs(side: Side, runner: ModelRunner, feed: Feed, outputs: Values) -> Side:
+    side.inputs_digest = digest_inputs(_as_arrays(caches.fixed_by_seed(feed)))
     if side.deterministic:
-        side.values, side.precision = live.outputs, precisions(live.runner.model.graph)
-        side.extracts = extract_all(live.outputs, side.precision)
-    if (state := gpu_state(live.capture.gpu_samples)) and state.throttled:
-        side.warnings.append(f"The GPU was throttled: {', '.join(state.throttled)}.")
+        side.values, side.precision = outputs, precisions(runner.model.graph)
+        side.extracts = extract_all(outputs, side.precision)
     return side
 
 

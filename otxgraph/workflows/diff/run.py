@@ -35,6 +35,11 @@ class DiffRun:
     other: str | None = None
     aliases: dict[str, str] = field(default_factory=dict)
 
+    @property
+    def is_doubtful(self) -> bool:
+        """Whether some nodes could be matched only by likeness, or not at all."""
+        return not all(rewrite.certain for step in self.history.steps for rewrite in step.rewrites)
+
 
 def diff_levels(model: StrPath, options: RunOptions, progress: Progress = silent) -> DiffRun:
     """Have ORT optimize a model at every level."""

@@ -2,8 +2,6 @@
 
 from collections.abc import Sequence
 
-import msgspec
-
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.capture.file import FILE_NAME, save_capture
 from otxgraph.capture.records import Capture, distinct
@@ -16,7 +14,12 @@ from otxgraph.workflows.explain.counters import record_counters, require_ncu
 from otxgraph.workflows.explain.fallback import cpu_reasons
 from otxgraph.workflows.explain.what_if import parse_what_ifs, record_switches, try_without
 from otxgraph.workflows.job import Job
-from otxgraph.workflows.recording import record_misses, record_outputs, start_capture
+from otxgraph.workflows.recording import (
+    add_input_shapes,
+    record_misses,
+    record_outputs,
+    start_capture,
+)
 from otxgraph.workflows.timing.measure import measure
 
 
@@ -58,7 +61,8 @@ def run_explain(
         if program:
             progress("Reading counters with Nsight Compute", 0.95)
             record_counters(runner, capture, feed, program)
-    _add_input_shapes(capture)
+    for _, graph in distinct(capture.levels):
+        add_input_shapes(graph, capture.inputs)
     progress("Writing the report", 0.97)
     return analysis
 
@@ -71,11 +75,3 @@ def write_files(capture: Capture, view: View, output_dir: StrPath) -> list[str]:
         warnings = write_report(view, staging)
         exports = sorted(path.name for path in directory.glob("report.*"))
         return warnings + earlier_files(directory, staging, exports)
-
-
-def _add_input_shapes(capture: Capture) -> None:
-    for _, graph in distinct(capture.levels):
-        for fed in capture.inputs:
-            if fed.name in graph.inputs:
-                tensor = graph.tensors[fed.name]
-                graph.tensors[fed.name] = msgspec.structs.replace(tensor, shape=fed.shape)

@@ -139,6 +139,12 @@ class InPlaceTiming:
         self._pairs[key] = _as_saved(graphs, pairs)
         self._latency_us = max(self._latency_us, before.latency_us, after.latency_us)
 
+    def fallback_warning(self, error: WorkerError) -> str:
+        return (
+            f"The model could not be timed in place ({self._runner.describe(error)}), so gains "
+            "come from profiles, which resolve less."
+        )
+
     def run(
         self,
         whole: Sequence[Configuration[SessionSpec]],

@@ -62,7 +62,7 @@ def measure(
         capture.tight, capture.timing_s = timings.converged, round(timings.seconds, 1)
         runner.warnings += timings.warnings
     if capture.executions:
-        capture.ceilings = measure_ceilings(runner, _narrow_types(capture))
+        capture.ceilings = measure_ceilings(runner, narrow_types(capture))
 
 
 def _measure_in_place(
@@ -98,10 +98,7 @@ def _measure_in_place(
     except profiler.TooManyEventsError:
         return False
     except WorkerError as error:
-        runner.warnings.append(
-            f"The model could not be timed in place ({runner.describe(error)}), so gains come "
-            "from profiles, which resolve less."
-        )
+        runner.warnings.append(timing.fallback_warning(error))
         return False
     capture.executions = {name: each.execution for name, each in levels.items()}
     specs = _whole_specs(runner, capture, graphs, lambda _: capture.ablated)
@@ -135,7 +132,7 @@ def _whole_specs(
     return specs
 
 
-def _narrow_types(capture: Capture) -> list[str]:
+def narrow_types(capture: Capture) -> list[str]:
     """The types narrower than float32 that the model's products are done in."""
     graph = distinct(capture.levels)[-1][1]
     used = {node_work(graph, n).dtype for n in graph.nodes if n.op in ops.ANCHORS | ops.HEAVY}

@@ -1,0 +1,1 @@
+"""Two configurations against each other, for ``explain``, ``compare`` and ``diff``."""
