@@ -175,7 +175,7 @@ def diff(
         if any(session.values()):
             run.warnings.append("Two files are compared without ORT, so no session option applies.")
         if run.is_doubtful:
-            from otxgraph.workflows.diff.by_value import diff_by_value
+            from otxgraph.workflows.pair.diff import diff_by_value
 
             run = diff_by_value((model, other), options, run, progress)
     about = run.model, run.file_nodes, run.environment, run.failure, run.warnings

@@ -1,9 +1,5 @@
 """``explain``, ``open_capture`` and their result."""
 
-from otxgraph.analysis.pair.rows import LayerRow
-from otxgraph.common.errors import OtxgraphError
-from otxgraph.workflows.pair.jobs import is_twice, options_for_both
-from otxgraph.workflows.pair.run import run_pair
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -12,6 +8,7 @@ from typing import Any, Unpack
 from msgspec.structs import replace
 
 from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.attribution.pair_rows import LayerRow
 from otxgraph.analysis.attribution.rows import (
     ExplanationResult,
     HotSpotRow,
@@ -24,6 +21,7 @@ from otxgraph.api.diff import Diff
 from otxgraph.capture.file import read_capture
 from otxgraph.capture.records import Capture
 from otxgraph.capture.source import without_source
+from otxgraph.common.errors import OtxgraphError
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.model.forms import AnyModel
@@ -37,11 +35,13 @@ from otxgraph.report.frames import (
 )
 from otxgraph.report.page.view import View
 from otxgraph.runtime.benchmark import DEFAULT_BUDGET_S
-from otxgraph.runtime.deployed import SessionArguments, deployed
+from otxgraph.runtime.deployed import SessionArguments
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
 from otxgraph.workflows.explain.run import run_explain, write_files
 from otxgraph.workflows.job import job_for
+from otxgraph.workflows.pair.jobs import is_twice, options_for_both
+from otxgraph.workflows.pair.run import run_pair
 
 _TIMES = (
     f"{ESTIMATE_COLUMNS} before_us after_us kernel_before_us kernel_after_us launches_before "
@@ -118,7 +118,9 @@ class Explanation(Diff):
     def rewrites(self) -> DataFrame:
         """One row per place that changed, with its own gain."""
         columns = f"level kind optimizers scope before after gain_row {_TIMES} readers_us"
-        return frame(self._result.rewrites, f"{columns} module_class source method own_sqnr_db total_sqnr_db")
+        return frame(
+            self._result.rewrites, f"{columns} module_class source method own_sqnr_db total_sqnr_db"
+        )
 
     @property
     def keep_in_float32(self) -> DataFrame:
@@ -232,7 +234,9 @@ def explain(
     Raises:
         OtxgraphError: The model or an argument is unusable, or the baseline does not run.
     """
-    options = RunOptions("auto", device_id, provider_options or {}, threads, None, timeout, custom_ops)
+    options = RunOptions(
+        "auto", device_id, provider_options or {}, threads, None, timeout, custom_ops
+    )
     first, second = options_for_both(options, provider, python, **session)
     wanted = InputOptions(dims or {}, shapes or {}, inputs, seed)
     job = job_for(model, first, wanted)

@@ -13,9 +13,9 @@ from otxgraph.analysis.attribution.gains import Gain
 from otxgraph.analysis.attribution.headroom import Headroom
 from otxgraph.analysis.attribution.hot_spots import hot_spots, module_times
 from otxgraph.analysis.attribution.products import Products, find_products
+from otxgraph.analysis.attribution.trades import pair_row
 from otxgraph.analysis.diff.history import History
 from otxgraph.analysis.diff.rewrites import Rewrite
-from otxgraph.analysis.pair.trades import pair_row
 from otxgraph.analysis.rows import EnvironmentRow, EstimateRow, InputRow, figures, optional_figures
 from otxgraph.capture.records import what_if_key
 from otxgraph.model.graph import collector_paused

@@ -1,13 +1,13 @@
 """What goes into a file that is sent to other people: no path names a home folder."""
 
-from otxgraph.analysis.pair.rows import PairRow
-from otxgraph.analysis.rows import EnvironmentRow, InputRow
 import os
 import re
 
 from msgspec.structs import replace
 
+from otxgraph.analysis.attribution.pair_rows import PairRow
 from otxgraph.analysis.attribution.rows import ExplanationResult
+from otxgraph.analysis.rows import EnvironmentRow, InputRow
 from otxgraph.capture.scores import DatasetScores
 
 # A capture may come from another user and system, so the usual places count as well as our own.

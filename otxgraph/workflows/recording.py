@@ -76,6 +76,8 @@ def record_misses(
     runner: ModelRunner, capture: Capture, node_times: Mapping[str, NodeTimes]
 ) -> None:
     """Add the misses to a measured capture. Whatever goes wrong costs only a warning."""
+    if runner.model.ort_file:  # ORT does not try its fusions on such a file, so none is missed.
+        return
     try:
         findings = Diagnosis(Editor(runner, capture.levels[-1].name)).run(_QUICK_S)
         level, graph = distinct(capture.levels)[-1]

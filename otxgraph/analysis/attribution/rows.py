@@ -5,8 +5,8 @@ from typing import Literal
 
 import msgspec
 
+from otxgraph.analysis.attribution.pair_rows import PairRow
 from otxgraph.analysis.diff.rows import DiffResult, LevelRow, PlacedRow, RewriteRow
-from otxgraph.analysis.pair.rows import PairRow
 from otxgraph.analysis.rows import EstimateRow, InputRow, NodeRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Verdict
 from otxgraph.capture.misses import Miss

@@ -34,19 +34,24 @@ def compare_matched(a: Side, b: Side, gates: Sequence[Gate], analysis: Analysis)
     """``analysis`` is of the pair's capture, whose graphs have the sides' executed nodes."""
     rewrites = analysis.history.steps[0].rewrites
     units = [{name: unit for unit in side.units for name in unit.executed} for side in (a, b)]
-    lost, gained, causes = [], [], {}
+    lost: list[Change] = []
+    gained: list[Change] = []
+    causes: dict[int, Change | None] = {}
     for rewrite in rewrites:
         sides = zip((rewrite.before, rewrite.after), units, strict=True)
         old, new = (_units_of(nodes, own) for nodes, own in sides)
         less = [_change(site, new, b, rewrite) for site in _in_pieces(old, new)]
         more = [_change(site, old, a, rewrite) for site in _in_pieces(new, old)]
-        lost, gained = [*lost, *less], [*gained, *more]
+        lost += less
+        gained += more
         causes[id(rewrite)] = next(iter([*less, *more]), None)
     found: dict[Cause, list[list[Change]]] = {"lost": fold(lost), "gained": fold(gained)}
-    rows, taken = [], set()
+    rows: list[tuple[Cause, str, list[Rewrite]]] = []
+    taken: set[int] = set()
     for cause, kinds in found.items():
         for changes in kinds:
-            own = [r for r in rewrites if any(causes[id(r)] is change for change in changes)]
+            listed = set(map(id, changes))
+            own = [rewrite for rewrite in rewrites if id(causes[id(rewrite)]) in listed]
             rows.append((cause, changes[0].site.kind, own))
             taken.update(map(id, own))
     for kind, own in grouped((r for r in rewrites if id(r) not in taken), lambda r: r.kind).items():

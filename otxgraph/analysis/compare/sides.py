@@ -161,7 +161,7 @@ def _units(capture: Capture, history: History) -> list[Unit]:
         groups.setdefault(members[node.name] if fused else position, []).append(position)
 
     profiled = level in capture.executions
-    times = [each[level] for each in last_level_times(capture) if profiled]
+    times = [each[level] for each in last_level_times(capture)] if profiled else []
     ablation = (step for each in capture.levels for step in each.rungs)
     turn = {name: index for index, step in enumerate(ablation) for name in step.optimizers}
     units = []

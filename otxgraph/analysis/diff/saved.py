@@ -19,8 +19,7 @@ def saved_step(pair: Pair, before: Graph, after: Graph) -> Step:
 def _rewrite(site: PairSite, before: Graph, after: Graph) -> Rewrite:
     old = tuple(before.by_name[name] for name in site.before)
     new = tuple(after.by_name[name] for name in site.after)
-    evidence = "neighbours" if site.evidence in (None, "inputs") else site.evidence
-    assert evidence is not None and evidence != "inputs"
+    evidence = "neighbours" if site.evidence is None or site.evidence == "inputs" else site.evidence
     certain = site.evidence != "likeness"
     optimizers = tuple(site.optimizers)
     return Rewrite(AFTER, site.kind, optimizers, old, new, (), evidence, certain, _links(old, new))

@@ -1,23 +1,33 @@
 """One executed graph as matching sees it: which nodes compute values, and which only move them."""
 
 import math
-from collections.abc import Hashable, Mapping
+from collections.abc import Hashable, Mapping, Sequence
 from dataclasses import dataclass
 from enum import Enum, auto
 from functools import cached_property
+from typing import Protocol
 
 import numpy as np
 
 from otxgraph.analysis.diff.values import operator
 from otxgraph.model import ops
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.scope import Array, Scope
 from otxgraph.model.weights import SMALL
-from otxgraph.runtime.pieces.executed import ExecutedGraph
-from otxgraph.runtime.pieces.values import TensorFile
 
 _CARRIERS = ops.GLUE | ops.QDQ | {"Identity", "Flatten", "Squeeze", "Unsqueeze"}
 _KEEP_SCALE = _CARRIERS | {"MaxPool", "NhwcMaxPool", "Slice", "Split", "Pad", "Resize", "Relu"}
 _INTEGERS = ("int8", "uint8", "int16", "uint16")
+
+
+class Tensors(Protocol):
+    """Numeric tensors by name."""
+
+    def describe(self, name: str) -> tuple[str, tuple[int, ...]] | None: ...
+
+    def __getitem__(self, name: str) -> Array: ...
+
+    def __contains__(self, name: object) -> bool: ...
 
 
 class Role(Enum):
@@ -53,6 +63,8 @@ class Flow:
 
     Args:
         graph: The level's own, in which equal weights have equal digests.
+        scope: The same graph as ORT saved it.
+        positions: Where ``graph`` has each node of ``scope``.
         tensors: What each node computed.
 
     Attributes:
@@ -60,9 +72,10 @@ class Flow:
         forms: For each root, itself and what carriers make of it.
     """
 
-    def __init__(self, graph: Graph, executed: ExecutedGraph, tensors: TensorFile) -> None:
-        self.graph, self.executed, self.tensors = graph, executed, tensors
-        scope = executed.scope
+    def __init__(
+        self, graph: Graph, scope: Scope, positions: Sequence[int | None], tensors: Tensors
+    ) -> None:
+        self.graph, self.scope, self._positions, self.tensors = graph, scope, positions, tensors
         self.inputs = [name for name in scope.inputs if name not in scope.stored]
         self.outputs = list(scope.outputs)
         self.steps = self._steps(shapes_from_inputs=True)
@@ -84,16 +97,14 @@ class Flow:
         return self.producer[name].role if name in self.producer else None
 
     def _steps(self, shapes_from_inputs: bool) -> list[Step]:
-        graph, executed, scope = self.graph, self.executed, self.executed.scope
+        graph, scope = self.graph, self.scope
         indices = [name for name in self.inputs if shapes_from_inputs and self._is_index(name)]
         roles = dict.fromkeys(self.inputs, Role.COMPUTES) | dict.fromkeys(indices, Role.SHAPES)
         inside: dict[str | None, list[Node]] = {}
-        for node in reversed(graph.nodes):
-            inside.setdefault(node.parent, []).extend([node, *inside.get(node.name, ())])
+        for child in reversed(graph.nodes):
+            inside.setdefault(child.parent, []).extend([child, *inside.get(child.name, ())])
         steps = []
-        for proto, position, reads in zip(
-            scope.nodes, executed.positions, scope.reads, strict=True
-        ):
+        for proto, position, reads in zip(scope.nodes, self._positions, scope.reads, strict=True):
             node = None if position is None else graph.nodes[position]
             inputs = (*proto.input, *(name for name in reads if name not in proto.input))
             sources = {roles[name] for name in inputs if name in roles} - {Role.CONSTANT}
@@ -161,7 +172,7 @@ class Flow:
         return found
 
     def _scale(self, names: tuple[str, ...]) -> tuple[float, float] | None:
-        scope = self.executed.scope
+        scope = self.scope
         scale, zero = (scope.value(name) for name in (*names, "", "")[:2])
         if scale is None or scale.size != 1 or "float" not in scale.dtype.name:
             return None

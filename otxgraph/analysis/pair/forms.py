@@ -11,7 +11,7 @@ from numpy.typing import NDArray
 from otxgraph.analysis.pair.flow import Flow
 from otxgraph.analysis.statistics import Floats
 from otxgraph.model.ops import NCHWC
-from otxgraph.runtime.inputs.wire import Array
+from otxgraph.model.scope import Array
 
 _SAMPLES = 512
 _BLOCKS = 8, 16  # NCHWc has as many channels in a block as the CPU's vectors hold.

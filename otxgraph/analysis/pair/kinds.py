@@ -66,7 +66,7 @@ def _weights(step: Step) -> list[str]:
 
 
 def _has_weights(steps: Iterable[Step], flow: Flow) -> bool:
-    stored = flow.executed.scope.stored
+    stored = flow.scope.stored
     return any(math.prod(stored[n].dims) > 1 for step in steps for n in step.inputs if n in stored)
 
 

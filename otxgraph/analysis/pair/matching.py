@@ -68,7 +68,7 @@ class _Side:
 
     def weights(self, step: Step) -> Hashable | None:
         """Equal for nodes that apply the same weights in the same way."""
-        stored = self.flow.executed.scope.stored
+        stored = self.flow.scope.stored
         sizes = (math.prod(stored[name].dims) for name in step.inputs if name in stored)
         if max(sizes, default=0) < _WEIGHT_ELEMENTS:
             return None
@@ -188,7 +188,7 @@ class Matcher:
         }
         # Where most values agree closely, one that is merely similar is another value.
         noise = np.quantile([*fit.values(), *[0.0] * self._agreeing(), 0.0], 0.9)
-        for was, now in sorted(fit, key=lambda pair: self._cost(*pair, fit[pair])):
+        for was, now in sorted(fit, key=lambda pair: self._cost(pair[0], pair[1], fit[pair])):
             if fit[was, now] <= max(_USUAL_NOISE * noise, _EQUAL):
                 self._add_if_free(was, now, "values")
 

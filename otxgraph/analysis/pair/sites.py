@@ -1,5 +1,6 @@
 """What lies between the matched tensors: the nodes that are unchanged, and the sites."""
 
+from collections import Counter
 from collections.abc import Callable, Collection, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field
 
@@ -68,9 +69,9 @@ class Cutter:
     def _work(self, side: int, step: Step) -> Hashable:
         return self._identities[side][step.outputs[0]]
 
-    def _described(self, side: int, step: Step) -> Hashable:
+    def _described(self, side: int, step: Step) -> Counter[Hashable]:
         tensors = self._flows[side].tensors
-        return tuple(map(tensors.describe, (*step.inputs, *step.outputs)))
+        return Counter(map(tensors.describe, (*step.inputs, *step.outputs)))
 
     def _carrying(self, side: int, step: Step) -> Hashable:
         # The shape that a Reshape is given may be spelled or computed in any way.
@@ -121,7 +122,7 @@ class Cutter:
 
     def _is_same(self, old: Step, new: Step) -> bool:
         def reads(side: int, step: Step) -> tuple[list[Hashable], list[Hashable]]:
-            flow, data, others = self._flows[side], [], []
+            flow, data, others = self._flows[side], list[Hashable](), list[Hashable]()
             for name, constant in zip(step.inputs, step.constants, strict=True):
                 identity = constant or self._identities[side].get(name)
                 (others if flow.role(name) is Role.SHAPES else data).append(identity)
@@ -130,10 +131,7 @@ class Cutter:
         (was, old_shapes), (now, new_shapes) = reads(0, old), reads(1, new)
         if old.operator != new.operator or was != now:
             return False
-        if (
-            len({repr(sorted(self._described(s, n), key=repr)) for s, n in enumerate((old, new))})
-            > 1
-        ):
+        if self._described(0, old) != self._described(1, new):
             return False
         # A mask that is computed in another way is the same mask if the result is.
         return old_shapes == new_shapes or not any(name in self._wrong for name in new.outputs)

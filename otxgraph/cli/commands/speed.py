@@ -51,7 +51,9 @@ def explain(
 
     given = {name: flags.pop(name) for name in options.FOR_EACH_SIDE}
     is_pair = bool(other) or any(len(values) > 1 for values in given.values())
-    flags |= {name: values[0] if len(values) == 1 else values or None for name, values in given.items()}
+    flags |= {
+        name: values[0] if len(values) == 1 else values or None for name, values in given.items()
+    }
     flags["provider"] = flags["provider"] or "auto"
     ending = f"-{outputs.default_directory(other or 'changed').name}" if is_pair else ""
     directory = output_dir or outputs.default_directory(model, ending, FILE_NAME)

@@ -15,7 +15,7 @@ _MOST_POINTS = 600
 class Point(NamedTuple):
     """``own`` and ``total`` are heights, and None where there is no error."""
 
-    index: int
+    rewrite: int
     row: TimedRewriteRow
     at_gain: float
     at_turn: float

@@ -2,8 +2,8 @@
 
 from rich.console import Console
 
+from otxgraph.analysis.attribution.pair_rows import PairRow
 from otxgraph.analysis.attribution.rows import ExplanationResult, GainRow
-from otxgraph.analysis.pair.rows import PairRow
 from otxgraph.analysis.rows import EstimateRow
 from otxgraph.common.units import duration
 from otxgraph.report.screen import VERDICT_STYLES, TableRow, gain_cells, say, table

@@ -3,8 +3,8 @@
 from collections import Counter
 from collections.abc import Iterable
 
+from otxgraph.analysis.attribution.pair_rows import LayerRow, PairRow
 from otxgraph.analysis.attribution.rows import ExplanationResult, TimedRewriteRow
-from otxgraph.analysis.pair.rows import LayerRow, PairRow
 from otxgraph.capture.pair import NOT_FINITE_DB, ROUNDING_DB, MatchEvidence
 from otxgraph.common.units import count, duration
 from otxgraph.report.text import percent, times

@@ -1,6 +1,5 @@
 """``compare``: two models, captures, baselines, ORT builds or providers against each other."""
 
-from otxgraph.workflows.pair.jobs import both, is_twice, options_for_both
 import json
 import os
 from collections.abc import Sequence
@@ -38,7 +37,7 @@ from otxgraph.report.page.compare import comparison_page
 from otxgraph.report.page.view import View
 from otxgraph.report.words.compare import gate_notes
 from otxgraph.runtime.benchmark import check_budget
-from otxgraph.runtime.deployed import SessionArguments, deployed_pair
+from otxgraph.runtime.deployed import SessionArguments
 from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs import caches
 from otxgraph.runtime.inputs.feed import Feed, InputOptions
@@ -46,6 +45,7 @@ from otxgraph.runtime.inputs.wire import from_wire
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import Values
 from otxgraph.workflows.job import Job
+from otxgraph.workflows.pair.jobs import both, is_twice, options_for_both
 from otxgraph.workflows.pair.run import matched_pair
 from otxgraph.workflows.recording import record_misses, record_outputs, start_capture
 from otxgraph.workflows.timing.sides import LiveSide, measure_sides

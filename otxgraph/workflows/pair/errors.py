@@ -15,7 +15,7 @@ from otxgraph.analysis.pair.matching import Match
 from otxgraph.capture.pair import NOT_FINITE_DB
 from otxgraph.model.scope import type_of
 from otxgraph.runtime.inputs.wire import Array
-from otxgraph.runtime.pieces.values import TensorFile, compute_tensors, session_of
+from otxgraph.runtime.tensors import TensorFile, compute_tensors, session_of
 from otxgraph.workflows.timing.in_place import Profiled
 
 _MASKED = -6e4  # Below this an element only says that it is masked, whatever the type.

@@ -13,7 +13,7 @@ from otxgraph.capture.pair import ROUNDING_DB, SAME, MatchEvidence, Overflow, Pa
 from otxgraph.capture.records import Pair
 from otxgraph.common.progress import Progress
 from otxgraph.model.ops import ANCHORS, HEAVY, PRECISION_CAST
-from otxgraph.runtime.pieces.values import TensorFile, compute_tensors
+from otxgraph.runtime.tensors import TensorFile, compute_tensors
 from otxgraph.workflows.pair.errors import Errors, measure_errors, output_errors
 from otxgraph.workflows.pair.sides import Side
 from otxgraph.workflows.timing.in_place import Profiled
@@ -91,7 +91,7 @@ def _flow(side: Profiled) -> Flow:
     tensors = TensorFile(side.runner.folder / "tensors.bin")
     for name, value in compute_tensors(side.runner, side.executed, side.feed.values):
         tensors.add(name, value)
-    return Flow(side.graph, side.executed, tensors)
+    return Flow(side.graph, side.executed.scope, side.executed.positions, tensors)
 
 
 def _cut(b: Profiled, before: Flow, after: Flow, matches: Sequence[Match]) -> tuple[Errors, Cutter]:

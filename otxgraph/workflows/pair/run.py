@@ -101,8 +101,7 @@ def matched_pair(
             _match(matched, pair, within(progress, 0.3, 1), weigh_layers)
         if pair.problem:
             matched.profiled, pair.kept, pair.matches = None, {}, []
-            everything = (list(side.graph.by_name) for side in (a, b))
-            pair.sites = [PairSite("the whole model", *everything)]
+            pair.sites = [PairSite("the whole model", [*a.graph.by_name], [*b.graph.by_name])]
         if pair.problem != _NO_INPUTS:
             _record_outputs(matched.capture, pair, a, b)
         for side in (a, b):
@@ -147,8 +146,8 @@ def _match(matched: MatchedPair, pair: Pair, progress: Progress, weigh_layers: b
 def _record_outputs(capture: Capture, pair: Pair, a: Side, b: Side) -> None:
     if not capture.deterministic:
         return
-    precision = (precisions(side.runner.model.graph) for side in (a, b))
-    found = compare_paired(a.outputs, b.outputs, *precision, capture.warnings)
+    was, now = (precisions(side.runner.model.graph) for side in (a, b))
+    found = compare_paired(a.outputs, b.outputs, was, now, capture.warnings)
     sqnrs = []
     for name in a.outputs:
         other, result = found.get(name, (None, None))

@@ -1,10 +1,9 @@
 """Two files whose names and topology leave doubt, matched by running them."""
 
-from pathlib import Path
 from dataclasses import replace
+from pathlib import Path
 
-from msgspec import structs
-
+from otxgraph.analysis.attribution.work import weight_bytes
 from otxgraph.analysis.diff.history import History
 from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.progress import Progress
@@ -18,15 +17,19 @@ from otxgraph.workflows.pair.run import matched_pair
 
 
 def diff_by_value(
-    models: tuple[ModelOrNetwork, ModelOrNetwork], options: RunOptions, static: DiffRun, progress: Progress
+    models: tuple[ModelOrNetwork, ModelOrNetwork],
+    options: RunOptions,
+    static: DiffRun,
+    progress: Progress,
 ) -> DiffRun:
     """The two graphs as ORT loads them, unoptimized.
 
     ``static`` where they cannot be run, or hold more weights than one file does.
     """
     options = replace(options, session=type(options.session)(level="disable"))
-    tensors = (t for graph in static.history.graphs.values() for t in graph.tensors.values())
-    if not fits_one_file(sum(tensor.nbytes or 0 for tensor in tensors if tensor.digest)):
+    graphs = static.history.graphs.values()
+    sizes = (sum(weight_bytes(graph, node) for node in graph.nodes) for graph in graphs)
+    if not fits_one_file(int(max(sizes))):
         return static
     try:
         sources = [model_for_ort(model, "") for model in models]
@@ -45,5 +48,8 @@ def diff_by_value(
     history = History(capture.levels, pair=capture.pair)
     warnings = ["Names and topology left doubt, so both were run and matched by value."]
     return replace(
-        static, environment=capture.environment, history=history, warnings=warnings + capture.warnings
+        static,
+        environment=capture.environment,
+        history=history,
+        warnings=warnings + capture.warnings,
     )

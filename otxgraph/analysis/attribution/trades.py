@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
+from otxgraph.analysis.attribution.pair_rows import LayerRow, PairRow
 from otxgraph.analysis.attribution.rows import TimedRewriteRow
-from otxgraph.analysis.pair.rows import LayerRow, PairRow
 from otxgraph.analysis.rows import EnvironmentRow, InputRow
 from otxgraph.capture.pair import NOT_FINITE_DB
 from otxgraph.capture.records import Capture, Pair
