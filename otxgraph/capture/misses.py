@@ -19,6 +19,7 @@ Code = Literal[
     "pattern",
     "opset",
     "provider",
+    "session",
     "preempted",
     "unknown",
 ]

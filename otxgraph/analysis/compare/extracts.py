@@ -84,5 +84,8 @@ def extract_difference(want: Extract, got: Extract) -> str | None:
     old, new = np.array(want.samples + want.blocks), np.array(got.samples + got.blocks)
     if want.digest != got.digest or old.shape != new.shape:
         return "other values"
-    found = compare(old, new, Tolerance(max(want.rtol, got.rtol), max(want.atol, got.atol)))
+    rtol, atol = max(want.rtol, got.rtol), max(want.atol, got.atol)
+    if largest := float(np.abs(old).max(initial=0)):  # Or tiny outputs would match anything.
+        atol = min(atol, rtol * largest)
+    found = compare(old, new, Tolerance(rtol, atol))
     return None if found.same else f"off by at least {found.max_abs:.3g}"

@@ -240,6 +240,8 @@ def blocker_of(change: Change, fusing: Side, lacking: Side) -> Blocker:
     if here.provider != there.provider:
         message = f"{there.provider} fuses these nodes, and {here.provider} does not."
         return Blocker("provider", nodes[0], message)
+    if reason := _switched_off(change.site, fusing, lacking):
+        return Blocker("session", nodes[0], reason)
     if lacking.failure:
         return Blocker("unknown", nodes[0], f"Level {lacking.failure.level} fails.")
     message = miss.blocker.message if miss else "No blocker was found in the model."
@@ -249,3 +251,15 @@ def blocker_of(change: Change, fusing: Side, lacking: Side) -> Blocker:
             "no blocker was found in the model."
         )
     return Blocker("unknown", miss.blocker.node if miss else nodes[0], message)
+
+
+def _switched_off(site: Unit, fusing: Side, lacking: Side) -> str | None:
+    """How a side's session keeps the optimizers of a fusion from running, if it does."""
+    here, there = lacking.environment.session, fusing.environment.session
+    if lacking.model.lower().endswith(".ort"):
+        return "A file in ORT's format has the fusions of the level that it was saved at."
+    if disabled := [name for name in site.optimizers if name in here.without]:
+        return f"Its session disables {', '.join(disabled)}."
+    if here.level != there.level:
+        return f"Its session is at level {here.level}, and the other at {there.level}."
+    return None

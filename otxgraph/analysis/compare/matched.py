@@ -25,7 +25,7 @@ from otxgraph.capture.misses import NO_OPTIMIZER
 from otxgraph.capture.pair import AFTER, BEFORE, SAME
 from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Node
-from otxgraph.model.ops import CARRIERS, QDQ
+from otxgraph.model.ops import ANCHORS, CARRIERS, HEAVY, QDQ
 
 _NOT_WORK = CARRIERS | {"Flatten", "Identity", "Squeeze", "Unsqueeze", "Shape", "Concat", "Gather"}
 
@@ -40,8 +40,11 @@ def compare_matched(a: Side, b: Side, gates: Sequence[Gate], analysis: Analysis)
     for rewrite in rewrites:
         sides = zip((rewrite.before, rewrite.after), units, strict=True)
         old, new = (_units_of(nodes, own) for nodes, own in sides)
-        less = [_change(site, new, b, rewrite) for site in _in_pieces(old, new)]
-        more = [_change(site, old, a, rewrite) for site in _in_pieces(new, old)]
+        had, has = _in_pieces(old, new), _in_pieces(new, old)
+        if had and has:  # The smaller fusion gave way to the larger.
+            had, has = (had, []) if _largest(had) > _largest(has) else ([], has)
+        less = [_change(site, new, b, rewrite) for site in had]
+        more = [_change(site, old, a, rewrite) for site in has]
         lost += less
         gained += more
         causes[id(rewrite)] = next(iter([*less, *more]), None)
@@ -57,12 +60,12 @@ def compare_matched(a: Side, b: Side, gates: Sequence[Gate], analysis: Analysis)
     for kind, own in grouped((r for r in rewrites if id(r) not in taken), lambda r: r.kind).items():
         rows.append(("kernel" if kind.startswith(SAME) else "graph", kind.removeprefix(SAME), own))
     gains = [_gain_row(analysis, *row) for row in rows]
-    fusions = iter(gains)
+    fusions, unchanged = iter(gains), _unchanged_rows(analysis)
     result = structs.replace(
-        _with_totals(untimed_result(a, b, True), analysis, rows),
+        _with_totals(untimed_result(a, b, True), analysis, rows, unchanged),
         lost=[fusion_row(changes, next(fusions), a, b) for changes in found["lost"]],
         gained=[fusion_row(changes, next(fusions), b, a) for changes in found["gained"]],
-        gains=sorted([*gains, *_unchanged_rows(analysis)], key=by_cause_and_size),
+        gains=sorted([*gains, *unchanged], key=by_cause_and_size),
     )
     if not result.comparable:
         untimed = [GainRow(*UNMEASURED, *structs.astuple(row)[4:8]) for row in result.gains]
@@ -74,7 +77,7 @@ def compare_unmatched(a: Side, b: Side, gates: Sequence[Gate], analysis: Analysi
     """Where the values matched nothing: fusions by names and ops, and the whole's time."""
     result = structs.replace(compare_sides(a, b), interleaved=True, speed_correction=None)
     if result.comparable:
-        result = _with_totals(result, analysis, [])
+        result = _with_totals(result, analysis)
     return structs.replace(result, gates=[gate.judge(result) for gate in gates])
 
 
@@ -86,6 +89,7 @@ def _in_pieces(own: list[Unit], other: list[Unit]) -> list[Unit]:
     """The fusions of one side of a site whose work the other side does in more nodes.
 
     A fusion that gave way to a larger one, or to one as large, leaves no more nodes than it had.
+    One in NCHWc or in integers is also lost to the plain op.
     """
     found, spare = [], [unit.op for unit in other]
     for site in (unit for unit in own if unit.fused):
@@ -95,15 +99,24 @@ def _in_pieces(own: list[Unit], other: list[Unit]) -> list[Unit]:
         ignored = _NOT_WORK - (QDQ if QDQ.intersection(site.ops) else frozenset())
         was, now = (sum(unit.op not in ignored for unit in units) for units in (own, other))
         plain = site.op.removeprefix(BLOCKED)
-        if now > was or (site.blocked and not {plain, f"Fused{plain}"}.isdisjoint(spare)):
+        if is_quantized := QDQ.issubset(site.ops):
+            plain = next((op for op in site.ops if op not in QDQ), plain)
+        is_plain = not {plain, f"Fused{plain}"}.isdisjoint(spare)
+        if now > was or ((site.blocked or is_quantized) and is_plain):
             found.append(site)
     return found
+
+
+def _largest(fusions: Sequence[Unit]) -> int:
+    return max(len(unit.ops) for unit in fusions)
 
 
 def _change(site: Unit, others: list[Unit], lacking: Side, rewrite: Rewrite) -> Change:
     shown = _NOT_WORK - {*QDQ, "DynamicQuantizeLinear"}
     pieces = [unit for unit in others if unit.op not in shown] or others
-    nodes = list(dict.fromkeys(name for unit in others for name in unit.nodes))
+    # The node that does most of the fusion's work names the place.
+    working = sorted(others, key=lambda unit: not any(op in HEAVY | ANCHORS for op in unit.ops))
+    nodes = list(dict.fromkeys(name for unit in working for name in unit.nodes))
     near = [
         (made_by(site, miss), len({*nodes} & {*place}), miss, place)
         for miss in lacking.missed
@@ -147,15 +160,20 @@ def _unchanged_rows(analysis: Analysis) -> list[GainRow]:
 
 
 def _with_totals(
-    result: CompareResult, analysis: Analysis, rows: Sequence[tuple[Cause, str, list[Rewrite]]]
+    result: CompareResult,
+    analysis: Analysis,
+    rows: Sequence[tuple[Cause, str, list[Rewrite]]] = (),
+    unchanged: Sequence[GainRow] = (),
 ) -> CompareResult:
     account, latencies = analysis.account, analysis.latencies
     causes = []
     for cause in get_args(Cause):
         own = [rewrite for row in rows if row[0] == cause for rewrite in row[2]]
-        is_listed = own or (cause == "kernel" and analysis.history.steps[0].matching.kept)
-        if is_listed and (gain := _gain(analysis, own)):
+        if own and (gain := _gain(analysis, own)):
             causes.append(CauseRow(*figures(gain.estimate), cause))
+        elif cause == "kernel" and (timed := [r for r in unchanged if r.measured]):
+            margin_us = sum(row.high_us or 0 for row in timed)
+            causes.append(CauseRow(*figures(Estimate(0.0, -margin_us, margin_us)), cause))
     return structs.replace(
         result,
         total=TotalRow(*figures(account.total), *map(latencies.latency_us, (BEFORE, AFTER))),

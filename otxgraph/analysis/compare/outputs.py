@@ -3,6 +3,7 @@
 import re
 from collections.abc import Callable, Collection, Mapping
 from functools import cache, partial
+from typing import Any
 
 import numpy as np
 
@@ -10,7 +11,6 @@ from otxgraph.analysis.compare.extracts import extract_difference
 from otxgraph.analysis.compare.rows import OutputsRow
 from otxgraph.analysis.compare.sides import Side
 from otxgraph.analysis.outputs import Comparison, coarsest, compare
-from otxgraph.runtime.session import Values
 
 _NAMED = 3
 _FAR = 1.2  # Two outputs whose cosine is under 0.8.
@@ -52,8 +52,8 @@ def judge_outputs(a: Side, b: Side, warnings: list[str]) -> OutputsRow:
 
 
 def compare_paired(
-    a: Values,
-    b: Values,
+    a: Mapping[str, Any],
+    b: Mapping[str, Any],
     a_precision: Mapping[str, str],
     b_precision: Mapping[str, str],
     warnings: list[str],

@@ -94,6 +94,9 @@ def time_lines(result: CompareResult, brief: bool = False) -> list[TimeLine]:
     lines = []
     for cause in result.by_cause:
         own = [row for row in result.gains if row.cause == cause.cause]
+        if cause.cause == "kernel" and result.interleaved and not cause.gain_us:
+            lines.append(TimeLine("Unchanged nodes", True, cause, [*_sums(own), "", ""]))
+            continue
         lines.append(line(_CAUSES[cause.cause], True, cause, *_sums(own)))
         own.sort(key=lambda row: row.verdict == "within_noise")
         shown = own[:_ROWS] if brief else own

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 from collections.abc import Sequence
 from contextlib import suppress
 from dataclasses import replace
@@ -27,7 +28,7 @@ from otxgraph.capture.file import read_capture
 from otxgraph.capture.pair import AFTER, BEFORE
 from otxgraph.capture.records import CPU, distinct
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, make_directory, write_together
+from otxgraph.common.files import StrPath, make_directory, read_head, write_together
 from otxgraph.common.progress import Progress, within
 from otxgraph.common.rows import as_json
 from otxgraph.report.explanation import explanation_result, explanation_warnings
@@ -51,6 +52,7 @@ from otxgraph.workflows.recording import record_misses, record_outputs, start_ca
 from otxgraph.workflows.timing.sides import LiveSide, measure_sides
 
 FILE_NAMES = "compare.html", "compare.md", "compare.json"
+_ONNX_JSON = re.compile(rb'"(ir_version|irVersion)"')
 
 
 def jobs_for(
@@ -154,9 +156,16 @@ def _read_stored(model: StrPath) -> Side | None:
     path = Path(model)
     if is_baseline(path):
         return from_baseline(read_baseline(path))
-    if os.path.isdir(path) or path.name.endswith((".json", ".json.gz")):
-        return side_of(read_capture(path), "capture")
-    return None
+    is_json = path.name.lower().endswith((".json", ".json.gz"))
+    if not os.path.isdir(path) and (not is_json or _ONNX_JSON.search(read_head(path))):
+        return None
+    capture = read_capture(path)
+    if capture.pair:
+        raise OtxgraphError(
+            f"{model}: compares two models already. Give the capture of one, or read this one "
+            "with `otxgraph report`."
+        )
+    return side_of(capture, "capture")
 
 
 def _as_recorded(job: Job, like: Side, seed_given: bool) -> Job:
