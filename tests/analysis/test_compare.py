@@ -13,10 +13,9 @@ from otxgraph.analysis.compare.differences import compare_sides
 from otxgraph.analysis.compare.gates import parse_gates
 from otxgraph.analysis.compare.outputs import judge_outputs
 from otxgraph.analysis.compare.sides import Side, Unit, side_of
-from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.baseline import is_baseline, read_baseline, write_baseline
 from otxgraph.capture.file import read_capture
-from otxgraph.capture.records import CONTROL, Capture, Input, Replicate
+from otxgraph.capture.records import Capture, Input, Replicate
 from otxgraph.common.progress import silent
 from otxgraph.model.examples import build_example
 from otxgraph.report.exports.comparison import comparison_markdown
@@ -168,15 +167,6 @@ def test_time_is_split_between_a_lost_fusion_and_a_slower_kernel(tmp_path):
         remainder = result.to_dict()["remainder"]["gain_us"]
         assert rows.gain_us.sum() + remainder == pytest.approx(result.total.gain_us)
         assert list(result.gates.status) == ["fail", "fail"]
-
-
-def test_interleaved_sides_have_the_latencies_of_their_shared_rounds():
-    rounds = Latencies([Replicate({"0": [1000.0], CONTROL: [1000.0], "1": [1200.0]})] * 8, "0")
-    result = compared(timed(0), timed(1, matmul=800), interleaved=rounds).to_dict()
-    assert [result["total"][key] for key in ("before_us", "after_us")] == [1000, 1200]
-    assert [result[side]["latency_us"] for side in "ab"] == [1000, 1200]
-    parts = sum(row["gain_us"] for row in [*result["gains"], result["remainder"]])
-    assert parts == pytest.approx(-200) and result["total"]["gain_us"] == -200
 
 
 @pytest.mark.parametrize(

@@ -70,7 +70,9 @@ def test_live_sides_are_interleaved_and_a_heavier_kernel_is_blamed(tmp_path):
     record = result.to_dict()
     assert record["interleaved"] and list(result.gates.status) == ["pass", "fail"]
     assert record["total"]["after_us"] > 5 * record["total"]["before_us"]
-    assert tuple(result.gains.iloc[0][["cause", "kind"]]) == ("kernel", "MatMul")
+    assert list(result.gains.kind) == ["MatMul: weights 64x8 to 64x4096"]
+    latencies = [record["total"][key] for key in ("before_us", "after_us")]
+    assert [record[side]["latency_us"] for side in "ab"] == pytest.approx(latencies)
     explained = result.gains.gain_us.sum() + record["remainder"]["gain_us"]
     assert explained == pytest.approx(result.total.gain_us)
 

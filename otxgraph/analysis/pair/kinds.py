@@ -26,7 +26,7 @@ def kind_of(site: Site, before: Flow, after: Flow, to_float16: bool) -> str:
             return f"{_ops(old)}: {len(old)} nodes to {len(new)}"
         return _change(old, new)
     pairs = list(zip(old, new, strict=True))
-    how = _attributes(pairs) or _types(pairs, before, after)
+    how = _attributes(pairs) or _types(pairs, before, after) or _sizes(pairs, before, after)
     if not how and _ops(_of(old_carriers, *QDQ)) != _ops(_of(new_carriers, *QDQ)):
         how = _change(_of(old_carriers, *QDQ), _of(new_carriers, *QDQ))
     if not how and any(_weights(was) != _weights(now) for was, now in pairs):
@@ -91,4 +91,15 @@ def _types(pairs: Iterable[tuple[Step, Step]], before: Flow, after: Flow) -> str
         was, now = before.tensors.describe(old.outputs[0]), after.tensors.describe(new.outputs[0])
         if was and now and was[0] != now[0]:
             return f"{was[0]} to {now[0]}"
+    return ""
+
+
+def _sizes(pairs: Iterable[tuple[Step, Step]], before: Flow, after: Flow) -> str:
+    """The first weight that has another number of elements."""
+    for old, new in pairs:
+        for names in zip(old.inputs, new.inputs, strict=False):
+            was, now = before.scope.stored.get(names[0]), after.scope.stored.get(names[1])
+            if was and now and was.dims and now.dims and math.prod(was.dims) != math.prod(now.dims):
+                shapes = ("x".join(map(str, weight.dims)) for weight in (was, now))
+                return f"weights {' to '.join(shapes)}"
     return ""

@@ -28,8 +28,9 @@ from otxgraph.capture.file import read_capture
 from otxgraph.capture.pair import AFTER, BEFORE
 from otxgraph.capture.records import CPU, distinct
 from otxgraph.common.errors import OtxgraphError
-from otxgraph.common.files import StrPath, make_directory, read_head, write_together
+from otxgraph.common.files import StrPath, make_directory, write_together
 from otxgraph.common.progress import Progress, within
+from otxgraph.common.reading import read_head
 from otxgraph.common.rows import as_json
 from otxgraph.report.explanation import explanation_result, explanation_warnings
 from otxgraph.report.exports.comparison import comparison_markdown
