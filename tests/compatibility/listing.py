@@ -1,6 +1,7 @@
 """surface.txt: sections in brackets, each with headings and their indented words."""
 
 import os
+import re
 import textwrap
 from pathlib import Path
 
@@ -46,12 +47,22 @@ def only_in(one, other):
     ]
 
 
+def extended(listed, found):
+    """A function may take further arguments after its last, if they have defaults."""
+
+    def now(heading):
+        longer = re.escape(heading.removesuffix(")")) + r"(, \w+=[^,]+)+\)"
+        return next((each for each in found if re.fullmatch(longer, each)), heading)
+
+    return {now(heading): words for heading, words in listed.items()}
+
+
 def hold(name, found, lock, file=FILE):
     """Assert that a section is as listed. Asked to add, it adds, and never takes away."""
     with FileLock(lock):
         sections = read(file.read_text("utf-8"))
         listed = sections.setdefault(name, {})
-        gone, new = only_in(listed, found), only_in(found, listed)
+        gone, new = only_in(extended(listed, found), found), only_in(found, listed)
         assert not gone, f"Removed from {name} or changed, which breaks users:\n" + "\n".join(gone)
         if new and os.environ.get(ADD):
             file.write_text(text_of(sections | {name: found}), "utf-8", newline="\n")

@@ -41,6 +41,11 @@ def write_all(folder):
     save(folder, parse(faults.INTEGERS, **faults.ONE), "wrong.onnx")
     np.savez(folder / "wrong.npz", **faults.A_B)
     save(folder, "g (float[2] x) => (float[2] y) { y = Relu(x) }", "relu.onnx")
+    weight = np.random.default_rng(0).standard_normal((8, 8))
+    for name, kind, dtype in (("full.onnx", 1, "f"), ("half.onnx", 10, "e")):
+        text = f"""g (float[8,8] x) => (float[8,8] y) {{
+            c = Cast<to={kind}>(x) h = MatMul(c, w) y = Cast<to=1>(h) }}"""
+        save(folder, parse(text, w=weight.astype(dtype)), name)
     split = save(folder, parse(SPLIT, w=(4, 4)), "split.onnx")
     _profile(split, "ORT_DISABLE_ALL", folder / "off.json")
     _profile(split, "ORT_ENABLE_ALL", folder / "on.json")

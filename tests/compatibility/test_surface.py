@@ -28,7 +28,7 @@ RUNS = {
     "conformance": [f"--kind simple --include sign {CPU}"],
     "diff": [f"varied.onnx {CPU} --node c", "varied.onnx wrong.onnx"],
     "doctor": [""],
-    "explain": [f"relu.onnx {TIMED}"],
+    "explain": [f"{models} {TIMED}" for models in ("relu.onnx", "full.onnx half.onnx")],
     "report": [f"{n}.capture.json.gz" for n in ("varied-cpu", "failing-cpu", "encoder-cuda")],
     "sweep": [f"relu.onnx {TIMED}"],
     "trace": [
@@ -143,8 +143,10 @@ def test_the_listing_takes_additions_and_nothing_else(tmp_path, monkeypatch):
     with pytest.raises(AssertionError, match=r"New in part.*\n.*f\(a\): c=2"):
         hold({"f(a)": {"b=1", "c=2"}})
     monkeypatch.setenv(listing.ADD, "1")
-    for broken in ({}, {"f(a)": {"b=2"}}, {"f(a, b=1)": set()}):
+    for broken in ({}, {"f(a)": {"b=2"}}, {"f(a, b=1)": set()}, {"f(a, c)": {"b=1"}}):
         with pytest.raises(AssertionError, match="Removed from part or changed"):
             hold(broken)
     hold({"f(a)": {"b=1", "c=2"}, "g()": set()})
     assert file.read_text("utf-8").endswith("[part]\nf(a)\n    b=1 c=2\ng()\n")
+    hold({"f(a, d=None)": {"b=1", "c=2"}, "g()": set()})
+    assert "f(a, d=None)" in file.read_text("utf-8")
