@@ -1,7 +1,7 @@
 """Which values both graphs compute: by the values themselves, by weights, by topology, by name."""
 
 import math
-from collections.abc import Hashable, Iterator
+from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -12,12 +12,13 @@ from otxgraph.analysis.pair.forms import Form, distances, forms_of, sketch
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.pair import MatchEvidence
 from otxgraph.common.groups import grouped
+from otxgraph.model.scope import Array
 
 # Distances between sketches: rounding, and the most that quantization leaves recognizable.
 _EQUAL, _NEAR = 0.01, 0.6
 _FEW_ELEMENTS = 32  # So few can be near by chance.
 _ALMOST_BEST, _USUAL_NOISE = 1.25, 5.0
-_CANDIDATES, _ROWS = 6, 1024
+_CANDIDATES, _ROWS, _RERUNS = 6, 1024, 8
 _WEIGHT_ELEMENTS = 16
 _DEPTH = 6  # How far downstream two nodes' consumers are compared.
 _COMMUTATIVE = frozenset("Add Mul Sum Max Min".split())
@@ -36,6 +37,9 @@ class Match(NamedTuple):
     forms: list[tuple[Form, Form]]
 
 
+Rerun = Callable[[Sequence[Match]], Iterable[tuple[str, Array]]]
+
+
 class _Side:
     """A flow with its sketches by root and by length, and its roots that have a partner."""
 
@@ -44,13 +48,20 @@ class _Side:
         self.matched: dict[str, int] = {}
         self.steps = [step for step in flow.steps if step.role is Role.COMPUTES]
         self.sketches: dict[str, list[tuple[int, Form, Floats]]] = {}
-        for root, names in flow.forms.items():
-            self.sketches[root] = []
-            for name in (name for name in names if name in flow.tensors):
-                value = flow.tensors[name]
-                for form in forms_of(flow, other, name):
+        self._other = other
+        self.take_sketches((name, flow.tensors[name]) for name in flow.root if name in flow.tensors)
+
+    def take_sketches(self, values: Iterable[tuple[str, Array]]) -> None:
+        """Of the roots that have no partner yet."""
+        flow = self.flow
+        self.sketches |= {root: [] for root in flow.forms if root not in self.matched}
+        for name, value in values:
+            if name not in flow.root or name not in flow.tensors or flow.root[name] in self.matched:
+                continue
+            if value.shape == (flow.tensors.describe(name) or ("", None))[1]:
+                for form in forms_of(flow, self._other, name):
                     size, elements = sketch(flow, form, value)
-                    self.sketches[root].append((size, form, elements))
+                    self.sketches[flow.root[name]].append((size, form, elements))
 
     def is_open(self, step: Step) -> bool:
         return any(name not in self.matched for name in step.outputs)
@@ -102,20 +113,23 @@ class Matcher:
 
     Args:
         inputs: B's name for each input of A that both were fed.
+        rerun: Gives B's tensors when those of some matches are replaced with A's.
 
     Attributes:
         weights_differ: Whether most of A's nodes with weights have none or other ones in B.
     """
 
-    def __init__(self, before: Flow, after: Flow, inputs: dict[str, str]) -> None:
+    def __init__(self, before: Flow, after: Flow, inputs: dict[str, str], rerun: Rerun) -> None:
         self._old, self._new = _Side(before, after), _Side(after, before)
         self.matches: list[Match] = []
+        self._noise: list[float] = []
         for was, now in inputs.items():
             if was in before.root and now in after.root:
                 self._add(was, now, "inputs")
         self._by_values(_EQUAL)
         self._by_weights()
         self._by_values(_NEAR)
+        self._follow_drift(rerun)
         weighted = [step for step in self._old.steps if self._old.weights(step)]
         self.weights_differ = self._agreeing() < min(len(weighted), len(self._new.steps)) / 2
         self._by_topology()
@@ -125,6 +139,18 @@ class Matcher:
         if len(before.outputs) == len(after.outputs) == 1:
             ends = before.root.get(before.outputs[0]), after.root.get(after.outputs[0])
             self._add_if_free(*ends, "topology")
+
+    def _follow_drift(self, rerun: Rerun) -> None:
+        """B's error may grow until its values are unlike A's. Start it anew from A's values."""
+        seen = 0
+        for _ in range(_RERUNS):
+            sides = self._old, self._new
+            is_done = any(side.matched.keys() >= side.sketches.keys() for side in sides)
+            if is_done or max(self._noise[seen:], default=0) < _NEAR / 2:
+                return
+            seen = len(self._noise)
+            self._new.take_sketches(rerun(self.matches))
+            self._by_values(_NEAR)
 
     def _agreeing(self) -> int:
         return sum(match.evidence in ("values", "weights") for match in self.matches)
@@ -187,10 +213,12 @@ class Matcher:
             if far <= _ALMOST_BEST * min(best[0, was], best[1, now]) + 1e-4
         }
         # Where most values agree closely, one that is merely similar is another value.
-        noise = np.quantile([*fit.values(), *[0.0] * self._agreeing(), 0.0], 0.9)
+        exact = [0.0] * (self._agreeing() - len(self._noise) + 1)
+        noise = np.quantile([*fit.values(), *self._noise, *exact], 0.9)
         for was, now in sorted(fit, key=lambda pair: self._cost(pair[0], pair[1], fit[pair])):
-            if fit[was, now] <= max(_USUAL_NOISE * noise, _EQUAL):
-                self._add_if_free(was, now, "values")
+            is_usual = fit[was, now] <= max(_USUAL_NOISE * noise, _EQUAL)
+            if is_usual and self._add_if_free(was, now, "values"):
+                self._noise.append(fit[was, now])
 
     def _nearest(self, limit: float) -> dict[tuple[str, str], float]:
         def by_size(side: _Side) -> dict[int, list[tuple[int, str, Floats]]]:

@@ -2,7 +2,7 @@
 
 import math
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -45,23 +45,32 @@ class Errors:
     alone: TensorFile
 
 
+def from_given_values(
+    b: Profiled, before: Flow, after: Flow, matches: Sequence[Match]
+) -> Iterator[tuple[str, Array]]:
+    """Run B once more, with each matched tensor replaced with A's as soon as it is computed."""
+    forms = _forms(matches)
+
+    def replacement(name: str) -> Array:
+        old, new = forms[name]
+        return write(after, new, read(before, old, before.tensors[old.name]))
+
+    return compute_tensors(b.runner, b.executed, b.feed.values, forms, replacement)
+
+
+def _forms(matches: Sequence[Match]) -> dict[str, tuple[Form, Form]]:
+    return {new.name: (old, new) for match in matches for old, new in match.forms}
+
+
 def measure_errors(
     b: Profiled, before: Flow, after: Flow, matches: Sequence[Match], file: str = "alone"
 ) -> Errors:
-    """Run B once more, with each matched tensor replaced with A's as soon as it is computed."""
-    forms = {new.name: (old, new) for match in matches for old, new in match.forms}
+    forms = _forms(matches)
     errors = Errors(forms, {}, {}, TensorFile(b.runner.folder / f"{file}.bin"))
-
-    def wanted(name: str) -> Array:
-        old = forms[name][0]
-        return read(before, old, before.tensors[old.name])
-
-    def replacement(name: str) -> Array:
-        return write(after, forms[name][1], wanted(name))
-
-    for name, value in compute_tensors(b.runner, b.executed, b.feed.values, forms, replacement):
+    for name, value in from_given_values(b, before, after, matches):
         if name in forms and value.shape == (after.tensors.describe(name) or ("", None))[1]:
-            want, form = wanted(name), forms[name][1]
+            old, form = forms[name]
+            want = read(before, old, before.tensors[old.name])
             errors.own_db[name] = decibels(want, read(after, form, value))
             errors.total_db[name] = decibels(want, read(after, form, after.tensors[name]))
             if errors.own_db[name] is not None:

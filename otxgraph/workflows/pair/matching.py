@@ -1,6 +1,7 @@
 """Running both executed graphs on the same inputs, and recording how they correspond."""
 
 from collections.abc import Sequence
+from functools import partial
 from typing import get_args
 
 import numpy as np
@@ -14,7 +15,7 @@ from otxgraph.capture.records import Pair
 from otxgraph.common.progress import Progress
 from otxgraph.model.ops import ANCHORS, HEAVY, PRECISION_CAST
 from otxgraph.runtime.tensors import TensorFile, compute_tensors
-from otxgraph.workflows.pair.errors import Errors, measure_errors, output_errors
+from otxgraph.workflows.pair.errors import Errors, from_given_values, measure_errors, output_errors
 from otxgraph.workflows.pair.sides import Side
 from otxgraph.workflows.timing.in_place import Profiled
 
@@ -46,7 +47,7 @@ def record_matching(
     progress("Computing every tensor", 0)
     before, after = (_flow(each) for each in profiled)
     progress("Matching tensors", 0.4)
-    matcher = Matcher(before, after, inputs)
+    matcher = Matcher(before, after, inputs, partial(from_given_values, profiled[1], before, after))
     if matcher.is_unrelated:
         pair.problem = UNRELATED
         return
