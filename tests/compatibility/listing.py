@@ -48,13 +48,17 @@ def only_in(one, other):
 
 
 def extended(listed, found):
-    """A function may take further arguments after its last, if they have defaults."""
+    """Further optional arguments may follow the last, and a flag may become repeatable."""
 
     def now(heading):
-        longer = re.escape(heading.removesuffix(")")) + r"(, \w+=[^,]+)+\)"
+        longer = re.escape(heading.removesuffix(")")) + r"((, \w+=[^,]+)+\)|( \[\w+\])+)"
         return next((each for each in found if re.fullmatch(longer, each)), heading)
 
-    return {now(heading): words for heading, words in listed.items()}
+    return {
+        new: {f"{word}..." if f"{word}..." in found.get(new, ()) else word for word in words}
+        for heading, words in listed.items()
+        for new in [now(heading)]
+    }
 
 
 def hold(name, found, lock, file=FILE):

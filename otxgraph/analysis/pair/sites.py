@@ -8,6 +8,7 @@ from otxgraph.analysis.pair.flow import Flow, Role, Step, signature
 from otxgraph.analysis.pair.matching import Match
 from otxgraph.common.groups import connected, grouped
 from otxgraph.model.graph import Graph, Node
+from otxgraph.model.ops import QDQ
 
 # An unmatched value that this many sites read joins them. One that more read would join layers.
 _MOST_SHARING = 4
@@ -139,6 +140,7 @@ class Cutter:
     def _place_carriers(self) -> None:
         """Each goes with the changed node that needs it, or else with its value's others."""
         own: dict[Hashable, Site] = {}
+        equal = {new.name for match in self._matches for _, new in match.forms}
         for side, flow in enumerate(self._flows):
             for step in self._free(side, Role.CARRIES):
                 source = flow.producer.get(flow.root[step.inputs[0]])
@@ -147,6 +149,8 @@ class Cutter:
                 needing = later.pop() if len(later) == 1 else None
                 undoes = step.op in _UNDOING or (source and "Gemm" in source.op)
                 is_inside = flow.root[step.inputs[0]] not in self._numbers[side]
+                # A QuantizeLinear whose range starts at zero also does the work of a Relu.
+                is_inside |= side == 1 and step.op in QDQ and step.inputs[0] not in equal
                 site = (earlier or needing) if undoes or is_inside else (needing or earlier)
                 self._site_of[step] = site or own.setdefault(self._work(side, step), Site())
 
