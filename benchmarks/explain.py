@@ -15,6 +15,7 @@ from pathlib import Path
 
 import onnx
 from harness import SHARED, measure, report
+from onnxruntime.quantization import quantize_dynamic
 
 from otxgraph.model.examples import encoder
 
@@ -86,8 +87,11 @@ def two(models, folder):
 
 def growth(_, folder):
     met, sizes = True, [stress(folder, "stack", layers) for layers in (20, 200)]
+    for path in sizes:
+        quantize_dynamic(path, path.with_suffix(".int8.onnx"))
     for name, sides in (("explain", 1), ("explain", 2), ("compare", 2)):
-        small, large = (command(name, *[path] * sides, "--budget", 0)[0].seconds for path in sizes)
+        models = ([path, path.with_suffix(".int8.onnx")][:sides] for path in sizes)
+        small, large = (command(name, *each, "--budget", 0)[0].seconds for each in models)
         line = f"{name} of {sides}: {small:.1f} s, and {large:.1f} s for ten times the nodes"
         met &= report(line, large <= 12 * small)
     return met

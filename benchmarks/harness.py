@@ -11,6 +11,8 @@ from typing import NamedTuple
 
 import psutil
 
+os.environ["ORT_DISABLE_TELEMETRY"] = "1"
+
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 CASES = SHARED / "cases"
 MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"

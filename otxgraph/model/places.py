@@ -3,6 +3,7 @@
 import re
 from collections import Counter
 from collections.abc import Iterable, Sequence
+from itertools import takewhile
 
 from otxgraph.model import ops
 from otxgraph.model.graph import Node, Place
@@ -30,6 +31,22 @@ def module_path(scope: str) -> list[str]:
     # The dynamo exporter writes encoder.layer.0.dense where the other has slashes.
     steps = scope.split("/") if "/" in scope else re.split(r"\.(?![\d*])", scope)
     return [step for step in steps if step][:_DEEPEST]
+
+
+def module_holding(scopes: Sequence[str]) -> str:
+    """The innermost module that holds them all."""
+    paths = zip(*map(module_path, scopes), strict=False)
+    shared = takewhile(lambda steps: len(set(steps)) == 1, paths)
+    return ("/" if "/" in scopes[0] else ".").join(steps[0] for steps in shared)
+
+
+def place_around(nodes: Sequence[Node]) -> Place | None:
+    """Where their matrix products are in several modules, the module that holds those."""
+    scopes = list({n.scope for n in nodes if n.scope and n.op in ops.ANCHORS | ops.HEAVY})
+    if len(scopes) < 2 or not (scope := module_holding(scopes)):
+        return None
+    own = [node for node in nodes if node.scope == scope]
+    return place_of(own) if own else Place(scope)
 
 
 def without_indexes(name: str) -> tuple[str, ...]:

@@ -140,3 +140,13 @@ def test_the_theme_survives_a_reload(visit, cuda_page, width):
     page.click("#theme")
     page.reload()
     assert page.evaluate("getComputedStyle(document.body).backgroundColor") == "rgb(20, 24, 29)"
+
+
+def test_the_page_of_two_models_opens_each_row_and_each_mark(visit, int8_run, width):
+    page = visit(int8_run.directory / REPORT_FILE, width=width)
+    assert "nodes_to_exclude=[" in page.inner_text("main")
+    page.locator("#errors svg a").last.click()
+    drawing = page.locator("#fusions .canvas svg >> visible=true").last
+    assert "Quantize" in drawing.text_content() or "Integer" in drawing.text_content()
+    page.evaluate(OPEN_ALL)
+    assert page.evaluate("document.documentElement.scrollWidth") == width

@@ -8,12 +8,14 @@ from itertools import pairwise
 from otxgraph.analysis.diff.lineage import Lineage
 from otxgraph.analysis.diff.lives import Lives
 from otxgraph.analysis.diff.matching import match
-from otxgraph.analysis.diff.rewrites import Step
+from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.diff.rows import LevelRow, LineageRow, RewriteRow
 from otxgraph.analysis.diff.saved import saved_step
 from otxgraph.analysis.diff.topology import match_files
+from otxgraph.capture.pair import AFTER, BEFORE
 from otxgraph.capture.records import Level, Pair, distinct
 from otxgraph.model.graph import Graph, Place
+from otxgraph.model.places import place_around
 
 
 @dataclass(frozen=True)
@@ -96,13 +98,15 @@ class History:
     @cached_property
     def rewrite_places(self) -> list[Place]:
         """The place of each rewrite, in the order of the steps."""
-        return [
-            self.place(step.source, (node.name for node in rewrite.before))
-            if rewrite.before
-            else self.place(step.target, (node.name for node in rewrite.after))
-            for step in self.steps
-            for rewrite in step.rewrites
-        ]
+
+        def place(step: Step, rewrite: Rewrite) -> Place:
+            level, nodes = step.source, rewrite.before
+            if not nodes:
+                level, nodes = step.target, rewrite.after
+            around = place_around(nodes) if level in (BEFORE, AFTER) else None
+            return around or self.place(level, (node.name for node in nodes))
+
+        return [place(step, rewrite) for step in self.steps for rewrite in step.rewrites]
 
     def level_rows(self) -> list[LevelRow]:
         return [LevelRow(level, len(self.graph(level).nodes)) for level in self.same_as]

@@ -24,7 +24,8 @@ def kind_of(site: Site, before: Flow, after: Flow, to_float16: bool) -> str:
     if [_op(step) for step in old] != [_op(step) for step in new]:
         if {*map(_op, old)} == {*map(_op, new)}:
             return f"{_ops(old)}: {len(old)} nodes to {len(new)}"
-        return _change(old, new)
+        # Weights that are unpacked in every run are part of the work.
+        return _change(*(_of(steps, Role.COMPUTES, Role.CONSTANT) for steps in site.sides))
     pairs = list(zip(old, new, strict=True))
     how = _attributes(pairs) or _types(pairs, before, after) or _sizes(pairs, before, after)
     if not how and _ops(_of(old_carriers, *QDQ)) != _ops(_of(new_carriers, *QDQ)):

@@ -1,14 +1,13 @@
 """Where the time goes, in words."""
 
 from collections.abc import Callable, Hashable, Iterable, Sequence
-from itertools import takewhile
 from typing import NamedTuple
 
 from otxgraph.analysis.attribution.products import PRODUCTS, Products
 from otxgraph.analysis.attribution.rows import ExplanationResult, HotSpotRow
 from otxgraph.common.groups import grouped
 from otxgraph.common.units import duration
-from otxgraph.model.places import module_path, without_indexes
+from otxgraph.model.places import module_holding, without_indexes
 from otxgraph.report.text import joined, percent, shape
 from otxgraph.report.words.source import where
 
@@ -151,6 +150,4 @@ def _common_scope(scopes: Sequence[str]) -> str:
     """The module that holds them all, with ``*`` for the indexes in which they differ."""
     if len(set(scopes)) == 1:
         return scopes[0]
-    paths = [module_path("*".join(without_indexes(scope))) for scope in scopes]
-    shared = takewhile(lambda steps: len(set(steps)) == 1, zip(*paths, strict=False))
-    return ("/" if "/" in scopes[0] else ".").join(steps[0] for steps in shared)
+    return module_holding(["*".join(without_indexes(scope)) for scope in scopes])
