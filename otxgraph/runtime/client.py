@@ -183,6 +183,25 @@ class Worker:
             # ORT logs in UTF-16 on Windows.
             return file.read().replace(b"\0", b"").decode(errors="replace")
 
+    @contextlib.contextmanager
+    def paused(self) -> Iterator[None]:
+        """Suspend the process for the block, while another thread waits for its answer."""
+        import psutil
+
+        with contextlib.ExitStack() as stack:
+            with contextlib.suppress(psutil.NoSuchProcess):
+                if process := self._process:
+                    found = psutil.Process(process.pid)
+                    found.suspend()
+                    stack.enter_context(contextlib.suppress(psutil.NoSuchProcess))
+                    stack.callback(found.resume)
+            yield
+
+    def interrupt(self) -> None:
+        """End the request that another thread waits for."""
+        if process := self._process:
+            kill_group(process)
+
     def finish(self) -> None:
         """Let the process end by itself, so that a launcher can write its results."""
         if self._process and self._process.stdin:

@@ -45,7 +45,7 @@ def record_matching(
         WorkerError: A graph cannot be run in parts.
     """
     progress("Computing every tensor", 0)
-    before, after = (_flow(each) for each in profiled)
+    before, after = (flow_of(each) for each in profiled)
     progress("Matching tensors", 0.4)
     matcher = Matcher(before, after, inputs, partial(from_given_values, profiled[1], before, after))
     if matcher.is_unrelated:
@@ -81,15 +81,16 @@ def record_matching(
         lossy = [i for i, site in enumerate(pair.sites[: len(sites)]) if site.file_nodes]
         lossy = [i for i in lossy if (pair.sites[i].own_sqnr_db or ROUNDING_DB) < ROUNDING_DB]
         lossy.sort(key=lambda i: pair.sites[i].own_sqnr_db or 0)
-        tensors = {i: _injected(sites[i], before, errors) for i in lossy}
+        tensors = {i: injected_tensors(sites[i], before, errors) for i in lossy}
         found = output_errors(profiled[0], before, after, errors, tensors, _SENSITIVITY_S)
         for index, db in found.items():
             pair.sites[index].output_sqnr_db = db
         pair.unweighed = len(lossy) - len(found)
 
 
-def _flow(side: Profiled) -> Flow:
-    tensors = TensorFile(side.runner.folder / "tensors.bin")
+def flow_of(side: Profiled, file: str = "tensors") -> Flow:
+    """Compute every tensor of a configuration, into a file in its runner's folder."""
+    tensors = TensorFile(side.runner.folder / f"{file}.bin")
     for name, value in compute_tensors(side.runner, side.executed, side.feed.values):
         tensors.add(name, value)
     return Flow(side.graph, side.executed.scope, side.executed.positions, tensors)
@@ -148,7 +149,7 @@ def _results(site: Site, errors: Errors) -> list[str]:
     return [name for step in site.sides[1] for name in step.outputs if name in errors.forms]
 
 
-def _injected(site: Site, before: Flow, errors: Errors) -> list[str]:
+def injected_tensors(site: Site, before: Flow, errors: Errors) -> list[str]:
     """One of B's tensors for each value that the site computes and A has as floats."""
     computed = {name for step in site.sides[0] for name in step.outputs}
     found: dict[str, str] = {}

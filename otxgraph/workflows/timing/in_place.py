@@ -111,6 +111,7 @@ class InPlaceTiming:
         self._pieces = Pieces(runner.worker, runner.folder)
         self._pairs: dict[str, list[PiecePair]] = {}
         self._latency_us = 0.0
+        self._latest: Configuration[SessionSpec] | None = None
 
     def compare(self, key: str, before: Profiled, after: Profiled, step: Step) -> None:
         """Cut both graphs at the rewrites of a step from the one's graph to the other's.
@@ -137,6 +138,7 @@ class InPlaceTiming:
             self._runner.share_threads([before.spec])
         self._pieces.add(key, graphs, (before.feed.values, after.feed.values), pairs)
         self._pairs[key] = _as_saved(graphs, pairs)
+        self._latest = self._runner.configuration(key, after.spec, after.feed)
         self._latency_us = max(self._latency_us, before.latency_us, after.latency_us)
 
     def fallback_warning(self, error: WorkerError) -> str:
@@ -156,13 +158,15 @@ class InPlaceTiming:
         """Add replicates to the capture until ``stop`` says so, or the budget is spent.
 
         Args:
-            whole: The sessions to time whole. Where not all are held, the last always is.
+            whole: The sessions to time whole, if any. Where not all are held, the last always is.
             budget: None for one that suits the model.
         """
         capture, runner, pieces = self._capture, self._runner, self._pieces
-        calibration = profiler.profiler_cost(runner)
+        calibration = profiler.profiler_cost(runner) if profiles else Replicate({})
         capture.pieces = self._pairs
-        in_pieces = replace(whole[-1], key=_PIECES, weight_bytes=pieces.weight_bytes, pieces=pieces)
+        last = whole[-1] if whole else self._latest
+        assert last
+        in_pieces = replace(last, key=_PIECES, weight_bytes=pieces.weight_bytes, pieces=pieces)
         configurations = [replace(c, latency_us=self._latency_us) for c in (in_pieces, *whole)]
 
         def add_replicate(timed: Mapping[str, Timed]) -> Replicate:
