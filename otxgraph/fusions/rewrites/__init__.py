@@ -1,36 +1,57 @@
 """The catalogue of rewrites that keep a model's outputs, and may make it faster."""
 
+from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
 from onnx import ModelProto
 
-from otxgraph.fusions.rewrites import gemm
-from otxgraph.fusions.rewrites.match import Match, Need, Rewrite
-from otxgraph.fusions.rewrites.view import View
-from otxgraph.model.editable import EditableModel
+from otxgraph.fusions.rewrites import gemm, linear_as_conv
+from otxgraph.fusions.rewrites.core.match import Match, Need, Rewrite
+from otxgraph.fusions.rewrites.core.view import View
+from otxgraph.fusions.rewrites.core.weights import store_weights
+from otxgraph.model.editable import EditableModel, unlist
+from otxgraph.model.protos import opset_of
 
 __all__ = ["STAGES", "Match", "Need", "Rewrite", "apply_matches", "find_matches", "store_weights"]
 
-# A stage is matched on the model that the stages before it have left.
-STAGES: tuple[tuple[Rewrite, ...], ...] = ((gemm.REWRITE,),)
+LOWEST_OPSET = 11
+# A stage is matched on the model that the stages before it have left. Within one, the rewrite that
+# is likelier to pay comes before its rivals.
+STAGES: tuple[tuple[Rewrite, ...], ...] = ((linear_as_conv.REWRITE, gemm.REWRITE),)
 
 
 def find_matches(model: ModelProto, folder: Path, rewrites: Iterable[Rewrite]) -> list[Match]:
-    view = View(model, folder)
-    return [
-        Match(rewrite.name, tuple(found.nodes), found.write, rewrite.needs, found.assumption)
-        for rewrite in rewrites
-        for found in rewrite.find(view)
-    ]
+    """Every site of these rewrites, in their order.
+
+    Args:
+        model: Its nodes have unique names.
+        folder: Where its external data is. Only tensors of a few elements are read.
+    """
+    if opset_of(model) < LOWEST_OPSET:
+        return []
+    views, matches = View(model, folder).with_bodies(), []
+    for rewrite in rewrites:
+        for builder in (builder for view in views for builder in rewrite.find(view)):
+            if nodes := tuple(node.name for node in builder.finish()):
+                needs = rewrite.needs | {"ort_ops"} if builder.needs_ort() else rewrite.needs
+                matches.append(Match(rewrite.name, nodes, builder, needs, builder.assumption))
+    return matches
 
 
 def apply_matches(model: ModelProto, matches: Sequence[Match]) -> ModelProto:
+    """A copy of the model with these matches, which one call of :func:`find_matches` gave.
+
+    Raises:
+        ValueError: Two of them are rivals.
+    """
+    for node, count in Counter(node for match in matches for node in match.nodes).items():
+        if count > 1:
+            raise ValueError(f"two rewrites replace the node '{node}'")
     editable = EditableModel(model)
+    if matches and model.ir_version < 4:  # There, each new initializer would have to be an input.
+        unlist(editable)
+        editable.proto.ir_version = 4
     for match in matches:
-        match.write(editable.beside(match.nodes[-1]))
+        match.replacement.put_into(editable)
     return editable.finish()
-
-
-def store_weights(model: ModelProto, folder: Path, data_file: Path | None = None) -> None:
-    """Compute the weights that rewrites changed. This first rewrite changes none."""

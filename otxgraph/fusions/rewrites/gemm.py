@@ -1,27 +1,27 @@
-"""MatMul and Add as Gemm."""
+"""MatMul and Add as one Gemm, which ORT makes only of matrices or of fixed sizes."""
 
 from collections.abc import Iterator
 
-from otxgraph.fusions.rewrites.builder import Builder
-from otxgraph.fusions.rewrites.match import Found, Rewrite
-from otxgraph.fusions.rewrites.view import View
-from otxgraph.model.scope import other
+from otxgraph.fusions.rewrites.core.builder import Builder
+from otxgraph.fusions.rewrites.core.linear import linears
+from otxgraph.fusions.rewrites.core.match import Rewrite
+from otxgraph.fusions.rewrites.core.sizes import is_open, product
+from otxgraph.fusions.rewrites.core.view import View
 
 
-def find(view: View) -> Iterator[Found]:
-    for product in view.of_type("MatMul"):
-        x, weight = product.input
-        for add in view.consumers(product.output[0], "Add")[:1]:
-            bias, shape = other(add, product.output[0]), view.shape(weight)
-            if view.is_constant(weight) and len(shape) == 2 and view.shape(bias) == shape[1:]:
+def find(view: View) -> Iterator[Builder]:
+    for layer in linears(view):
+        *rows, _ = view.sizes[layer.source]
+        if layer.has_bias and len(rows) > 1 and any(map(is_open, rows)):
+            builder = Builder(view, layer.node)
+            flat = builder.reshape(layer.source, [product(rows), layer.inputs])
+            result = builder.op("Gemm", flat, *layer.weights(builder))
+            # Inside the Reshapes, ORT fuses it with the Gemm.
+            relu = view.only_reader(layer.result, "Relu")
+            result = builder.like(relu, result)[0] if relu else result
+            old = relu.output[0] if relu else layer.result
+            builder.replace(old, builder.reshape(result, [*rows, layer.outputs]))
+            yield builder
 
-                def write(b: Builder, x=x, weight=weight, bias=bias, shape=shape) -> None:
-                    rows = b.op("Gemm", b.op("Reshape", x, b.constant([-1, shape[0]])), weight, bias)
-                    lead = b.op("Slice", b.op("Shape", x), b.constant([0]), b.constant([-1]))
-                    sizes = b.op("Concat", lead, b.constant([shape[1]]), axis=0)
-                    b.replace_with(b.op("Reshape", rows, sizes))
 
-                yield Found([product.name, add.name], write)
-
-
-REWRITE = Rewrite("Linear layer as Gemm", find)
+REWRITE = Rewrite("MatMul and Add as Gemm", find)

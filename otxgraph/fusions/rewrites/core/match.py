@@ -4,12 +4,26 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass, field
 from typing import Literal
 
-from otxgraph.fusions.rewrites.builder import Builder
-from otxgraph.fusions.rewrites.view import View
+from otxgraph.fusions.rewrites.core.builder import Builder
+from otxgraph.fusions.rewrites.core.view import View
 
 # ort_ops: the new file runs only on ORT. nchwc: it runs anywhere, but pays only on a CPU for which
 # ORT has its blocked channel layout, and at level all.
 Need = Literal["ort_ops", "nchwc"]
+
+
+@dataclass(frozen=True)
+class Rewrite:
+    """Another spelling of the same computation, which may be faster.
+
+    Attributes:
+        name: For the user, as in "Linear layer as Gemm".
+        find: Yields a written replacement for each site.
+    """
+
+    name: str
+    find: Callable[[View], Iterator[Builder]] = field(compare=False, repr=False)
+    needs: frozenset[Need] = frozenset()
 
 
 @dataclass(frozen=True)
@@ -24,32 +38,10 @@ class Match:
 
     rewrite: str
     nodes: tuple[str, ...]
-    write: Callable[[Builder], None] = field(compare=False, repr=False)
+    replacement: Builder = field(compare=False, repr=False)
     needs: frozenset[Need] = frozenset()
     assumption: str = ""
 
     def rivals(self, other: "Match") -> bool:
         """Whether both replace a same node, so that at most one can be applied."""
         return self != other and not set(self.nodes).isdisjoint(other.nodes)
-
-
-@dataclass(frozen=True)
-class Found:
-    """What a rewrite's pattern yields: the nodes, and how to write their replacement."""
-
-    nodes: list[str]
-    write: Callable[[Builder], None]
-    assumption: str = ""
-
-
-@dataclass(frozen=True)
-class Rewrite:
-    """Another spelling of the same computation, which may be faster.
-
-    Attributes:
-        name: For the user, as in "Linear layer as Gemm".
-    """
-
-    name: str
-    find: Callable[[View], Iterator[Found]] = field(compare=False, repr=False)
-    needs: frozenset[Need] = frozenset()

@@ -1,0 +1,1 @@
+"""What the rewrites share: reading a graph with its open sizes, and writing a replacement."""
