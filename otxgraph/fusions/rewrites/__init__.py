@@ -6,7 +6,20 @@ from pathlib import Path
 
 from onnx import ModelProto
 
-from otxgraph.fusions.rewrites import gemm, linear_as_conv
+from otxgraph.fusions.rewrites import (
+    attention,
+    attention_3d,
+    conv1d,
+    conv_before_resize,
+    conv_transpose,
+    gemm,
+    linear_as_conv,
+    residual_sum,
+    rms_norm,
+    rotary,
+    shape_arithmetic,
+    transposes,
+)
 from otxgraph.fusions.rewrites.core.match import Match, Need, Rewrite
 from otxgraph.fusions.rewrites.core.view import View
 from otxgraph.fusions.rewrites.core.weights import store_weights
@@ -18,7 +31,24 @@ __all__ = ["STAGES", "Match", "Need", "Rewrite", "apply_matches", "find_matches"
 LOWEST_OPSET = 11
 # A stage is matched on the model that the stages before it have left. Within one, the rewrite that
 # is likelier to pay comes before its rivals.
-STAGES: tuple[tuple[Rewrite, ...], ...] = ((linear_as_conv.REWRITE, gemm.REWRITE),)
+STAGES: tuple[tuple[Rewrite, ...], ...] = (
+    (
+        conv_before_resize.REWRITE,
+        attention.REWRITE,
+        attention_3d.REWRITE,
+        rotary.REWRITE,
+        rms_norm.REWRITE,
+        residual_sum.REWRITE,
+    ),
+    (
+        linear_as_conv.REWRITE,
+        conv1d.REWRITE,
+        conv_transpose.REWRITE,
+        gemm.REWRITE,
+        transposes.REWRITE,
+    ),
+    (shape_arithmetic.REWRITE,),
+)
 
 
 def find_matches(model: ModelProto, folder: Path, rewrites: Iterable[Rewrite]) -> list[Match]:

@@ -134,7 +134,10 @@ def _trimmed(view: View, layers: dict[str, Linear], run: Run) -> Run:
         if node.name in layers or result in needed or to_image or fused:
             needed.update(node.input)
             kept.insert(0, node)
-    tensors = [run.entry, *(layers[n.name].result if n.name in layers else n.output[0] for n in kept)]
+    tensors = [
+        run.entry,
+        *(layers[n.name].result if n.name in layers else n.output[0] for n in kept),
+    ]
     return Run(run.entry, {tensor: run.channels_first[tensor] for tensor in tensors}, kept)
 
 
@@ -177,7 +180,11 @@ def _write(view: View, layers: dict[str, Linear], run: Run) -> Builder:
 def _per_channel(builder: Builder, constant: str) -> str:
     size = product(builder.view.sizes[constant]) if constant else 1
     if size == 1:
-        return constant and builder.reshape(constant, []) if builder.view.sizes.get(constant) else constant
+        return (
+            constant and builder.reshape(constant, [])
+            if builder.view.sizes.get(constant)
+            else constant
+        )
     return builder.reshape(constant, [size, 1, 1])
 
 

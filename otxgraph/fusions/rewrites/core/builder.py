@@ -134,7 +134,9 @@ class Builder:
         self._drop_idle()
         if not self.possible or not self._reads_only_earlier():
             return []
-        return [node for node in self._unused(shapes_count=True) if node.output[0] not in view.fixed]
+        return [
+            node for node in self._unused(shapes_count=True) if node.output[0] not in view.fixed
+        ]
 
     def put_into(self, model: EditableModel) -> None:
         graph = model.homes[self.view.producer[next(iter(self.replaced))].name]
@@ -147,7 +149,9 @@ class Builder:
                 renamed[new] = old
             else:
                 name = model.fresh(f"{maker.name}/Identity")
-                graph.node.append(helper.make_node("Identity", [renamed.get(new, new)], [old], name))
+                graph.node.append(
+                    helper.make_node("Identity", [renamed.get(new, new)], [old], name)
+                )
         for node in self.nodes:
             graph.node.append(node)
             for names in (graph.node[-1].input, graph.node[-1].output):

@@ -114,6 +114,9 @@ def _sliced(view: "View", size: Size, start: Size, end: Size, step: int) -> Size
         last = size if not is_open(end) and end >= TO_THE_END else view.symbols.least(end, size)
         if never_negative(canonical(last - start)):
             return canonical(last - start)
+    if step == 1 and not is_open(start) and not is_open(end) and start >= 0 > end:
+        if never_negative(canonical(size + end - start)):
+            return canonical(size + end - start)
     if (step, start) == (-1, -1) and not is_open(end) and end <= -TO_THE_END:
         return size
     return view.symbols.named("slice", size, start, end, step)
@@ -147,7 +150,10 @@ def _conv(view: "View", node: NodeProto) -> Sizes | None:
 
 
 def _resize(view: "View", node: NodeProto) -> Sizes | None:
-    if attribute(node, "axes") or attribute(node, "keep_aspect_ratio_policy", b"stretch") != b"stretch":
+    if (
+        attribute(node, "axes")
+        or attribute(node, "keep_aspect_ratio_policy", b"stretch") != b"stretch"
+    ):
         return None
     if any(node.input[3:]):
         return tuple(_target(view, node.input[3]))

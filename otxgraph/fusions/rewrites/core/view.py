@@ -145,7 +145,9 @@ class View(Scope):
         if node.domain in STANDARD and node.op_type in _FOLDED and self.fixed.issuperset(inputs):
             self.fixed.add(result)
         if node.domain in (*STANDARD, ORT_DOMAIN):
-            with suppress(*_UNKNOWN, onnx.shape_inference.InferenceError, onnx.checker.ValidationError):
+            with suppress(
+                *_UNKNOWN, onnx.shape_inference.InferenceError, onnx.checker.ValidationError
+            ):
                 self._ask_onnx(node)
             with suppress(*_UNKNOWN):
                 self._apply_rule(node)
