@@ -4,16 +4,20 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from onnx import ModelProto
+from onnx import ModelProto, NodeProto
 
 from otxgraph.fusions.rewrites import (
     attention,
     attention_3d,
+    attention_biases,
     conv1d,
     conv_before_resize,
     conv_transpose,
+    folded_scales,
     gemm,
     linear_as_conv,
+    multi_head_attention,
+    packed_linears,
     residual_sum,
     rms_norm,
     rotary,
@@ -21,20 +25,23 @@ from otxgraph.fusions.rewrites import (
     transposes,
 )
 from otxgraph.fusions.rewrites.core.match import Match, Need, Rewrite
+from otxgraph.fusions.rewrites.core.opset import can_raise_opset, raise_opset
 from otxgraph.fusions.rewrites.core.view import View
 from otxgraph.fusions.rewrites.core.weights import store_weights
 from otxgraph.model.editable import EditableModel, unlist
-from otxgraph.model.protos import opset_of
+from otxgraph.model.protos import all_graphs, opset_of
 
 __all__ = ["STAGES", "Match", "Need", "Rewrite", "apply_matches", "find_matches", "store_weights"]
 
 LOWEST_OPSET = 11
+_ORT_OPS = frozenset[Need]({"ort_ops"})
 # A stage is matched on the model that the stages before it have left. Within one, the rewrite that
 # is likelier to pay comes before its rivals.
 STAGES: tuple[tuple[Rewrite, ...], ...] = (
     (
         conv_before_resize.REWRITE,
         attention.REWRITE,
+        multi_head_attention.REWRITE,
         attention_3d.REWRITE,
         rotary.REWRITE,
         rms_norm.REWRITE,
@@ -46,6 +53,9 @@ STAGES: tuple[tuple[Rewrite, ...], ...] = (
         conv_transpose.REWRITE,
         gemm.REWRITE,
         transposes.REWRITE,
+        folded_scales.REWRITE,
+        packed_linears.REWRITE,
+        attention_biases.REWRITE,
     ),
     (shape_arithmetic.REWRITE,),
 )
@@ -62,10 +72,14 @@ def find_matches(model: ModelProto, folder: Path, rewrites: Iterable[Rewrite]) -
         return []
     views, matches = View(model, folder).with_bodies(), []
     for rewrite in rewrites:
+        opset = rewrite.opset if rewrite.opset > opset_of(model) else None
+        found = []
         for builder in (builder for view in views for builder in rewrite.find(view)):
             if nodes := tuple(node.name for node in builder.finish()):
-                needs = rewrite.needs | {"ort_ops"} if builder.needs_ort() else rewrite.needs
-                matches.append(Match(rewrite.name, nodes, builder, needs, builder.assumption))
+                needs = rewrite.needs | _ORT_OPS if builder.needs_ort() else rewrite.needs
+                found.append(Match(rewrite.name, nodes, builder, needs, builder.assumption, opset))
+        if found and (opset is None or can_raise_opset(model, opset)):
+            matches += found
     return matches
 
 
@@ -82,6 +96,16 @@ def apply_matches(model: ModelProto, matches: Sequence[Match]) -> ModelProto:
     if matches and model.ir_version < 4:  # There, each new initializer would have to be an input.
         unlist(editable)
         editable.proto.ir_version = 4
-    for match in matches:
-        match.replacement.put_into(editable)
-    return editable.finish()
+    identities = [node for match in matches for node in match.replacement.put_into(editable)]
+    _bypass(editable, identities)
+    opset = max((match.opset or 0 for match in matches), default=0)
+    return raise_opset(editable.finish(), opset) if opset else editable.finish()
+
+
+def _bypass(model: EditableModel, identities: list[NodeProto]) -> None:
+    """Let the nodes beside each Identity read its input."""
+    for graph in all_graphs(model.proto):
+        sources = {n.output[0]: n.input[0] for n in identities if model.homes[n.name] is graph}
+        for node in graph.node if sources else ():
+            while not sources.keys().isdisjoint(node.input):
+                node.input[:] = [sources.get(name, name) for name in node.input]

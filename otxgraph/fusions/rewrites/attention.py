@@ -1,221 +1,27 @@
-"""Attention as ORT's MultiHeadAttention, with the Reshapes and Transposes around it.
+"""Attention as the op of opset 23, with the Reshapes and Transposes around it."""
 
-The mask is given as the numbers that the model adds to the scores, and never as lengths or as the
-op's own causal mask. So a row that is masked whole, as left padding makes, keeps its result.
-"""
-
-import math
 from collections.abc import Iterator
-from dataclasses import dataclass, field
 
-import numpy as np
-from onnx import NodeProto
-
+from otxgraph.fusions.rewrites.core.attention import attentions
 from otxgraph.fusions.rewrites.core.builder import Builder
-from otxgraph.fusions.rewrites.core.heads import (
-    Heads,
-    are_fixed,
-    heads_of,
-    replace_split,
-    scaling,
-    trail,
-)
 from otxgraph.fusions.rewrites.core.match import Rewrite
-from otxgraph.fusions.rewrites.core.sizes import Sizes, product
-from otxgraph.fusions.rewrites.core.strides import RESHAPES
-from otxgraph.fusions.rewrites.core.view import ORT_DOMAIN, View
-from otxgraph.fusions.rewrites.rotary import rotated_early
-from otxgraph.model.protos import attribute
+from otxgraph.fusions.rewrites.core.view import View
 
-_SWALLOWS = -1e30  # In float32, a score that is added to this or less leaves it as it is.
-
-
-@dataclass
-class Scores:
-    """What happens between the product of queries and keys, and the Softmax.
-
-    Attributes:
-        masks: Each Add or Where, with the slot through which the scores pass it.
-    """
-
-    product: NodeProto
-    scale: float = 1.0
-    masks: list[tuple[NodeProto, int]] = field(default_factory=list)
+# ORT 1.32 gives zeros for a row that is masked whole with the lowest float, where a Softmax weighs
+# all keys alike. Times this, that number is no longer the lowest, and others change by a rounding.
+_JUST_UNDER_ONE = 1 - 2**-23
 
 
 def find(view: View) -> Iterator[Builder]:
-    for softmax in view.of_type("Softmax"):
-        rank = len(view.sizes.get(softmax.input[0], ()))
-        axis = attribute(softmax, "axis", -1 if view.opset >= 13 else 1)
-        if rank in (3, 4) and axis % rank == rank - 1 and view.is_float(softmax.input[0]):
-            scores = _scores(view, softmax.input[0])
-            mixing, guarded = _mixing(view, softmax.output[0])
-            if scores and mixing and (builder := _write(view, softmax, scores, mixing, guarded)):
-                yield builder
-
-
-def _passes(view: View, node: NodeProto) -> bool:
-    """Whether it leaves each matrix of scores as it is."""
-    before, after = node.input[0], node.output[0]
-    same = view.is_float(before) and view.is_float(after)
-    inference = node.op_type == "Dropout" and len(node.input) < 3 and not any(node.output[1:])
-    idle = node.op_type in ("Cast", *RESHAPES) or inference
-    return idle and same and view.sizes[before][-2:] == view.sizes[after][-2:]
-
-
-def _scores(view: View, tensor: str, depth: int = 0) -> Scores | None:
-    node = view.feeding(tensor, "MatMul", "Mul", "Div", "Add", "Where", "Cast", *RESHAPES)
-    if node is None or depth > 12:
-        return None
-    if node.op_type == "MatMul":
-        return Scores(node) if view.fixed.isdisjoint(node.input) else None
-    if _passes(view, node):
-        return _scores(view, node.input[0], depth + 1)
-    if (scaled := scaling(view, tensor)) and (found := _scores(view, scaled[1], depth + 1)):
-        found.scale *= scaled[2]
-        return None if found.masks else found
-    for slot in {"Add": (0, 1), "Where": (1, 2)}.get(node.op_type, ()):
-        fills = node.op_type == "Add" or view.number(node.input[3 - slot]) is not None
-        if fills and (found := _scores(view, node.input[slot], depth + 1)):
-            found.masks.append((node, slot))
-            return found
-    return None
-
-
-def _mixing(view: View, tensor: str) -> tuple[NodeProto | None, bool]:
-    """The product of the probabilities with the values, and whether NaNs are made 0 before it."""
-    guarded = False
-    while tensor not in view.outputs:
-        readers = view.readers(tensor)
-        if [node.op_type for node in readers] == ["IsNaN", "Where"]:
-            test, where = readers
-            if (
-                list(where.input[::2]) != [test.output[0], tensor]
-                or view.number(where.input[1]) != 0
-            ):
-                break
-            tensor, guarded = where.output[0], True
-        elif (node := view.only_reader(tensor)) is None or node.input[0] != tensor:
-            break
-        elif _passes(view, node):
-            tensor = node.output[0]
-        else:
-            return (node if node.op_type == "MatMul" else None), guarded
-    return None, False
-
-
-def _query_sizes(view: View, query: str) -> Sizes:
-    """Batch, heads, tokens and width. A 3-D query may have batch and heads on one axis."""
-    sizes = view.sizes.get(query, ())
-    if len(sizes) != 3:
-        return sizes
-    earlier = (view.sizes.get(tensor, ()) for tensor, _, _ in trail(view, query))
-    split = (s for s in earlier if len(s) == 4 and (product(s[:2]), *s[2:]) == sizes)
-    return next(split, (sizes[0], 1, *sizes[1:]))
-
-
-def _write(
-    view: View, softmax: NodeProto, scores: Scores, mixing: NodeProto, guarded: bool
-) -> Builder | None:
-    (query, key), value = scores.product.input, mixing.input[1]
-    sizes = _query_sizes(view, query)
-    if len(sizes) != 4 or len(view.sizes.get(key, ())) < 3 or len(view.sizes.get(value, ())) < 3:
-        return None
-    (batch, heads, tokens, width), (length, value_width) = sizes, view.sizes[value][-2:]
-    result = (batch, heads, tokens, value_width)
-    leads = {view.sizes.get(t, ())[:-2] for t in (query, key, value, mixing.output[0])}
-    if not are_fixed(heads, width, value_width) or not leads <= {sizes[:2], (product(sizes[:2]),)}:
-        return None
-    if view.sizes[mixing.output[0]][-2] != tokens or view.sizes[key][-2:] != (width, length):
-        return None
-    q = heads_of(view, query, sizes)
-    k = heads_of(view, key, (batch, heads, length, width), transposed=True)
-    v = heads_of(view, value, (batch, heads, length, value_width))
-    builder = Builder(view, softmax)
-    if not k:
-        k = Heads(
-            builder.transpose(builder.reshape(key, [batch, heads, width, length]), 0, 1, 3, 2),
-            (batch, heads, length, width),
-            False,
-        )
-    bias = _bias(builder, scores, (batch, heads, tokens, length))
-    if not q or q.repeats > 1 or not v or bias is None:
-        return None
-    q, k = rotated_early(builder, q), rotated_early(builder, k)
-    # Keys and values may stay split, but only both, and only if they have one width.
-    split = not (k.tokens_first or v.tokens_first) and width == value_width
-    inputs = [q.merged(builder), _repeated(builder, k, split), _repeated(builder, v, split)]
-    merged = builder.op(
-        "MultiHeadAttention",
-        *inputs,
-        *(["", "", bias] if bias else []),
-        num_heads=heads,
-        scale=scores.scale * q.scale * k.scale,
-        domain=ORT_DOMAIN,
-    )
-    if guarded and not _stays_finite(view, scores):
-        merged = builder.op("Where", builder.op("IsNaN", merged), builder.floats(0), merged)
-    if v.scale != 1:
-        merged = builder.op("Mul", merged, builder.floats(v.scale))
-    replace_split(builder, mixing.output[0], merged, result)
-    return builder
-
-
-def _repeated(builder: Builder, operand: Heads, split: bool) -> str:
-    """Keys or values with a head for each of the query's."""
-    batch, heads, tokens, width = operand.sizes
-    if operand.repeats == 1:
-        return builder.reshape(operand.source, operand.sizes) if split else operand.merged(builder)
-    indices = builder.constant(np.arange(heads).repeat(operand.repeats))
-    if split:
-        return builder.op("Gather", builder.reshape(operand.source, operand.sizes), indices, axis=1)
-    by_head = builder.reshape(operand.merged(builder), [batch, tokens, heads, width])
-    repeated = builder.op("Gather", by_head, indices, axis=2)
-    return builder.reshape(repeated, [batch, tokens, heads * operand.repeats * width])
-
-
-def _bias(builder: Builder, scores: Scores, sizes: Sizes) -> str | None:
-    """What the masks make of scores of 0, as the op takes it. "" if there are none."""
-    bias = ""
-    for node, slot in scores.masks:
-        mask = _as_4d(builder, node, node.input[1 - slot if node.op_type == "Add" else 0], sizes)
-        if mask is None:
-            return None
-        if node.op_type == "Add":
-            bias = builder.op("Add", bias, mask) if bias else mask
+    for found in attentions(view):
+        builder, operands = found.builder, (found.query, found.key, found.value)
+        if found.key.repeats != found.value.repeats or found.scale < 0:
             continue
-        fill = builder.view.number(node.input[3 - slot]) or 0
-        if fill > _SWALLOWS:
-            builder.assumption = (
-                f"No query has all its keys masked, and scores stay far above {fill:g}."
-            )
-        sides = [bias or builder.floats(0), builder.floats(fill)]
-        bias = builder.op("Where", mask, *(sides if slot == 1 else sides[::-1]))
-    if bias and builder.view.sizes[bias][2:] != sizes[2:]:
-        bias = builder.op("Expand", bias, builder.shape(sizes[2:]))
-    return bias
+        inputs = [operand.merged(builder) for operand in operands]
+        if found.bias:
+            inputs.append(builder.op("Mul", found.bias, builder.floats(_JUST_UNDER_ONE)))
+        heads = {"q_num_heads": found.query.sizes[1], "kv_num_heads": found.key.sizes[1]}
+        yield found.replace_with(builder.op("Attention", *inputs, scale=found.scale, **heads))
 
 
-def _as_4d(builder: Builder, node: NodeProto, mask: str, sizes: Sizes) -> str | None:
-    own, around = (builder.view.sizes.get(tensor) for tensor in (mask, node.output[0]))
-    if own is None or around is None or len(own) > 4:
-        return None
-    if around[:-2] == sizes[:2] or all(size == 1 for size in own[:-2]):
-        return builder.reshape(mask, (1,) * (4 - len(own)) + own)
-    if own[:-2] == (product(sizes[:2]),) == around[:-2]:
-        return builder.reshape(mask, (*sizes[:2], *own[1:]))
-    return None
-
-
-def _stays_finite(view: View, scores: Scores) -> bool:
-    """Whether the masks leave the scores finite, so that the Softmax gives no NaN."""
-    if len(scores.masks) != 1:
-        return not scores.masks  # Two of the lowest float add up to minus infinity.
-    node, slot = scores.masks[0]
-    fills = [node.input[3 - slot]] if node.op_type == "Where" else [node.input[1 - slot]]
-    choice = view.made_by(fills[0], "Where")
-    numbers = map(view.number, choice.input[1:] if choice else fills)
-    return all(number is not None and math.isfinite(number) for number in numbers)
-
-
-REWRITE = Rewrite("Attention as one op", find)
+REWRITE = Rewrite("Attention as one op", find, opset=23)

@@ -21,7 +21,7 @@ def find(view: View) -> Iterator[Builder]:
             inputs = [*(each.merged(builder) for each in (q, k, v)), *node.input[3:]]
             merged = builder.like(node, *inputs, q_num_heads=q.sizes[1], kv_num_heads=k.sizes[1])[0]
             batch, heads, tokens, _ = q.sizes
-            view.sizes[merged] = (batch, tokens, heads * v.sizes[3])
+            view.note(merged, (batch, tokens, heads * v.sizes[3]))
             replace_split(builder, node.output[0], merged, (batch, heads, tokens, v.sizes[3]))
             yield builder
 

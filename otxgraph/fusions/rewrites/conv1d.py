@@ -63,6 +63,7 @@ def _fits(view: View, node: NodeProto) -> bool:
 def _write(view: View, nodes: list[NodeProto]) -> Builder:
     builder = Builder(view, nodes[0])
     images: dict[str, str] = {}
+    blocked: set[str] = set()  # The tensors that ORT will hold in NCHWc.
 
     def image(tensor: str) -> str:
         if tensor in images or len(view.sizes[tensor]) < 2:
@@ -70,49 +71,47 @@ def _write(view: View, nodes: list[NodeProto]) -> Builder:
         return builder.along("Unsqueeze", tensor, len(view.sizes[tensor]) - 1)
 
     for node in nodes:
-        builder.origin, op = node, node.op_type
+        builder.origin, op, source, result = node, node.op_type, node.input[0], node.output[0]
+        stays = blocked.issuperset(name for name in node.input if name not in view.fixed)
         if op == "ConvTranspose":
-            results = [conv_transpose.write(builder, node, image(node.input[0]))]
+            results = [conv_transpose.write(builder, node, image(source))]
+            if stays := bool(view.consumers(result, "Add")) and _fills_blocks(view, result):
+                results = [_depthwise(builder, results[0], 1)]
         elif op == "Conv":
-            results = _conv(builder, node, image(node.input[0]), image(node.input[1]))
+            results, stays = _conv(builder, node, image(source), image(node.input[1])), True
         elif op == "Pad":
             pads = np.insert(view.values[node.input[1]].reshape(2, 3), 2, 0, axis=1).ravel()
-            inputs = [image(node.input[0]), builder.constant(pads), *node.input[2:]]
-            results = builder.like(node, *inputs)
+            inputs = [image(source), builder.constant(pads), *node.input[2:]]
+            results, stays = builder.like(node, *inputs), False
+        elif stays and op == "Div" and view.number(node.input[1]) and _fills_blocks(view, result):
+            results = [_depthwise(builder, image(source), 1 / (view.number(node.input[1]) or 1))]
         elif op in (*ARITHMETIC, "Concat"):
-            source = _before_scaling(builder, node, images)
-            results = builder.like(
-                node, *(source or image(node.input[0]), *map(image, node.input[1:]))
-            )
+            results = builder.like(node, *map(image, node.input))
+            stays = op in ("Add", "Mul", "Concat") and blocked.issuperset(node.input)
         else:
-            source = _before_scaling(builder, node, images) or image(node.input[0])
-            results = builder.like(node, source, *node.input[1:])
+            operand, stays = image(source), stays and op not in ("Slice", "Split")
+            follows_conv = view.feeding(source, "Conv", "Div")
+            if stays and op == "LeakyRelu" and not follows_conv and _fills_blocks(view, result):
+                operand = _depthwise(builder, operand, 1)
+            results = builder.like(node, operand, *node.input[1:])
         images.update(zip(node.output, results, strict=True))
+        blocked.update(node.output if stays else ())
     for tensor in leaving(view, nodes):
         builder.origin = view.producer[tensor]
         builder.replace(tensor, builder.along("Squeeze", images[tensor], 2))
     return builder
 
 
-def _before_scaling(builder: Builder, node: NodeProto, images: dict[str, str]) -> str:
-    import os
+def _fills_blocks(view: View, tensor: str) -> bool:
+    channels = view.sizes[tensor][1]
+    return not is_open(channels) and channels % _BLOCK == 0
 
-    view, source = builder.view, node.input[0]
-    if not os.environ.get("DW") or source not in images:
-        return ""
-    maker = view.producer[source]
-    channels = view.sizes[source][1]
-    if is_open(channels) or channels % _BLOCK:
-        return ""
-    if node.op_type == "Div" or (node.op_type == "LeakyRelu" and maker.op_type != "Div"):
-        return builder.op(
-            "Conv",
-            images[source],
-            builder.floats(np.ones([channels, 1, 1, 1])),
-            group=channels,
-            kernel_shape=[1, 1],
-        )
-    return ""
+
+def _depthwise(builder: Builder, image: str, factor: float) -> str:
+    """A scaling as a Conv. ORT leaves NCHWc for a Div or a LeakyRelu, unless fused with a Conv."""
+    channels = builder.view.sizes[image][1]
+    weight = builder.floats(np.full([channels, 1, 1, 1], factor))
+    return builder.op("Conv", image, weight, group=channels, kernel_shape=[1, 1])
 
 
 def _conv(builder: Builder, node: NodeProto, image: str, weight: str) -> list[str]:

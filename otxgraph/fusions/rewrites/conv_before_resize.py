@@ -107,14 +107,15 @@ def _write(view: View, conv: NodeProto, branches: list[Branch]) -> Builder:
         centred = builder.op("Sub", bias, mean) if bias else builder.op("Neg", mean)
         bias = builder.op("Add", builder.op("Mul", centred, scale), shift)
         matrix, result = builder.op("Mul", matrix, scale), norm.output[0]
-    start, terms = 0, []
+    start, terms, convolved = 0, [], set()
     for branch in branches:
         end = start + view.sizes[branch.image][1]
         image = _convolved(builder, branch, builder.slice(matrix, 0, start, end), bias)
+        convolved.add(image)
         terms.append(_resized(builder, branch.resize, image) if branch.resize else image)
         start, bias = end, ""  # Resize keeps a constant, so the bias can be added on any branch.
     # ORT fuses an Add, and the activation after it, into a Conv that is one of its operands.
-    total, *rest = sorted(terms, key=lambda term: "Conv" in term.rpartition("/")[2])
+    total, *rest = sorted(terms, key=convolved.__contains__)
     for term in rest:
         total = builder.op("Add", total, term)
     builder.replace(result, total)

@@ -178,14 +178,11 @@ def _write(view: View, layers: dict[str, Linear], run: Run) -> Builder:
 
 
 def _per_channel(builder: Builder, constant: str) -> str:
-    size = product(builder.view.sizes[constant]) if constant else 1
-    if size == 1:
-        return (
-            constant and builder.reshape(constant, [])
-            if builder.view.sizes.get(constant)
-            else constant
-        )
-    return builder.reshape(constant, [size, 1, 1])
+    """A constant along the last axis as one along an image's channels."""
+    if not builder.view.sizes.get(constant):
+        return constant
+    size = product(builder.view.sizes[constant])
+    return builder.reshape(constant, [] if size == 1 else [size, 1, 1])
 
 
 REWRITE = Rewrite("Linear layers as 1x1 Convs", find, frozenset({"nchwc"}))

@@ -18,6 +18,9 @@ def find(view: View) -> Iterator[Builder]:
         source = _squared(view, mean.input[0])
         if not view.is_float(source) or not attribute(mean, "keepdims", 1):
             continue
+        centring = view.made_by(source, "Sub")
+        if centring and view.made_by(centring.input[1], "ReduceMean"):
+            continue  # A LayerNormalization, which ORT fuses whole.
         sizes = view.sizes[source]
         if view.integers(mean, "axes") not in ([-1], [len(sizes) - 1]) or is_open(sizes[-1]):
             continue

@@ -14,9 +14,9 @@ from otxgraph.fusions.rewrites.core.view import STANDARD, View
 
 
 def find(view: View) -> Iterator[Builder]:
-    builder = Builder(view, view.nodes[0]) if view.nodes else None
-    if builder is None:
+    if not view.nodes:
         return
+    builder = Builder(view, view.nodes[0])
     computed = set[str]()  # What depends on a tensor with an open size, and so runs every time.
     for node in view.nodes:
         if any(name in computed or name not in view.values for name in node.input if name):
@@ -30,8 +30,6 @@ def find(view: View) -> Iterator[Builder]:
             _simplify(builder, node, computed)
             continue
         twin = first.setdefault((value.dtype, value.shape, *value.flat), result)
-        if all(reader.output[0] in view.values for reader in view.consumers(result)):
-            continue
         if value.dtype != object:
             builder.replace(result, builder.constant(value, value.dtype))
         elif twin != result:

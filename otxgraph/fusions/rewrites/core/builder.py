@@ -138,27 +138,36 @@ class Builder:
             node for node in self._unused(shapes_count=True) if node.output[0] not in view.fixed
         ]
 
-    def put_into(self, model: EditableModel) -> None:
+    def put_into(self, model: EditableModel) -> list[NodeProto]:
+        """Returns the Identities that stand where a tensor is replaced by one that has a name."""
         graph = model.homes[self.view.producer[next(iter(self.replaced))].name]
         made = {name for node in self.nodes for name in node.output}
+        made |= {tensor.name for tensor in self.constants}
         renamed: dict[str, str] = {}
+        identities = []
         for old, new in self.replaced.items():
             maker = model.nodes[self.view.producer[old].name]
             maker.output[list(maker.output).index(old)] = model.fresh(f"{old}/replaced")
-            if new in made and new not in renamed:
+            if (
+                new in made
+                and new not in renamed
+                and not (new in self.view.fixed and old in self.view.outputs)
+            ):
                 renamed[new] = old
             else:
                 name = model.fresh(f"{maker.name}/Identity")
-                graph.node.append(
-                    helper.make_node("Identity", [renamed.get(new, new)], [old], name)
-                )
-        for node in self.nodes:
+                identities.append(helper.make_node("Identity", [new], [old], name))
+        for node in (*self.nodes, *identities):
             graph.node.append(node)
+            model.nodes[node.name], model.homes[node.name] = graph.node[-1], graph
             for names in (graph.node[-1].input, graph.node[-1].output):
                 names[:] = [renamed.get(name, name) for name in names]
             if node.domain == ORT_DOMAIN:
                 protos.import_domain(model.proto, ORT_DOMAIN)
-        graph.initializer.extend(self.constants)
+        for tensor in self.constants:
+            graph.initializer.append(tensor)
+            graph.initializer[-1].name = renamed.get(tensor.name, tensor.name)
+        return [model.nodes[node.name] for node in identities]
 
     def needs_ort(self) -> bool:
         return any(
@@ -261,7 +270,7 @@ class Builder:
 
 
 def constant_target(source: Sizes, sizes: Sizes) -> list[int] | None:
-    """A Reshape's second input, if 0 (as the input) and one -1 (the rest) can say the open sizes."""
+    """A Reshape's second input, if 0 (as it was) and one -1 (the rest) can say the open sizes."""
     if sum(map(is_open, sizes)) == 1:
         return [-1 if is_open(size) else size for size in sizes] if 0 not in sizes else None
     target = [

@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass
 
+import numpy as np
 from onnx import NodeProto
 
 from otxgraph.fusions.rewrites.core.builder import Builder
@@ -34,6 +35,19 @@ class Heads:
         if not self.tokens_first:
             tensor = builder.transpose(builder.reshape(tensor, self.sizes), 0, 2, 1, 3)
         return builder.reshape(tensor, [batch, tokens, heads * width])
+
+    def repeated(self, builder: Builder, split: bool = False) -> str:
+        """With a head for each of the query's: merged, or split as batch, heads, tokens, width."""
+        batch, heads, tokens, width = self.sizes
+        tensor = builder.reshape(self.source, self.sizes) if split else self.merged(builder)
+        if self.repeats == 1:
+            return tensor
+        indices = builder.constant(np.arange(heads).repeat(self.repeats))
+        if split:
+            return builder.op("Gather", tensor, indices, axis=1)
+        by_head = builder.reshape(tensor, [batch, tokens, heads, width])
+        repeated = builder.op("Gather", by_head, indices, axis=2)
+        return builder.reshape(repeated, [batch, tokens, heads * self.repeats * width])
 
 
 def scaling(view: View, tensor: str) -> tuple[NodeProto, str, float] | None:

@@ -51,6 +51,12 @@ class Linear:
             tensor = node.output[0]
         return matrix, bias
 
+    def write(self, builder: Builder, source: str, matrix: str, bias: str) -> str:
+        """The layer as MatMul and Add, with other weights."""
+        builder.origin = self.node
+        result = builder.op("MatMul", source, matrix)
+        return builder.op("Add", result, bias) if bias else result
+
 
 def linear_at(view: View, node: NodeProto) -> Linear | None:
     if node.op_type not in ("MatMul", "Gemm") or node.domain not in STANDARD:

@@ -19,11 +19,13 @@ class Rewrite:
     Attributes:
         name: For the user, as in "Linear layer as Gemm".
         find: Yields a written replacement for each site.
+        opset: The lowest that has the ops that it writes.
     """
 
     name: str
     find: Callable[[View], Iterator[Builder]] = field(compare=False, repr=False)
     needs: frozenset[Need] = frozenset()
+    opset: int = 0
 
 
 @dataclass(frozen=True)
@@ -34,6 +36,7 @@ class Match:
         rewrite: The rewrite's name.
         nodes: The names of the nodes that it replaces, in order.
         assumption: If not empty, the outputs stay the same only where this holds.
+        opset: If not None, the whole model is converted to this higher one.
     """
 
     rewrite: str
@@ -41,6 +44,7 @@ class Match:
     replacement: Builder = field(compare=False, repr=False)
     needs: frozenset[Need] = frozenset()
     assumption: str = ""
+    opset: int | None = None
 
     def rivals(self, other: "Match") -> bool:
         """Whether both replace a same node, so that at most one can be applied."""

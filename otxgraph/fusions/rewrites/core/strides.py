@@ -46,7 +46,8 @@ class Strides:
 
     def reshape(self, sizes: Sequence[Size]) -> "Strides | None":
         """None if an axis would end in the middle of a step, for some open size."""
-        steps, axes = list(self.order), []
+        steps = list(self.order)
+        axes: list[tuple[Step, ...]] = []
         for size in reversed(sizes):
             axis: list[Step] = []
             while size != 1:
@@ -102,7 +103,7 @@ def through(view: View, source: str, chain: Sequence[NodeProto]) -> Strides | No
 
 
 def moves_before(view: View, tensor: str) -> Iterator[tuple[str, list[NodeProto]]]:
-    """The tensor, then each that it is moved from, with the nodes between. Nothing else reads those."""
+    """The tensor, then each that it is moved from, with the nodes between, which serve it alone."""
     chain: list[NodeProto] = []
     yield tensor, chain
     while node := view.feeding(tensor, *MOVES):

@@ -134,6 +134,10 @@ class View(Scope):
             with suppress(*_UNKNOWN):
                 self.values[name] = read(tensor, self.folder)
 
+    def note(self, tensor: str, sizes: Sizes) -> None:
+        """Take note of a float32 tensor that a rewrite makes, where it knows best."""
+        self.sizes[tensor], self.dtypes[tensor] = sizes, TensorProto.FLOAT
+
     def infer(self, node: NodeProto) -> None:
         """Work out what can be known of a node's outputs."""
         if (literal := protos.literal(node)) is not None:
@@ -218,7 +222,9 @@ class View(Scope):
         elif node.domain not in STANDARD:
             return
         if (sizes := shapes.RULES[node.op_type](self, node)) is not None:
-            self._set(node.output[0], sizes)
+            by_onnx = self.sizes.get(node.output[0]) or (None,) * len(sizes)
+            pairs = zip(sizes, by_onnx, strict=True)
+            self._set(node.output[0], tuple(other if n is None else n for n, other in pairs))
 
     def _evaluate(self, node: NodeProto) -> None:
         sizes = self.sizes[node.output[0]]

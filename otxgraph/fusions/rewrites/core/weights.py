@@ -4,8 +4,9 @@ A rewrite reads no weight. It writes nodes that compute the new one from the old
 when it loads the model. Only the model that is handed over has them computed.
 """
 
-from contextlib import ExitStack
+from contextlib import nullcontext
 from pathlib import Path
+from typing import BinaryIO
 
 import numpy as np
 from onnx import GraphProto, ModelProto, NodeProto, TensorProto, numpy_helper
@@ -17,6 +18,7 @@ from otxgraph.model.scope import Array
 from otxgraph.model.weights import append_weight, is_weight, span_in
 
 COMPUTES_WEIGHT = "Computes a weight of a rewrite."  # The doc string of such a node.
+_Known = dict[str, TensorProto | NodeProto]
 
 
 def read(tensor: TensorProto, folder: Path) -> Array:
@@ -33,30 +35,31 @@ def store_weights(model: ModelProto, folder: Path, data_file: Path | None = None
         folder: Where the model's external data is.
         data_file: The file to append large results to. Without one, they go into the model.
     """
-    graphs, opset = protos.all_graphs(model), protos.opset_of(model)
-    stored = {tensor.name: tensor for graph in graphs for tensor in graph.initializer}
-    makers = {name: node for graph in graphs for node in graph.node for name in node.output}
+    opset = protos.opset_of(model)
 
-    def compute(name: str) -> Array:
-        tensor = stored[name] if name in stored else protos.literal(makers[name])
-        if tensor is not None:
-            return read(tensor, folder)
-        node = makers[name]
-        return run(node, [compute(each) if each else None for each in node.input], opset)[0]
+    def compute(name: str, known: _Known) -> Array:
+        found = known[name]
+        if isinstance(found, TensorProto):
+            return read(found, folder)
+        return run(found, [compute(n, known) if n else None for n in found.input], opset)[0]
 
-    with ExitStack() as stack:
-        file = data_file and stack.enter_context(data_file.open("ab"))
-        for graph in graphs:
-            for name in _results(graph):
-                tensor = numpy_helper.from_array(np.asarray(compute(name), order="C"), name)
-                if file and is_weight(tensor):
-                    data = tensor.raw_data
-                    tensor = TensorProto(name=name, dims=tensor.dims, data_type=tensor.data_type)
-                    append_weight(file, tensor, [data])
-                graph.initializer.append(tensor)
-    for graph in reversed(graphs):
+    def store(graph: GraphProto, outer: _Known, file: BinaryIO | None) -> None:
+        known = outer | {tensor.name: tensor for tensor in graph.initializer}
+        known |= {name: protos.literal(node) or node for node in graph.node for name in node.output}
+        for _, body in (found for node in graph.node for found in protos.subgraphs(node)):
+            store(body, known, file)
+        for name in _results(graph):
+            tensor = numpy_helper.from_array(np.asarray(compute(name, known), order="C"), name)
+            if file and is_weight(tensor):
+                data = tensor.raw_data
+                tensor = TensorProto(name=name, dims=tensor.dims, data_type=tensor.data_type)
+                append_weight(file, tensor, [data])
+            graph.initializer.append(tensor)
         protos.keep(graph.node, lambda node: not _is_marked(node))
         prune(graph)
+
+    with data_file.open("ab") if data_file else nullcontext() as file:
+        store(model.graph, {}, file)
 
 
 def _is_marked(node: NodeProto) -> bool:
