@@ -156,9 +156,9 @@ def diff(
 ) -> Diff:
     """Find what ORT rewrites at each level, and with which optimizers. Nothing is run.
 
-    Given ``other``, compare the two files as they are instead. They are run only if names and
-    topology leave doubt. Either may be a NetworkX graph that otxgraph gave, or a subgraph of one.
-    The remaining arguments are those of :func:`otxgraph.explain`.
+    Given ``other``, compare the two files as they are instead. They are run, and matched by
+    value, unless names settle it. Either may be a NetworkX graph that otxgraph gave, or a subgraph
+    of one. The remaining arguments are those of :func:`otxgraph.explain`.
 
     Raises:
         OtxgraphError: The model or an argument is unusable.
@@ -174,7 +174,7 @@ def diff(
         run = diff_files(model, other)
         if any(session.values()):
             run.warnings.append("Two files are compared without ORT, so no session option applies.")
-        if run.is_doubtful:
+        if not run.is_settled_by_names:
             from otxgraph.workflows.pair.diff import diff_by_value
 
             run = diff_by_value((model, other), options, run, progress)

@@ -9,9 +9,11 @@ from typing import Literal
 from otxgraph.analysis.diff.fates import WIDENED, Links, link
 from otxgraph.analysis.diff.matching import Matching
 from otxgraph.analysis.diff.regions import Cut, Region
+from otxgraph.capture.pair import AFTER
 from otxgraph.capture.records import Level
-from otxgraph.model.graph import Node, collector_paused
+from otxgraph.model.graph import Node, Place, collector_paused
 from otxgraph.model.ops import GLUE, MEMCPY, QDQ
+from otxgraph.model.places import place_around, place_of
 
 Evidence = Literal[
     "values", "weights", "tensor names", "node names", "neighbours", "topology", "likeness", ""
@@ -49,8 +51,10 @@ class Rewrite:
 
     @property
     def scope(self) -> str:
-        """The module that most of its nodes came from."""
-        return main_scope(node.scope for node in self.before or self.after)
+        """The module that most of its nodes came from. Between two models, its products do."""
+        nodes = self.before or self.after
+        place = (place_around(nodes) or place_of(nodes)) if self.level == AFTER else Place()
+        return place.scope or main_scope(node.scope for node in nodes)
 
 
 class Step:

@@ -36,9 +36,15 @@ class DiffRun:
     aliases: dict[str, str] = field(default_factory=dict)
 
     @property
-    def is_doubtful(self) -> bool:
-        """Whether some nodes could be matched only by likeness, or not at all."""
-        return not all(rewrite.certain for step in self.history.steps for rewrite in step.rewrites)
+    def is_certain(self) -> bool:
+        """False if some nodes could be matched only by likeness, or not at all."""
+        return all(rewrite.certain for step in self.history.steps for rewrite in step.rewrites)
+
+    @property
+    def is_settled_by_names(self) -> bool:
+        """Whether two files are alike, or their names show what became of what."""
+        (step,) = self.history.steps
+        return self.is_certain and (step.matching.paired is None or not step.rewrites)
 
 
 def diff_levels(model: StrPath, options: RunOptions, progress: Progress = silent) -> DiffRun:

@@ -1,10 +1,12 @@
-"""Two files whose names and topology leave doubt, matched by running them."""
+"""Two files whose names do not settle how they correspond, matched by running them."""
 
 from dataclasses import replace
 from pathlib import Path
 
 from otxgraph.analysis.attribution.work import weight_bytes
 from otxgraph.analysis.diff.history import History
+from otxgraph.analysis.diff.rewrites import Step
+from otxgraph.capture.records import Capture, distinct
 from otxgraph.common.errors import MachineError, OtxgraphError
 from otxgraph.common.progress import Progress
 from otxgraph.model.networks import ModelOrNetwork, model_for_ort
@@ -24,7 +26,8 @@ def diff_by_value(
 ) -> DiffRun:
     """The two graphs as ORT loads them, unoptimized.
 
-    ``static`` where they cannot be run, or hold more weights than one file does.
+    ``static``, which has every node of the files, where the values bear it out. Also where the
+    models cannot be run, or hold more weights than one file does.
     """
     options = replace(options, session=type(options.session)(level="disable"))
     graphs = static.history.graphs.values()
@@ -45,11 +48,32 @@ def diff_by_value(
     capture = matched.capture
     if not capture.pair or capture.pair.problem or capture.pair.weights_differ:
         return static
+    if static.is_certain and _agrees(static.history.steps[0], capture):
+        return static
     history = History(capture.levels, pair=capture.pair)
-    warnings = ["Names and topology left doubt, so both were run and matched by value."]
+    warnings = [
+        "Names and topology do not show what is what, so both were run and matched by value."
+    ]
     return replace(
         static,
         environment=capture.environment,
         history=history,
         warnings=warnings + capture.warnings,
     )
+
+
+def _agrees(step: Step, capture: Capture) -> bool:
+    """Whether the nodes that compute one value are kept as one, or are in one rewrite."""
+    assert capture.pair
+    old: dict[str, object] = {was: was for was in step.matching.kept.values()}
+    new: dict[str, object] = dict(step.matching.kept)
+    for index, rewrite in enumerate(step.rewrites):
+        old |= dict.fromkeys((node.name for node in rewrite.before), index)
+        new |= dict.fromkeys((node.name for node in rewrite.after), index)
+    before, after = (graph.producer for _, graph in distinct(capture.levels))
+    for match in capture.pair.matches:
+        if match.evidence == "values" and match.before in before and match.after in after:
+            was, now = old.get(before[match.before].name), new.get(after[match.after].name)
+            if None not in (was, now) and was != now:
+                return False
+    return True
