@@ -1,7 +1,7 @@
 """Which values both graphs compute: by the values themselves, by weights, by topology, by name."""
 
 import math
-from collections.abc import Callable, Hashable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence
 from functools import cached_property
 from typing import NamedTuple
 
@@ -215,7 +215,7 @@ class Matcher:
         # Where most values agree closely, one that is merely similar is another value.
         exact = [0.0] * (self._agreeing() - len(self._noise) + 1)
         noise = np.quantile([*fit.values(), *self._noise, *exact], 0.9)
-        for was, now in sorted(fit, key=lambda pair: self._cost(pair[0], pair[1], fit[pair])):
+        for was, now in sorted(fit, key=lambda pair: self._cost(pair[0], pair[1], fit)):
             is_usual = fit[was, now] <= max(_USUAL_NOISE * noise, _EQUAL)
             if is_usual and self._add_if_free(was, now, "values"):
                 self._noise.append(fit[was, now])
@@ -240,17 +240,22 @@ class Matcher:
                         found[pair] = min(found.get(pair, math.inf), float(table[row, column]))
         return found
 
-    def _cost(self, was: str, now: str, distance: float) -> tuple[float, int, int]:
+    def _cost(
+        self, was: str, now: str, fit: Mapping[tuple[str, str], float]
+    ) -> tuple[float, int, int]:
         """A small bias, or a mask of zeros, leaves neighbours equally near.
 
-        Then the same op and name go first, and then the later, since a fusion takes in what
-        follows it.
+        Then the same op goes first, and then the later, since a fusion takes in what follows it.
         """
-        old, new = self._old.flow.producer.get(was), self._new.flow.producer.get(now)
+        before, after = self._old.flow, self._new.flow
+        old, new = before.producer.get(was), after.producer.get(now)
         factor = 1.0 if old and new and old.op == new.op else 1.2
         factor *= 1.0 if old and new and old.constants == new.constants else 1.02
-        factor *= 1.0 if was == now else 1.02
-        return round((distance + 1e-4) * factor, 6), -self._turns[0][was], -self._turns[1][now]
+        later = [(name, now) for user in before.users(was) for name in user.outputs]
+        later += [(was, name) for user in after.users(now) for name in user.outputs]
+        factor *= 1.1 if any(pair in fit for pair in later) else 1.0
+        cost = round((fit[was, now] + 1e-4) * factor, 6)
+        return cost, -self._turns[0][was], -self._turns[1][now]
 
     @cached_property
     def _turns(self) -> list[dict[str, int]]:
