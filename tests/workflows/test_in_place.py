@@ -1,5 +1,7 @@
 """Timing rewrites in place: what is cut, what falls back, and that a node has one time."""
 
+import random
+
 import numpy as np
 import onnx
 import pytest
@@ -114,6 +116,25 @@ def test_random_shapes_sequences_and_strings_between_nodes(tmp_path):
         }}""".replace("string[?]", "string"),
     )
     assert methods(result)["QuickGelu"] == "in_place"
+
+
+@pytest.mark.parametrize("seed", [2, 7])
+def test_branches_within_a_piece_do_not_overwrite_each_other(tmp_path, seed):
+    """Indices and large numbers take turns in the planned memory, so a wrong order fails."""
+    draw, lines = random.Random(seed).choice, ["small0 = Mod(i, seven)", "large0 = Add(i, million)"]
+    for n in range(1, 12):
+        small, large = (f"{kind}{draw(range(n))}" for kind in ("small", "large"))
+        lines += [f"a{n} = Gather(table, {small})", f"b{n} = Abs({large})"]
+        lines += [f"small{n} = {draw(['Identity', 'Abs', 'Abs'])}(a{n})"]
+        lines += [f"large{n} = {draw(['Identity', 'Abs', 'Abs'])}(b{n})"]
+    every = ", ".join(f"{kind}{n}" for kind in ("small", "large") for n in range(8, 12))
+    result = explain(
+        tmp_path,
+        f"""g (int64[2048] i) => (int64[2048] y)
+        <int64 seven = {{7}}, int64 million = {{1000000}}, int64[7] table = {{1, 2, 3, 4, 5, 6, 0}}>
+        {{ {" ".join(lines)} y = Max({every}) }}""",
+    )
+    assert result.to_dict()["method"] == "in_place"
 
 
 def test_an_input_that_cannot_be_bound_falls_back_to_profiles(tmp_path):

@@ -98,6 +98,8 @@ class PieceFiles:
         if protos.external_tensors(piece):
             config[_DATA_FOLDER] = graph.data_folder
         spec = replace(graph.spec, path="", data_folder=None, config=config).for_worker()
+        # The memory plan assumes the nodes' order in the file, and ORT's default order is another.
+        spec["attributes"] |= {"execution_order": "PRIORITY_BASED"}
         content, names = _without_names(piece)
         digest = hashlib.sha1(content + repr(spec).encode(), usedforsecurity=False).digest()
         # Equal layers of one graph each have their own kernels, and so their own sessions.
