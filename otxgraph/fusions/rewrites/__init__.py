@@ -23,6 +23,7 @@ from otxgraph.fusions.rewrites import (
     rotary,
     shape_arithmetic,
     transposes,
+    winograd,
 )
 from otxgraph.fusions.rewrites.core.match import Match, Need, Rewrite
 from otxgraph.fusions.rewrites.core.opset import can_raise_opset, raise_opset
@@ -51,6 +52,7 @@ STAGES: tuple[tuple[Rewrite, ...], ...] = (
         linear_as_conv.REWRITE,
         conv1d.REWRITE,
         conv_transpose.REWRITE,
+        winograd.REWRITE,
         gemm.REWRITE,
         transposes.REWRITE,
         folded_scales.REWRITE,
@@ -66,7 +68,7 @@ def find_matches(model: ModelProto, folder: Path, rewrites: Iterable[Rewrite]) -
 
     Args:
         model: Its nodes have unique names.
-        folder: Where its external data is. Only tensors of a few elements are read.
+        folder: Where its external data is. No layer's weights are read.
     """
     if opset_of(model) < LOWEST_OPSET:
         return []

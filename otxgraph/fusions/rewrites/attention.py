@@ -20,6 +20,8 @@ def find(view: View) -> Iterator[Builder]:
         inputs = [operand.merged(builder) for operand in operands]
         if found.bias:
             inputs.append(builder.op("Mul", found.bias, builder.floats(_JUST_UNDER_ONE)))
+        if found.gives_nan:
+            builder.assumption = "No query has all its keys masked. Its NaNs would become zeros."
         heads = {"q_num_heads": found.query.sizes[1], "kv_num_heads": found.key.sizes[1]}
         yield found.replace_with(builder.op("Attention", *inputs, scale=found.scale, **heads))
 

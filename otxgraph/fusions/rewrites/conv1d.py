@@ -12,13 +12,12 @@ from onnx import NodeProto
 from otxgraph.fusions.rewrites import conv_transpose
 from otxgraph.fusions.rewrites.core.builder import Builder
 from otxgraph.fusions.rewrites.core.match import Rewrite
+from otxgraph.fusions.rewrites.core.nchwc import fills_blocks, scaled_by_conv
 from otxgraph.fusions.rewrites.core.runs import ARITHMETIC, is_activation, leaving
-from otxgraph.fusions.rewrites.core.sizes import is_open
 from otxgraph.fusions.rewrites.core.view import STANDARD, View
 from otxgraph.model.protos import attribute
 
 _CONVS = ("Conv", "ConvTranspose")
-_BLOCK = 16  # ORT takes a depthwise Conv into NCHWc only in whole blocks of channels.
 
 
 def find(view: View) -> Iterator[Builder]:
@@ -75,24 +74,26 @@ def _write(view: View, nodes: list[NodeProto]) -> Builder:
         stays = blocked.issuperset(name for name in node.input if name not in view.fixed)
         if op == "ConvTranspose":
             results = [conv_transpose.write(builder, node, image(source))]
-            if stays := bool(view.consumers(result, "Add")) and _fills_blocks(view, result):
-                results = [_depthwise(builder, results[0], 1)]
+            if stays := bool(view.consumers(result, "Add")) and fills_blocks(view, result):
+                results = [scaled_by_conv(builder, results[0], 1)]
         elif op == "Conv":
             results, stays = _conv(builder, node, image(source), image(node.input[1])), True
         elif op == "Pad":
             pads = np.insert(view.values[node.input[1]].reshape(2, 3), 2, 0, axis=1).ravel()
             inputs = [image(source), builder.constant(pads), *node.input[2:]]
             results, stays = builder.like(node, *inputs), False
-        elif stays and op == "Div" and view.number(node.input[1]) and _fills_blocks(view, result):
-            results = [_depthwise(builder, image(source), 1 / (view.number(node.input[1]) or 1))]
+        elif stays and op == "Div" and view.number(node.input[1]) and fills_blocks(view, result):
+            results = [
+                scaled_by_conv(builder, image(source), 1 / (view.number(node.input[1]) or 1))
+            ]
         elif op in (*ARITHMETIC, "Concat"):
             results = builder.like(node, *map(image, node.input))
             stays = op in ("Add", "Mul", "Concat") and blocked.issuperset(node.input)
         else:
             operand, stays = image(source), stays and op not in ("Slice", "Split")
             follows_conv = view.feeding(source, "Conv", "Div")
-            if stays and op == "LeakyRelu" and not follows_conv and _fills_blocks(view, result):
-                operand = _depthwise(builder, operand, 1)
+            if stays and op == "LeakyRelu" and not follows_conv and fills_blocks(view, result):
+                operand = scaled_by_conv(builder, operand, 1)
             results = builder.like(node, operand, *node.input[1:])
         images.update(zip(node.output, results, strict=True))
         blocked.update(node.output if stays else ())
@@ -100,18 +101,6 @@ def _write(view: View, nodes: list[NodeProto]) -> Builder:
         builder.origin = view.producer[tensor]
         builder.replace(tensor, builder.along("Squeeze", images[tensor], 2))
     return builder
-
-
-def _fills_blocks(view: View, tensor: str) -> bool:
-    channels = view.sizes[tensor][1]
-    return not is_open(channels) and channels % _BLOCK == 0
-
-
-def _depthwise(builder: Builder, image: str, factor: float) -> str:
-    """A scaling as a Conv. ORT leaves NCHWc for a Div or a LeakyRelu, unless fused with a Conv."""
-    channels = builder.view.sizes[image][1]
-    weight = builder.floats(np.full([channels, 1, 1, 1], factor))
-    return builder.op("Conv", image, weight, group=channels, kernel_shape=[1, 1])
 
 
 def _conv(builder: Builder, node: NodeProto, image: str, weight: str) -> list[str]:

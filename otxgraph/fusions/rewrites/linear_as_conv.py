@@ -18,13 +18,13 @@ from otxgraph.fusions.rewrites.core.linear import (
     pointwise_conv,
 )
 from otxgraph.fusions.rewrites.core.match import Rewrite
+from otxgraph.fusions.rewrites.core.nchwc import FUSED_ACTIVATIONS, fills_blocks, scaled_by_conv
 from otxgraph.fusions.rewrites.core.runs import ARITHMETIC, is_activation, leaving
 from otxgraph.fusions.rewrites.core.sizes import Size, product
 from otxgraph.fusions.rewrites.core.strides import RESHAPES, permutation
 from otxgraph.fusions.rewrites.core.view import STANDARD, View
 
 _CHANNEL_MULTIPLE = 4  # ORT takes no other number of input channels into NCHWc.
-_FUSED = ("Relu", "LeakyRelu", "Sigmoid", "Tanh", "HardSigmoid", "Clip")
 
 
 @dataclass
@@ -129,7 +129,7 @@ def _trimmed(view: View, layers: dict[str, Linear], run: Run) -> Run:
     kept: list[NodeProto] = []
     for node in reversed(run.nodes):
         result = node.output[0]
-        fused = node.op_type in _FUSED and node.input[0] in results
+        fused = node.op_type in FUSED_ACTIVATIONS and node.input[0] in results
         to_image = result in later and run.channels_first.get(result)
         if node.name in layers or result in needed or to_image or fused:
             needed.update(node.input)
@@ -156,6 +156,11 @@ def _write(view: View, layers: dict[str, Linear], run: Run) -> Builder:
         image = builder.reshape(run.entry, [batch, sizes[1], *area])
     else:
         image = builder.transpose(builder.reshape(run.entry, [batch, *area, sizes[-1]]), 0, 3, 1, 2)
+    # ORT keeps a gate's Mul in NCHWc only if it can trace both sides to one Conv.
+    shared = sum(run.entry in node.input for node in run.nodes) > 1
+    gated = any(node.op_type == "Mul" and view.fixed.isdisjoint(node.input) for node in run.nodes)
+    if shared and gated and fills_blocks(view, image):
+        image = scaled_by_conv(builder, image, 1)
     images, inside = {run.entry: image}, list(run.nodes)
     for node in run.nodes:
         builder.origin = node

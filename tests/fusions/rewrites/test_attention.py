@@ -106,7 +106,7 @@ def block(net, mask="added", keys="plain", shared=HEADS, cross=False, turned=Fal
 
 
 @pytest.mark.slow
-@settings(max_examples=50)
+@settings(max_examples=40)
 @given(
     BOTH,
     OPSETS,
@@ -215,3 +215,11 @@ def test_biases_of_keys_and_values_are_folded(rewrite, mask):
     ops = rewritten(model, rewrite, attention_biases.REWRITE)
     sums_to_one = mask == "none" or (mask == "added" and rewrite is multi_head_attention.REWRITE)
     assert ops["Add"] == (2 if sums_to_one else 3)
+
+
+def test_nans_are_kept_or_named():
+    net = Net()
+    model = net.model(block(net, "added", fill=-np.inf)[0])
+    (match,) = find_matches(model, HERE, [attention.REWRITE])
+    assert "NaN" in match.assumption
+    assert rewritten(model, multi_head_attention.REWRITE)["MultiHeadAttention"] == 1

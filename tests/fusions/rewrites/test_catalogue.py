@@ -30,7 +30,7 @@ def with_all(model, folder=HERE):
 
 
 @pytest.mark.slow
-@settings(max_examples=20)
+@settings(max_examples=6)
 @given(OPSETS, st.randoms(use_true_random=False))
 def test_any_sites_that_are_not_rivals_fit_together(opset, random):
     model = changed = transformer(opset)

@@ -1,8 +1,14 @@
 import pytest
-from hypothesis import given
+from hypothesis import given, settings
 from hypothesis import strategies as st
 
-from otxgraph.fusions.rewrites import conv1d, conv_before_resize, conv_transpose, find_matches
+from otxgraph.fusions.rewrites import (
+    conv1d,
+    conv_before_resize,
+    conv_transpose,
+    find_matches,
+    winograd,
+)
 from tests.fusions.rewrites.nets import HERE, OPSETS, Net, rewritten
 
 LONG = [{"b": 1, "s": 13, "t": 6}, {"b": 2, "s": 8, "t": 9}]
@@ -22,6 +28,7 @@ BRANCHES = st.tuples(st.sampled_from(["linear", "conv", "relu"]), st.sampled_fro
 
 
 @pytest.mark.slow
+@settings(max_examples=30)
 @given(
     OPSETS,
     st.sampled_from([("s", "t"), (8, 12)]),
@@ -88,6 +95,7 @@ def transposed(net, x, channels, axes, bias=True):
     )
 
 
+@settings(max_examples=40)
 @given(OPSETS, st.lists(transposed_axes(), min_size=1, max_size=2), st.booleans())
 def test_a_transposed_conv_becomes_a_conv(opset, axes, bias):
     net = Net(opset)
@@ -145,3 +153,26 @@ def test_a_run_of_1d_convs_stays_4d(opset, steps):
         x = step(net, kind, x)
     ops = rewritten(net.model(net.conv(x, 16, 2, 1)), conv1d.REWRITE, sizes=LONG)
     assert (ops["Unsqueeze"], ops["Squeeze"], ops["ConvTranspose"]) == (1, 1, 0)
+
+
+@settings(max_examples=25)
+@given(
+    OPSETS,
+    st.sampled_from([("s", "t"), (5, 12), (4, 13)]),
+    st.sampled_from([(3, 1, 1), (1, 0, 0), (5, 0, 3)]),
+    st.sampled_from(["Relu", "Add", "nothing"]),
+)
+def test_a_conv_of_width_three_takes_fewer_products(opset, area, rows, after):
+    net, (height, top, bottom) = Net(opset), rows
+    x = net.input("x", "b", 32, *area)
+    y = net.conv(x, 32, 48, height, 3, pads=[top, 1, bottom, 1])
+    y = y if after == "nothing" else net.op(after, *[y] * (1 + (after == "Add")))
+    ops = rewritten(net.model(y), winograd.REWRITE, sizes=LONG)
+    assert ops["Conv"] == 9 + (after == "Add")
+
+
+@pytest.mark.parametrize("attributes", [{"strides": [1, 2]}, {"dilations": [1, 2]}, {"group": 2}])
+def test_winograd_takes_only_a_plain_conv(attributes):
+    net = Net()
+    y = net.conv(net.input("x", "b", 64, 32, 32), 64, 64, 3, 3, pads=[1] * 4, **attributes)
+    assert not find_matches(net.model(y), HERE, [winograd.REWRITE])

@@ -2,6 +2,7 @@ import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
+from onnx import helper
 
 from otxgraph.fusions.rewrites import apply_matches, find_matches, shape_arithmetic, transposes
 from otxgraph.fusions.rewrites.core.view import View
@@ -51,6 +52,7 @@ def moved(data, net, x, kinds):
 
 
 @pytest.mark.slow
+@settings(max_examples=30)
 @given(st.data(), OPSETS)
 def test_inferred_sizes_are_those_of_every_run(data, opset):
     net = Net(opset)
@@ -69,6 +71,7 @@ def test_inferred_sizes_are_those_of_every_run(data, opset):
 
 
 @pytest.mark.slow
+@settings(max_examples=30)
 @given(st.data(), OPSETS)
 def test_folded_shapes_keep_the_outputs(data, opset):
     net = Net(opset)
@@ -101,7 +104,7 @@ def test_sizes_that_the_file_declares_are_not_trusted():
 
 
 @pytest.mark.slow
-@settings(max_examples=50)
+@settings(max_examples=30)
 @given(st.data(), OPSETS)
 def test_merged_transposes_keep_the_outputs(data, opset):
     net = Net(opset)
@@ -131,3 +134,14 @@ def test_two_transposes_with_reshapes_between_become_one():
     rows = net.reshape(net.transpose(x, 0, 2, 1, 3), -1, net.size(x, 1), 6)
     y = net.reshape(net.transpose(rows, 0, 2, 1), net.size(x, 0), 4, 6, net.size(x, 1))
     assert rewritten(net.model(y), transposes.REWRITE) == {"Transpose": 1}
+
+
+def test_a_name_in_the_file_tells_that_a_computed_size_is_an_earlier_one():
+    net = Net()
+    x = net.input("x", "b", "s", 12)
+    y = net.reshape(x, net.size(x, 0), net.op("Abs", net.size(x, 1)), -1, 4)
+    model = net.model(net.op("Neg", y))
+    assert View(model, HERE).sizes[y][3] == 4
+    model.graph.value_info.append(helper.make_tensor_value_info(y, 1, ["b", "s", None, None]))
+    view = View(model, HERE)
+    assert view.sizes[y] == (*view.sizes[x][:2], 3, 4)

@@ -8,7 +8,8 @@ import math
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 
-from onnx import NodeProto
+import numpy as np
+from onnx import NodeProto, numpy_helper
 
 from otxgraph.fusions.rewrites.core.builder import Builder
 from otxgraph.fusions.rewrites.core.heads import (
@@ -49,6 +50,7 @@ class Attention:
         bias: 4-D, with a row for each query. "" if there is no mask.
         mixed: The product of the probabilities with the values.
         guarded: Whether a row of NaNs can occur, and the model makes it 0.
+        gives_nan: Whether a mask may be minus infinity, and the model has no such guard.
     """
 
     builder: Builder
@@ -59,6 +61,7 @@ class Attention:
     bias: str
     mixed: str
     guarded: bool
+    gives_nan: bool
 
     def replace_with(self, merged: str) -> Builder:
         """Given the op's result, as batch, tokens, heads x width."""
@@ -167,9 +170,10 @@ def _attention(
     if not q or q.repeats > 1 or not v or bias is None:
         return None
     q, k = rotated_early(builder, q), rotated_early(builder, k)
+    gives_nan = not guarded and any(_may_be_infinite(view, *mask) for mask in scores.masks)
     guarded = guarded and not _stays_finite(view, scores)
     scale = scores.scale * q.scale * k.scale
-    return Attention(builder, q, k, v, scale, bias, mixing.output[0], guarded)
+    return Attention(builder, q, k, v, scale, bias, mixing.output[0], guarded, gives_nan)
 
 
 def _bias(builder: Builder, scores: Scores, sizes: Sizes) -> str | None:
@@ -214,3 +218,24 @@ def _stays_finite(view: View, scores: Scores) -> bool:
     choice = view.made_by(fills[0], "Where")
     numbers = map(view.number, choice.input[1:] if choice else fills)
     return all(number is not None and math.isfinite(number) for number in numbers)
+
+
+def _may_be_infinite(view: View, node: NodeProto, slot: int) -> bool:
+    """Whether a mask is made of an infinite constant, or of floats that are fed."""
+    waiting = {name for index, name in enumerate(node.input) if index != slot}
+    seen: set[str] = set()
+    while waiting:
+        seen.add(tensor := waiting.pop())
+        if not view.is_float(tensor) or view.made_by(tensor, "MatMul"):
+            continue
+        if tensor in view.fixed or tensor in view.values:
+            if tensor in view.values and np.isinf(view.values[tensor]).any():
+                return True
+        elif (maker := view.producer.get(tensor)) is None:
+            return True
+        else:
+            fill = attribute(maker, "value") if maker.op_type == "ConstantOfShape" else None
+            if fill and np.isinf(numpy_helper.to_array(fill)).any():
+                return True
+            waiting |= set(maker.input) - seen
+    return False

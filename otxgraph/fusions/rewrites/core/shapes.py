@@ -39,6 +39,8 @@ class Known(Protocol):
     values: dict[str, Array]
     symbols: Symbols
 
+    def namesake(self, tensor: str, axis: int) -> Size | None: ...
+
 
 def _broadcast(known: Known, *shapes: Sizes) -> Sizes:
     axes = zip_longest(*(reversed(shape) for shape in shapes), fillvalue=1)
@@ -69,6 +71,10 @@ def _reshape(known: Known, node: NodeProto) -> Sizes:
     target, source = _target(known, node.input[1]), known.sizes.get(node.input[0])
     if not attribute(node, "allowzero"):
         target = [source and source[i] if size == 0 else size for i, size in enumerate(target)]
+    target = [
+        known.namesake(node.output[0], axis) if size is None else size
+        for axis, size in enumerate(target)
+    ]
     unknown = [axis for axis, size in enumerate(target) if size is None or size == -1]
     rest = product(size for axis, size in enumerate(target) if axis not in unknown)
     for axis in unknown:

@@ -54,6 +54,11 @@ class Symbols:
             self._by_key[key], self._keys[symbol] = symbol, key
         return self._by_key[key]
 
+    @staticmethod
+    def integer(name: str) -> Size:
+        """A number that may be negative, and so cannot be taken for a size."""
+        return sympy.Dummy(name, integer=True)
+
     def floor(self, whole: Size, part: Size) -> Size:
         if not is_open(whole) and not is_open(part) and part:
             return whole // part

@@ -2,6 +2,7 @@
 
 import math
 from contextlib import suppress
+from itertools import starmap
 from pathlib import Path
 
 import onnx
@@ -20,7 +21,7 @@ _SMALL = 64  # The most elements of a tensor whose value is followed.
 # On constants, ORT computes these when it loads the model. It keeps DequantizeLinear.
 _FOLDED = frozenset(
     """Transpose Reshape Squeeze Unsqueeze Identity Cast Slice Concat Gather Pad Expand Add Sub Mul
-    Div Neg Sqrt MatMul ConstantOfShape""".split()
+    Div Neg Sqrt Reciprocal Pow Exp ReduceL2 ReduceSum MatMul ConstantOfShape""".split()
 )
 # How many rows these give depends on the data, and may be none.
 _SELECTING = ("NonZero", "NonMaxSuppression", "Compress", "Unique")
@@ -31,8 +32,8 @@ _UNKNOWN = (LookupError, ValueError, TypeError, RuntimeError, ArithmeticError)
 class View(Scope):
     """The sizes are worked out from the inputs. Inputs' axes of one name count as equal.
 
-    What the file declares of other tensors is used only after an op that is not known here, as it
-    often holds the sizes of the day of export.
+    The numbers that the file declares for other tensors are used only after an op that is not known
+    here, as they are often those of the day of export. Its names tell which sizes are equal.
 
     Attributes:
         sizes: Of each tensor whose rank is known.
@@ -59,6 +60,7 @@ class View(Scope):
         self.fixed: set[str] = set(outer.fixed) if outer else set()
         self.holders: dict[Size, tuple[str, int]] = dict(outer.holders) if outer else {}
         self.selected: set[str] = set(outer.selected) if outer else set()
+        self._by_name: dict[str, Size] = dict(outer._by_name) if outer else {}
         self.taken: set[str] = outer.taken if outer else _names(model)
         self.bodies: list[View] = []
         stored = {tensor.name for tensor in graph.initializer}
@@ -74,6 +76,7 @@ class View(Scope):
             self.bodies += [View(model, folder, body, self) for _, body in protos.subgraphs(node)]
             self.infer(node)
             for name in node.output:
+                self._use_names(name)
                 self._hold(name)
 
     def with_bodies(self) -> list["View"]:
@@ -126,6 +129,10 @@ class View(Scope):
         """The position of the node that makes a tensor, or -1 if none here does."""
         return self.producer_position.get(tensor, -1)
 
+    def namesake(self, tensor: str, axis: int) -> Size | None:
+        """The size of an earlier axis to which the file gives the same name."""
+        return self._by_name.get(self._name_of(tensor, axis))
+
     def store(self, name: str, tensor: TensorProto) -> None:
         """Take note of a constant."""
         self.sizes[name], self.dtypes[name] = tuple(tensor.dims), tensor.data_type
@@ -157,6 +164,7 @@ class View(Scope):
                 self._apply_rule(node)
             with suppress(*_UNKNOWN):
                 self._evaluate(node)
+            self._name_elements(result)
         for name in node.output:
             if name and name not in self.sizes:
                 self._declare(name, by_name=True)
@@ -171,6 +179,28 @@ class View(Scope):
         for axis, size in enumerate(self.sizes.get(tensor, ())):
             if is_open(size):
                 self.holders.setdefault(size, (tensor, axis))
+                if name := self._name_of(tensor, axis):
+                    self._by_name.setdefault(name, size)
+
+    def _name_of(self, tensor: str, axis: int) -> str:
+        shape = self.shape(tensor) or ()
+        name = shape[axis] if axis < len(shape) else None
+        # Some tools write "?", "None" or "-1" for every size that they do not know.
+        if not isinstance(name, str) or name == "None" or not any(map(str.isalpha, name)):
+            return ""
+        # The names of an output's axes are the user's, and nothing has checked them.
+        doubtful = name.startswith("unk__") or tensor in self.outputs
+        return "" if doubtful and tensor not in self.inputs else name
+
+    def _use_names(self, tensor: str) -> None:
+        """For the sizes that are new here, and not known to follow from others."""
+        if tensor in self.sizes:
+            self.sizes[tensor] = tuple(
+                (self.namesake(tensor, axis) or size)
+                if is_open(size) and size.is_Symbol and size not in self.holders
+                else size
+                for axis, size in enumerate(self.sizes[tensor])
+            )
 
     def _declare(self, tensor: str, by_name: bool) -> None:
         self.fixed.discard(tensor)
@@ -179,15 +209,14 @@ class View(Scope):
             return
         self.dtypes.setdefault(tensor, self.types[tensor].tensor_type.elem_type)
 
-        def size_of(declared: int | str | None) -> Size | None:
+        def size_of(axis: int, declared: int | str | None) -> Size | None:
             if isinstance(declared, int):
                 return declared if declared > 0 else None
-            # Some tools write "?", "None" or "-1" for every size that they do not know.
-            is_name = declared and declared[0].isalpha() and declared != "None"
-            return self.symbols.named(declared) if by_name and is_name else None
+            name = self._name_of(tensor, axis) if by_name else ""
+            return self._by_name.get(name, self.symbols.named(name)) if name else None
 
         if (shape := shape_of(self.types[tensor])) is not None:
-            self._set(tensor, tuple(map(size_of, shape)))
+            self._set(tensor, tuple(starmap(size_of, enumerate(shape))))
 
     def _ask_onnx(self, node: NodeProto) -> None:
         if node.domain not in STANDARD or any(protos.subgraphs(node)):
@@ -210,11 +239,14 @@ class View(Scope):
         inferred = onnx.shape_inference.infer_node_outputs(
             schema, node, types, constants, opset_imports=list(self.model.opset_import)
         )
-        sizes = {name: size for size, name in names.items()}
+        sizes: dict[int | str | None, Size] = {name: size for size, name in names.items()}
         for name, kind in inferred.items():
             self.dtypes[name] = kind.tensor_type.elem_type
             if (found := shape_of(kind)) is not None:
-                self._set(name, tuple(sizes.get(n) if isinstance(n, str) else n for n in found))
+                # For some ops, ONNX computes with an open size as if it were 0.
+                sure = [isinstance(n, int) and (n > 0 or not names) for n in found]
+                pairs = zip(found, sure, strict=True)
+                self._set(name, tuple(n if is_sure else sizes.get(n) for n, is_sure in pairs))
 
     def _apply_rule(self, node: NodeProto) -> None:
         if node.op_type in shapes.LIKE_FIRST_INPUT or node.op_type == "MultiHeadAttention":
@@ -225,6 +257,14 @@ class View(Scope):
             by_onnx = self.sizes.get(node.output[0]) or (None,) * len(sizes)
             pairs = zip(sizes, by_onnx, strict=True)
             self._set(node.output[0], tuple(other if n is None else n for n, other in pairs))
+
+    def _name_elements(self, tensor: str) -> None:
+        """Of a short vector of unknown integers, so that a Concat still tells its other parts."""
+        sizes = self.sizes.get(tensor)
+        is_integers = self.dtypes.get(tensor) == TensorProto.INT64
+        if is_integers and sizes in ((), (1,), (2,)) and tensor not in self.values:
+            elements = [self.symbols.integer(tensor) for _ in range(math.prod(sizes))]
+            self.values[tensor] = values.of_sizes(elements).reshape(sizes)
 
     def _evaluate(self, node: NodeProto) -> None:
         sizes = self.sizes[node.output[0]]
