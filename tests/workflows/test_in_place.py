@@ -137,6 +137,21 @@ def test_branches_within_a_piece_do_not_overwrite_each_other(tmp_path, seed):
     assert result.to_dict()["method"] == "in_place"
 
 
+def test_pieces_that_fail_while_they_are_timed_leave_it_to_profiles(tmp_path, monkeypatch):
+    def all_in_one_place(graph, order, sizes):
+        return dict.fromkeys(sizes, 0), max(sizes.values())
+
+    monkeypatch.setattr("otxgraph.runtime.pieces.session.plan_memory", all_in_one_place)
+    result = explain(
+        tmp_path,
+        """g (int64[2048] i, float[7] table) => (float[2048] y) <int64 n = {7}, int64 m = {999}> {
+            small = Mod(i, n) large = Add(small, m) same = Identity(large) f = Cast<to=1>(same)
+            r = ReduceMax(f) t = Mul(table, r) y = Gather(t, small) }""",
+    )
+    assert result.to_dict()["method"] != "in_place"
+    assert any("could not be timed in place" in warning for warning in result.warnings)
+
+
 def test_an_input_that_cannot_be_bound_falls_back_to_profiles(tmp_path):
     result = explain(
         tmp_path,

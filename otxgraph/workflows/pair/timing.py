@@ -92,14 +92,15 @@ def _time_in_place(
         before.runner.warnings.append(timing.fallback_warning(error))
         return False
     capture.executions = {BEFORE: before.execution, AFTER: after.execution}
-    timing.run(
-        [replace(whole[0], key=CONTROL), *whole],
-        {BEFORE: before.profile, AFTER: after.profile},
-        budget,
-        lambda: is_converged(capture, [step]),
-        progress,
-    )
-    return True
+    with timing.or_else_nothing():
+        timing.run(
+            [replace(whole[0], key=CONTROL), *whole],
+            {BEFORE: before.profile, AFTER: after.profile},
+            budget,
+            lambda: is_converged(capture, [step]),
+            progress,
+        )
+    return bool(capture.replicates)
 
 
 def _time_by_profiles(

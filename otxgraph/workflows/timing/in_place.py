@@ -2,7 +2,8 @@
 
 import os
 import re
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
 from msgspec import structs
@@ -26,7 +27,7 @@ from otxgraph.runtime.replicate import unprofiled
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import SLOW_US
 from otxgraph.runtime.specs import SessionSpec
-from otxgraph.runtime.timers import Configuration, Timed, fewest_rounds
+from otxgraph.runtime.timers import Configuration, ConfigurationError, Timed, fewest_rounds
 from otxgraph.runtime.worker_session import can_share_threads, has_global_pool
 from otxgraph.workflows.timing import profiler
 
@@ -196,6 +197,19 @@ class InPlaceTiming:
         )
         capture.tight, capture.timing_s = timings.converged, round(timings.seconds, 1)
         runner.warnings += timings.warnings
+
+    @contextmanager
+    def or_else_nothing(self) -> Iterator[None]:
+        """Around :meth:`run`. If the pieces fail, leave the capture untimed, with a warning."""
+        try:
+            yield
+        except ConfigurationError as error:
+            if error.key != _PIECES or error.kind != "error":
+                raise
+            capture = self._capture
+            capture.replicates.clear()
+            capture.pieces, capture.executions = {}, {}
+            self._runner.warnings.append(self.fallback_warning(error))
 
     def _fit(self, graphs: int, budget: float) -> tuple[int | None, str | None]:
         """The fewest replicates for a model this slow, and a notice if they outlast the budget."""

@@ -103,14 +103,15 @@ def _measure_in_place(
     capture.executions = {name: each.execution for name, each in levels.items()}
     specs = _whole_specs(runner, capture, graphs, lambda _: capture.ablated)
     specs[last.name] = specs.pop(last.name)
-    timing.run(
-        [runner.configuration(key, spec, feed) for key, spec in specs.items()],
-        {name: each.profile for name, each in levels.items()},
-        budget,
-        lambda: is_converged(capture, steps),
-        progress,
-    )
-    return True
+    with timing.or_else_nothing():
+        timing.run(
+            [runner.configuration(key, spec, feed) for key, spec in specs.items()],
+            {name: each.profile for name, each in levels.items()},
+            budget,
+            lambda: is_converged(capture, steps),
+            progress,
+        )
+    return bool(capture.replicates)
 
 
 def _whole_specs(
