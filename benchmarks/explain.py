@@ -4,7 +4,7 @@
 
 The parts are `one`, `two`, `growth` and `limits`. DIR holds what shared/tools/export_models.py
 writes. Each time stands beside that of a plain script which makes as many runs of the model.
-Memory is of all processes together. Exits 1 if a target is missed.
+Memory is of all processes together, and sampling it takes some time from them. Exits 1 if a target is missed.
 """
 
 import argparse
@@ -44,21 +44,31 @@ feed = {fed["name"]: numpy.ones(fed["shape"], fed["dtype"]) for fed in json.load
 for _ in range(int(sys.argv[3])):
     session.run(None, feed)
 """
+INT4 = """
+import logging, sys
+from onnxruntime.quantization.matmul_nbits_quantizer import MatMulNBitsQuantizer
+logging.disable()
+quantizer = MatMulNBitsQuantizer(sys.argv[1], block_size=32, is_symmetric=True)
+quantizer.process()
+quantizer.model.save_model_to_file(sys.argv[2], True)
+"""
 
 
-def command(*arguments):
+def command(*arguments, watch=False):
     """Its cost, its result, and how often it ran a model."""
-    run = measure("-c", COUNTED, *arguments, "--provider", "cpu", "--json")
+    run = measure("-c", COUNTED, *arguments, "--provider", "cpu", "--json", watch=watch)
     result, runs = run.output.splitlines()
     return run, json.loads(result), int(runs)
 
 
 def within(label, models, seconds, gigabytes=None, file=None):
-    run, result, runs = command("explain", *models)
-    plain = measure("-c", PLAIN, file or models[0], json.dumps(result["inputs"]), runs)
+    run, result, runs = command("explain", *models, watch=bool(gigabytes))
+    inputs = json.dumps(result["inputs"])
+    plain = measure("-c", PLAIN, file or models[0], inputs, runs, watch=False)
     used = run.peak_bytes / 1e9
+    memory = f" and {used:.2f} GB (target {gigabytes})" if gigabytes else ""
     return report(
-        f"{label}: {run.seconds:.1f} s (target {seconds}) and {used:.2f} GB; a plain script takes "
+        f"{label}: {run.seconds:.1f} s (target {seconds}){memory}; a plain script takes "
         f"{plain.seconds:.1f} s for the same {runs} runs",
         run.seconds <= seconds and used <= (gigabytes or used),
     )
@@ -80,8 +90,7 @@ def one(models, folder):
 def two(models, folder):
     met = within("MiniLM and int8", [models / "minilm.onnx", models / "minilm_int8.onnx"], 30, 1.5)
     pair = [models / "smollm2.onnx", folder / "int4.onnx"]
-    quantizer = "onnxruntime.quantization.matmul_nbits_quantizer"
-    measure("-m", quantizer, "--input_model", pair[0], "--output_model", pair[1])
+    measure("-c", INT4, *pair)
     return met & within("SmolLM2 and int4", pair, 120, 3)
 
 
@@ -101,7 +110,7 @@ def limits(_, folder):
     _, result, runs = command("explain", stress(folder, "slow", 30), "--budget", 1, "--threads", 1)
     latency_s = result["levels"][-1]["latency_us"] / 1e6
     met = report(f"a model of {latency_s:.1f} s is run {runs} times (target 40)", runs <= 40)
-    used = command("explain", stress(folder, "trips", 100_000))[0].peak_bytes / 1e6
+    used = command("explain", stress(folder, "trips", 100_000), watch=True)[0].peak_bytes / 1e6
     return met & report(f"a Loop of 100,000 trips: {used:.0f} MB (target 600)", used <= 600)
 
 

@@ -116,7 +116,8 @@ FAMILIES = {
     "gated": Family(gated, 6, (1, 512, 64), [NORMS, ["QuickGeluFusion"]]),
     "residual": Family(residual, 6, (1, 192, 96), [SKIP]),
     "attention": Family(attention, 4, (2, 256, 16), [PRODUCTS]),
-    "folded": Family(folded, 5, (1, 24, 256), [["NoopElimination", "ConstantFolding"]]),
+    # Left on, MatMulScaleFusion would take the weight's Div where ConstantFolding does not.
+    "folded": Family(folded, 5, (1, 24, 256), [["NoopElimination", "ConstantFolding", *PRODUCTS]]),
     "convolutions": Family(
         convolution, 4, (1, 32, 40, 40), [["ConvBNFusion"], ["NchwcTransformer"]]
     ),

@@ -11,16 +11,22 @@ from otxgraph.report.sharing import without_home
 from otxgraph.report.text import times
 from otxgraph.report.words import explain as words
 from otxgraph.report.words import gains, hot_spots, run
+from otxgraph.report.words import pair as pair_words
 
 _ROWS, _MISSES = 12, 5
 
 
 def as_markdown(view: View) -> dict[str, str]:
     result, slowest = without_home(view.result), hot_spots.slowest_module(view.result)
+    pair = result.pair
     findings = {
         "Model": result.model,
+        "Against": result.other,
         "Failure": run.failure(result.failure),
         "Outputs": words.outputs_checked(result),
+        "Error": pair_words.most_error(result, pair) if pair else None,
+        "Overflow": pair_words.overflow(pair) if pair else None,
+        "Matching": (pair.problem or pair_words.matching(result, pair)) if pair else None,
         "Tried": " ".join(words.what_if(result)),
         "Slowest module": f"{slowest.name}, {slowest.time}." if slowest else None,
         "Headroom": result.ceiling.sentence if result.ceiling else None,

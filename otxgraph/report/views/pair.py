@@ -21,6 +21,8 @@ def show_pair(console: Console, result: ExplanationResult, pair: PairRow) -> Non
     for label, line in zip("AB", words.sides(result, pair), strict=True):
         say(console, f"{label}: {line}")
     say(console, run.sizes(result.inputs, result.assumed))
+    if sorted(fed.shape for fed in pair.inputs) != sorted(fed.shape for fed in result.inputs):
+        say(console, f"B: {run.sizes(pair.inputs)}")
     console.print()
     say(console, words.headline(result), "bold")
     if pair.problem:

@@ -123,7 +123,7 @@ def ceiling(products: Products) -> str:
     families_us, whole_us, missed_us, slow_us = products
     ranked = sorted(families_us, key=lambda name: -families_us[name])
     heavy = round(100 * sum(families_us.values()) / whole_us)
-    share = f"{joined(ranked)} {'are' if ranked[1:] else 'is'} {heavy}% of the nodes' time"
+    share = f"{joined(ranked)} {'are' if ranked[1:] else 'is'} {heavy}% of the time in nodes"
     if missed_us > _SLIGHT * whole_us:
         return f"{share}. Missed fusions could change the kernels behind {duration(missed_us)}."
     if slow_us > _SLIGHT * whole_us:

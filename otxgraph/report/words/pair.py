@@ -138,7 +138,7 @@ def trade_cells(result: ExplanationResult, row: LayerRow) -> list[str]:
     recovered = "all" if row.recovered_db is None else f"+{row.recovered_db:.1f} dB"
     together = "exact" if row.output_sqnr_db is None else decibels(row.output_sqnr_db)
     return [
-        layer(result.rewrites[row.rewrite]),
+        row.scope or row.nodes[0],
         recovered,
         duration(row.given_up_us),
         together,

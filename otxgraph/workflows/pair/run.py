@@ -27,7 +27,10 @@ from otxgraph.workflows.recording import add_input_shapes, record_outputs, start
 from otxgraph.workflows.timing.in_place import Profiled, profile_once
 from otxgraph.workflows.timing.measure import narrow_types
 
-_NO_INPUTS = "B takes none of A's inputs, in any order or type, so no tensor can be compared."
+_NO_INPUTS = (
+    "B takes none of A's inputs, in any order or type, so no tensor can be compared. "
+    "Each was timed on inputs of its own."
+)
 
 
 @dataclass
