@@ -27,6 +27,7 @@ from otxgraph.fusions.rewrites import (
 )
 from otxgraph.fusions.rewrites.core.match import Match, Need, Rewrite
 from otxgraph.fusions.rewrites.core.opset import can_raise_opset, raise_opset
+from otxgraph.fusions.rewrites.core.placing import put_in
 from otxgraph.fusions.rewrites.core.view import View
 from otxgraph.fusions.rewrites.core.weights import store_weights
 from otxgraph.model.editable import EditableModel, unlist
@@ -98,16 +99,6 @@ def apply_matches(model: ModelProto, matches: Sequence[Match]) -> ModelProto:
     if matches and model.ir_version < 4:  # There, each new initializer would have to be an input.
         unlist(editable)
         editable.proto.ir_version = 4
-    identities = [node for match in matches for node in match.replacement.put_into(editable)]
-    _bypass(editable, identities)
+    put_in(editable, [match.replacement for match in matches])
     opset = max((match.opset or 0 for match in matches), default=0)
     return raise_opset(editable.finish(), opset) if opset else editable.finish()
-
-
-def _bypass(model: EditableModel, identities: list[NodeProto]) -> None:
-    """Let the nodes beside each Identity read its input."""
-    for graph in all_graphs(model.proto):
-        sources = {n.output[0]: n.input[0] for n in identities if model.homes[n.name] is graph}
-        for node in graph.node if sources else ():
-            while not sources.keys().isdisjoint(node.input):
-                node.input[:] = [sources.get(name, name) for name in node.input]

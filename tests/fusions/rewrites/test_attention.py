@@ -5,14 +5,16 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from otxgraph.fusions.rewrites import (
+    apply_matches,
     attention,
     attention_3d,
     attention_biases,
     find_matches,
+    gemm,
     multi_head_attention,
     rotary,
 )
-from tests.fusions.rewrites.nets import HERE, LOWEST, OPSETS, Net, rewritten
+from tests.fusions.rewrites.nets import HERE, LOWEST, OPSETS, Net, assert_equal_outputs, rewritten
 
 HEADS, WIDTH = 4, 8
 HIDDEN = HEADS * WIDTH
@@ -223,3 +225,12 @@ def test_nans_are_kept_or_named():
     (match,) = find_matches(model, HERE, [attention.REWRITE])
     assert "NaN" in match.assumption
     assert rewritten(model, multi_head_attention.REWRITE)["MultiHeadAttention"] == 1
+
+
+@pytest.mark.parametrize("opset", [11, 20])
+def test_the_width_of_the_values_stays_known_to_ort(opset):
+    net = Net(opset)
+    model = net.model(net.linear(block(net)[0], HIDDEN, 8))
+    changed = apply_matches(model, find_matches(model, HERE, [attention.REWRITE]))
+    values = find_matches(changed, HERE, [gemm.REWRITE])[2]
+    assert_equal_outputs(model, apply_matches(changed, [values]))

@@ -1,4 +1,4 @@
-"""Writing the replacement for one site, apart from the model, and then putting it in."""
+"""Writing the replacement for one site, apart from the model."""
 
 import heapq
 from collections.abc import Hashable, Sequence
@@ -9,10 +9,8 @@ import numpy as np
 from onnx import NodeProto, TensorProto, helper, numpy_helper
 
 from otxgraph.fusions.rewrites.core.sizes import Size, Sizes, is_open
-from otxgraph.fusions.rewrites.core.view import ORT_DOMAIN, STANDARD, View
+from otxgraph.fusions.rewrites.core.view import STANDARD, View
 from otxgraph.fusions.rewrites.core.weights import COMPUTES_WEIGHT
-from otxgraph.model import protos
-from otxgraph.model.editable import EditableModel
 
 
 class Builder:
@@ -137,37 +135,6 @@ class Builder:
         return [
             node for node in self._unused(shapes_count=True) if node.output[0] not in view.fixed
         ]
-
-    def put_into(self, model: EditableModel) -> list[NodeProto]:
-        """Returns the Identities that stand where a tensor is replaced by one that has a name."""
-        graph = model.homes[self.view.producer[next(iter(self.replaced))].name]
-        made = {name for node in self.nodes for name in node.output}
-        made |= {tensor.name for tensor in self.constants}
-        renamed: dict[str, str] = {}
-        identities = []
-        for old, new in self.replaced.items():
-            maker = model.nodes[self.view.producer[old].name]
-            maker.output[list(maker.output).index(old)] = model.fresh(f"{old}/replaced")
-            if (
-                new in made
-                and new not in renamed
-                and not (new in self.view.fixed and old in self.view.outputs)
-            ):
-                renamed[new] = old
-            else:
-                name = model.fresh(f"{maker.name}/Identity")
-                identities.append(helper.make_node("Identity", [new], [old], name))
-        for node in (*self.nodes, *identities):
-            graph.node.append(node)
-            model.nodes[node.name], model.homes[node.name] = graph.node[-1], graph
-            for names in (graph.node[-1].input, graph.node[-1].output):
-                names[:] = [renamed.get(name, name) for name in names]
-            if node.domain == ORT_DOMAIN:
-                protos.import_domain(model.proto, ORT_DOMAIN)
-        for tensor in self.constants:
-            graph.initializer.append(tensor)
-            graph.initializer[-1].name = renamed.get(tensor.name, tensor.name)
-        return [model.nodes[node.name] for node in identities]
 
     def needs_ort(self) -> bool:
         return any(
