@@ -4,7 +4,7 @@ from collections import Counter
 from collections.abc import Iterable, Sequence
 from pathlib import Path
 
-from onnx import ModelProto, NodeProto
+from onnx import ModelProto
 
 from otxgraph.fusions.rewrites import (
     attention,
@@ -31,7 +31,7 @@ from otxgraph.fusions.rewrites.core.placing import put_in
 from otxgraph.fusions.rewrites.core.view import View
 from otxgraph.fusions.rewrites.core.weights import store_weights
 from otxgraph.model.editable import EditableModel, unlist
-from otxgraph.model.protos import all_graphs, opset_of
+from otxgraph.model.protos import opset_of
 
 __all__ = ["STAGES", "Match", "Need", "Rewrite", "apply_matches", "find_matches", "store_weights"]
 
