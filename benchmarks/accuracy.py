@@ -36,6 +36,7 @@ def judge(path: str, name: str, threads: int) -> list[tuple[float, float, float,
         result = otxgraph.explain(
             path, provider="cpu", threads=threads, budget=None, progress=truth
         )
+    truth.sample()
     for _ in range(MORE_SAMPLES):
         if truth.errors.sum() > TRUTH * abs(truth.shares).sum():
             truth.sample()

@@ -4,7 +4,8 @@
 
 The parts are `one`, `two`, `growth` and `limits`. DIR holds what shared/tools/export_models.py
 writes. Each time stands beside that of a plain script which makes as many runs of the model.
-Memory is of all processes together, and sampling it takes some time from them. Exits 1 if a target is missed.
+Memory is of all processes together, and sampling it takes some time from them. Exits 1 if a target
+is missed.
 """
 
 import argparse
