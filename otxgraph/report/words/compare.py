@@ -75,7 +75,7 @@ def fusion_lines(row: FusionRow) -> list[str]:
     lines = [
         f"{row.cause.capitalize()} {times(row.kind, row.sites)} "
         f"({', '.join(row.optimizers) or 'optimizer unknown'}) at "
-        f"{listed([place.node for place in row.places], _NODES)}",
+        f"{listed(list(dict.fromkeys(place.node for place in row.places)), _NODES)}",
         f"{lacking} runs {tally(row.instead)} instead.",
         f"Blocker in {lacking}, {row.blocker.code}: {row.blocker.message}",
     ]

@@ -98,7 +98,7 @@ def compare(
         )
         result = compare_sides(a, b, gates)
     else:
-        result, analysis = _compare_live(jobs, gates, budget, progress)
+        result, analysis = _compare_live(jobs, gates, budget, progress, bool(directory))
         if directory:
             view = View(explanation_result(analysis), analysis.history)
             page, _ = html.render(view, notes=gate_notes(result))
@@ -110,9 +110,9 @@ def compare(
 
 
 def _compare_live(
-    jobs: tuple[Job, Job], gates: Sequence[Gate], budget: float, progress: Progress
+    jobs: tuple[Job, Job], gates: Sequence[Gate], budget: float, progress: Progress, for_page: bool
 ) -> tuple[CompareResult, Analysis]:
-    with matched_pair(jobs, within(progress, 0, 0.35)) as matched:
+    with matched_pair(jobs, within(progress, 0, 0.35), weigh_layers=for_page) as matched:
         analysis = matched.time(budget, within(progress, 0.35, 0.9))
         progress("Looking for missed fusions", 0.9)
         sides = []
