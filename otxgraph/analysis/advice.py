@@ -8,11 +8,14 @@ from otxgraph.analysis.rows import EnvironmentRow, InputRow, OptionalEstimateRow
 from otxgraph.analysis.statistics import Estimate, Verdict
 from otxgraph.capture.misses import Miss
 from otxgraph.capture.session import SessionSettings
-from otxgraph.common.rows import Result, as_json
+from otxgraph.common.rows import Result, Row, as_json
 from otxgraph.fusions.site import Kind
+from otxgraph.model.graph import SourceLine
 
 # A verdict on a remedy's time against ORT's default, or why it has none.
 Outcome = Verdict | Literal["changes_results", "fails", "no_effect", "unchecked", "untimed"]
+# Or that it was faster, but a rival gained more, or it is right only under an assumption.
+ChangeOutcome = Outcome | Literal["displaced", "assumes"]
 Recommendation = Literal["recommended", "against", "none"]
 
 
@@ -58,15 +61,81 @@ class RemedyRow(_TimedRow, frozen=True, kw_only=True):
     corrects: bool
 
 
+class ChangeRow(_TimedRow, frozen=True, kw_only=True):
+    """The sites of one kind of change. Its gain is over what had been chosen before it.
+
+    Attributes:
+        by: ``otxgraph`` for the catalogue, ``remedy``, or the outside tool's name.
+        nodes: The file's nodes that it replaces.
+        scope: With ``module_class`` and ``source``, where those were written.
+    """
+
+    change: str
+    by: str
+    sites: int
+    outcome: ChangeOutcome
+    detail: str
+    lossy: bool
+    nodes: list[str]
+    scope: str
+    module_class: str
+    source: SourceLine | None
+
+
+class SecondSizeRow(_TimedRow, frozen=True, kw_only=True):
+    """The winner against the default on inputs of another size."""
+
+    inputs: list[InputRow]
+    default_us: float
+    speedup: float
+
+
+class LossyRow(Row, frozen=True, kw_only=True):
+    """A change that moves the outputs, in as many layers as the least SQNR allows.
+
+    Attributes:
+        layers: Those that it could change and that would be faster. ``changed`` of them are.
+        speedup: From those layers' times in place.
+        sqnr_db: Of the worst output on any inputs tried. None if it is exact.
+        all_layers_sqnr_db: The same with all of ``layers`` changed.
+        kept_in_float: The file's nodes of the others, the most harmful first.
+    """
+
+    change: str
+    layers: int
+    changed: int
+    speedup: float
+    size_bytes: int
+    sqnr_db: float | None
+    all_layers_sqnr_db: float | None
+    kept_in_float: list[str]
+    applied: bool = False
+
+
+class ToolRow(Row, frozen=True):
+    """An outside tool. ``sites`` is None if it gave no result, and ``detail`` then says why."""
+
+    tool: str
+    sites: int | None
+    detail: str = ""
+
+
 class AppliedRow(_TimedRow, frozen=True, kw_only=True):
     """What ``apply`` found. Its figures are from samples that played no part in the choice.
 
     Attributes:
         remedy: The winner, or None if nothing beat ORT's default.
         gain: Of the best candidate over the default, also where that was not enough.
-        combinations: Those tried beyond the single remedies.
+        combinations: Each set of changes that was timed, against the best before it.
         files: The model and its session options, if there is a winner.
         python: Code that opens the winner's session.
+        conclusive: False if there is no winner, but the intervals leave room for one.
+        needed_budget_s: The budget that would then be likely to settle it.
+        changes: The winner's. The choice was made on their figures, which are thus a little high.
+        rejected: The other changes of the catalogue and of outside tools.
+        needs: What the written model needs that the original did not.
+        validated_on: The inputs on which its outputs were compared.
+        sqnr_db: Of a lossy winner's worst output.
     """
 
     message: str
@@ -77,6 +146,18 @@ class AppliedRow(_TimedRow, frozen=True, kw_only=True):
     combinations: list[RemedyRow] = field(default_factory=list)
     files: list[str] = field(default_factory=list)
     python: str | None = None
+    conclusive: bool = True
+    needed_budget_s: int | None = None
+    changes: list[ChangeRow] = field(default_factory=list)
+    rejected: list[ChangeRow] = field(default_factory=list)
+    needs: list[str] = field(default_factory=list)
+    validated_on: list[str] = field(default_factory=list)
+    second_size: SecondSizeRow | None = None
+    tools: list[ToolRow] = field(default_factory=list)
+    lossy: list[LossyRow] = field(default_factory=list)
+    sqnr_db: float | None = None
+    original_bytes: int | None = None
+    size_bytes: int | None = None
 
 
 class AdviceResult(Result, frozen=True, kw_only=True):

@@ -1,14 +1,12 @@
-"""What is known of a remedy, and which remedies to combine."""
+"""What is known of a remedy."""
 
 from collections import Counter
-from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field
 
 from otxgraph.analysis.advice import Outcome, Recommendation, RemedyRow
-from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.rows import optional_figures
 from otxgraph.analysis.statistics import Estimate
-from otxgraph.fusions.site import OFFLINE, Fix, sentence, session_changes, worth_disabling
+from otxgraph.fusions.site import Fix, sentence, session_changes
 
 DEFAULT = "default"
 
@@ -20,6 +18,8 @@ class Remedy:
     Attributes:
         key: Its name in a benchmark.
         ops: Those of the graph that then runs, counted.
+        acting: The optimizers that can be disabled, and that changed its graph or may have.
+        fired: Those of them that did.
         validated: Whether its outputs are known to be the original's.
     """
 
@@ -30,6 +30,8 @@ class Remedy:
     detail: str = ""
     interface: list[str] = field(default_factory=list)
     ops: Counter[tuple[str, str, int]] | None = None
+    acting: list[str] = field(default_factory=list)
+    fired: list[str] = field(default_factory=list)
     fires: list[str] = field(default_factory=list)
     stops: list[str] = field(default_factory=list)
     validated: bool = False
@@ -57,6 +59,10 @@ class Remedy:
             return "against"
         return "recommended" if self.outcome == "faster" else "none"
 
+    def compare_with(self, base: "Remedy") -> None:
+        self.fires = [name for name in self.fired if name not in base.fired]
+        self.stops = [name for name in base.fired if name not in self.fired]
+
     def row(self) -> RemedyRow:
         disabled, config = session_changes(self.fixes)
         return RemedyRow(
@@ -75,31 +81,3 @@ class Remedy:
             stops=self.stops,
             corrects=self.corrects,
         )
-
-
-def merit(remedy: Remedy) -> float:
-    """Halfway between its gain and the least that this may be, so that noise does not lead."""
-    return (remedy.gain.gain_us + remedy.gain.low_us) / 2 if remedy.gain else 0.0
-
-
-def combinations(best: Remedy, ranked: Sequence[Remedy]) -> Iterator[tuple[Fix, ...]]:
-    """What to try next, the most promising first, given the single remedies by merit."""
-    yield _union(best, *(r for r in ranked if r.outcome == "faster" and OFFLINE not in r.fixes))
-    yield from ((*best.fixes, fix) for fix in worth_disabling(best.fires))
-    yield from (_union(best, other) for other in ranked if other.gain_us > 0)
-    # A remedy may lose by one of the fusions that it lets fire, and gain by another.
-    for other in ranked:
-        if len(other.fires) > 1:
-            yield from ((*other.fixes, fix) for fix in worth_disabling(other.fires))
-    yield from (_union(best, other) for other in ranked if other.outcome != "slower")
-
-
-def _union(*remedies: Remedy) -> tuple[Fix, ...]:
-    return tuple(dict.fromkeys(fix for remedy in remedies for fix in remedy.fixes))
-
-
-def leader(latencies: Latencies, best: Remedy, combined: Sequence[Remedy]) -> Remedy:
-    """``best``, unless a combination is significantly faster than both it and the default."""
-    rival = best.key if latencies.gain(DEFAULT, best.key).gain_us > 0 else DEFAULT
-    ahead = [each for each in combined if latencies.gain(rival, each.key).verdict == "faster"]
-    return min(ahead, key=lambda each: latencies.latency_us(each.key), default=best)

@@ -16,6 +16,7 @@ from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.runtime.deployed import SessionArguments, deployed
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.specs import DEFAULT_TIMEOUT_S, RunOptions
+from otxgraph.workflows.advise.apply import Allowed
 from otxgraph.workflows.advise.run import run_advise
 from otxgraph.workflows.job import Job
 
@@ -83,6 +84,8 @@ def advise(
     budget: float | None = None,
     apply: bool = False,
     allow_interface_change: bool = False,
+    allow_lossy: bool = False,
+    min_sqnr: float | None = None,
     output_dir: StrPath | None = None,
     progress: Progress = silent,
     **session: Unpack[SessionArguments],
@@ -93,9 +96,12 @@ def advise(
 
     Args:
         timing: Apply, check and time each remedy. Without it the model is never run.
-        budget: Seconds to spend on remedies: by default 45, or 90 with ``apply``.
-        apply: Search for the best combination, and write it to ``output_dir`` if it is faster.
+        budget: Seconds to spend on remedies, by default 45. With ``apply`` it is for the whole
+            call, by default 80 and more for a model of over 200 MB.
+        apply: Search for a faster model, and write it to ``output_dir`` if there is one.
         allow_interface_change: Let ``apply`` fix the sizes of inputs and drop outputs.
+        allow_lossy: Let ``apply`` quantize, and make other changes that move the outputs.
+        min_sqnr: What the worst output must then reach, in dB. By default 30.
         output_dir: Where to write ``advice.json``, and the model. Nothing is written if None.
 
     Raises:
@@ -112,6 +118,7 @@ def advise(
                 f"{os.fspath(job.model)}: is in ORT's own format, which cannot be edited. Give "
                 "the .onnx file it was made from."
             )
-    found = run_advise(job, timing, budget, apply, allow_interface_change, output_dir, progress)
+    allowed = Allowed.of(allow_interface_change, allow_lossy, min_sqnr)
+    found = run_advise(job, timing, budget, apply, allowed, output_dir, progress)
     default = found.default_nodes, found.default_us
     return Advice(found.model, found.environment, found.warnings, *default, found)

@@ -22,6 +22,9 @@ Kind = Literal[
     "drop_output",
     "disable",
     "offline",
+    "rewrite",
+    "outside",
+    "lossy",
 ]
 Test = Callable[[Scope], bool]
 # These only take work away, so that disabling one is seldom worth a timing.

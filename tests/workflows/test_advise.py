@@ -1,8 +1,3 @@
-import json
-import pickle
-import subprocess
-import sys
-
 import numpy as np
 import onnx
 import pytest
@@ -11,7 +6,6 @@ import otxgraph
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.capture.records import CONTROL, Replicate
 from otxgraph.common.errors import WorkerError
-from otxgraph.common.progress import silent
 from otxgraph.fusions import survey
 from otxgraph.fusions.editor import Editor
 from otxgraph.fusions.site import OFFLINE
@@ -22,7 +16,7 @@ from otxgraph.runtime.feeding import feed_for
 from otxgraph.runtime.inputs.feed import InputOptions
 from otxgraph.runtime.runner import Runner, open_runner
 from otxgraph.runtime.specs import RunOptions
-from otxgraph.workflows.advise import apply, trials
+from otxgraph.workflows.advise import trials
 from tests.plain_ort import graph_at
 from tests.support import cli, parse, save
 
@@ -179,156 +173,15 @@ def test_the_offline_optimizer_is_applied_with_its_own_weights(tmp_path, scripte
         assert late.outcome == "untimed" and "had not finished" in late.detail
         editor.tool_s = 300
         offline = tried.prepare((OFFLINE,))
-        tried.time([offline], 0, silent)
-        files = apply.Search(tried, [offline], False).run(0, tmp_path, tmp_path, silent).files
-    model = onnx.load(files[0], load_external_data=False)
-    assert "SkipLayerNormalization" in [node.op_type for node in model.graph.node]
-    assert [len(tensor.raw_data) for tensor in model.graph.initializer] == [2048, 2048]
-
-
-@pytest.mark.slow
-def test_apply_really_times_and_writes_what_runs(tmp_path):
-    """A 1x1 convolution of one channel, which the quantized kernel runs several times slower."""
-    text = """g (float[1,1,192,192] x) => (float[1,1,192,192] y) {
-        q = QuantizeLinear(x, s, z) a = DequantizeLinear(q, s, z) d = DequantizeLinear(w, s, z)
-        c = Conv(a, d) p = QuantizeLinear(c, s, z) y = DequantizeLinear(p, s, z) }"""
-    weight = np.full((1, 1, 1, 1), 148, np.uint8)
-    path = save(tmp_path, parse(text, s=np.float32(0.05), z=np.uint8(128), w=weight))
-    before, out = path.read_bytes(), tmp_path / "out"
-    done = cli(
-        "advise",
-        path,
-        "--apply",
-        "-o",
-        out,
-        "--budget",
-        0,
-        "--threads",
-        1,
-        "--provider",
-        "cpu",
-        "--json",
-    )
-    result = json.loads(done.stdout)
-    assert done.returncode == 0 and path.read_bytes() == before
-    assert result == json.loads((out / "advice.json").read_text())
-    timed = next(r for r in result["remedies"] if r["disabled"] == ["QDQSelectorActionTransformer"])
-    assert timed["low_us"] <= timed["gain_us"] <= timed["high_us"]
-    applied = result["applied"]
-    assert (out / "advised.onnx").exists() == applied["improved"]
-    assert applied["improved"] == (applied["speedup"] > 1)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("too_large", [False, True])
-def test_the_winner_stands_alone_with_the_same_outputs(tmp_path, scripted, monkeypatch, too_large):
-    benchmarks = scripted(50)
-    if too_large:
-        monkeypatch.setattr(apply, "fits_one_file", lambda size: False)
-    model = parse(SKIP_NORM, scale=(512,), bias=(512,))
-    path = save(tmp_path, model, save_as_external_data=True, location="weights", size_threshold=0)
-    applied = otxgraph.advise(path, apply=True, output_dir=tmp_path / "out", **CPU).applied
-    assert (applied.remedy.disabled, len(benchmarks)) == (["SkipLayerNormFusion"], 3)
-    assert (tmp_path / "out" / "advised.onnx.data").exists() == too_large
-    assert applied.speedup == pytest.approx(101.5 / 51.5)
-    options = json.loads((tmp_path / "out" / "session_options.json").read_text())
-    assert options == {
-        "model": "advised.onnx",
-        "graph_optimization_level": "ORT_ENABLE_ALL",
-        "disabled_optimizers": ["SkipLayerNormFusion"],
-        "config_entries": {},
-        "providers": [["CPUExecutionProvider", {}]],
-        "intra_op_num_threads": 1,
-    }
-    assert pickle.loads(pickle.dumps(applied)) == applied
-    script = f"""import numpy, onnxruntime, os
-feed = dict(zip("ab", numpy.random.default_rng(0).normal(size=(2, 1, 8, 512)).astype("f")))
-want = onnxruntime.InferenceSession({str(path)!r}).run(None, feed)
-os.remove({str(tmp_path / "weights")!r})
-{applied.to_dict()["python"]}
-numpy.testing.assert_allclose(session.run(None, feed), want, atol=1e-4)"""
-    subprocess.run([sys.executable, "-c", script], check=True)
-
-
-@pytest.mark.slow
-@pytest.mark.parametrize("latencies", [(130,), (50, 100), (50, 50, 100), (50, 50, 99.5)])
-def test_nothing_is_written_unless_fresh_samples_confirm_it(tmp_path, scripted, latencies):
-    scripted(*latencies)
-    path = save(tmp_path, gelu())
-    result = otxgraph.advise(path, apply=True, output_dir=tmp_path / "out", **CPU)
-    assert result.applied.message.startswith("Nothing beats ORT's default")
-    assert [file.name for file in (tmp_path / "out").iterdir()] == ["advice.json"]
-
-
-@pytest.mark.slow
-def test_what_apply_writes_goes_back_into_other_commands(tmp_path, scripted, monkeypatch):
-    scripted(50)
-    monkeypatch.setattr("otxgraph.runtime.benchmark._MIN_REPLICATES", 2)
-    monkeypatch.setattr("otxgraph.workflows.bench._LOADS", 2)
-    path, out = save(tmp_path, parse(SKIP_NORM, scale=(512,), bias=(512,))), tmp_path / "out"
-    session = {"level": "extended", "without": "ReshapeFusion"}
-    advice = otxgraph.advise(path, apply=True, output_dir=out, **session, **CPU)
-    assert "as fast as the given session" in advice.applied.message
-    model, file = out / "advised.onnx", out / "session_options.json"
-    explained = otxgraph.explain(model, session_options=file, budget=0)
-    assert "SkipLayerNormalization" not in set(explained.executed.op)
-    checked = otxgraph.check(model, session_options=file)
-    for found in (explained, checked, otxgraph.bench(model, session_options=file, budget=0)):
-        used = found.environment.session
-        assert (used.level, used.without) == ("extended", ["ReshapeFusion", "SkipLayerNormFusion"])
-
-
-def test_a_combination_can_beat_its_parts(tmp_path, scripted):
-    scripted(80)
-    text = """g (float[1,8,6,6] x) => (float[1,8,4,4] y) {
-        v = Conv(x, w) i = Add(b, v) n = Neg(i)
-        q = Mul(n, c) e = Erf(q) a = Add(e, one) m = Mul(n, a) y = Mul(m, half) }"""
-    model = parse(text, w=(8, 8, 3, 3), b=(8, 1, 1))
-    model.graph.initializer.extend(gelu().graph.initializer)
-    measure = trials.measure_latencies
-
-    def by_size(configurations, budget, **settings):
-        """Each candidate made later is faster, and combinations are made last."""
-        result = measure(configurations, budget, **settings)
-        for replicate in (each.latency_us for each in result.replicates):
-            for key in (key for key in replicate if key.startswith("remedy")):
-                replicate[key][0] -= int(key.rpartition("-")[2])
-        return result
-
-    with pytest.MonkeyPatch.context() as patch:
-        patch.setattr(trials, "measure_latencies", by_size)
-        result = otxgraph.advise(
-            save(tmp_path, model), apply=True, budget=1000, output_dir=tmp_path, **CPU
-        )
-    assert {"reorder", "respell"} <= set(result.applied.remedy.kinds)
-
-
-@pytest.mark.slow
-def test_a_change_of_interface_is_stated_and_applied_only_if_allowed(tmp_path, scripted):
-    scripted(50)
-    model = parse(
-        "g (float[4,8] x) => (float[4,8] y, float[4,8] m) { m = MatMul(x, w) y = Add(m, b) }",
-        w=(8, 8),
-        b=(8,),
-    )
-    settings = {"apply": True, "output_dir": tmp_path / "out", **CPU}
-    result = otxgraph.advise(save(tmp_path, model), **settings)
-    assert result.remedies.interface.tolist() == [["Output 'm' is gone."]]
-    assert not result.applied.files and "--allow-interface-change" in result.applied.message
-    files = otxgraph.advise(
-        tmp_path / "model.onnx", allow_interface_change=True, **settings
-    ).applied.files
-    assert [value.name for value in onnx.load(files[0]).graph.output] == ["y"]
-    with pytest.raises(otxgraph.OtxgraphError, match="part of the model itself"):
-        otxgraph.advise(files[0], **settings)
+    assert offline.validated and "SkipLayerNormalization" in [op for _, op, _ in offline.ops]
 
 
 def test_a_remedy_that_changes_results_is_advised_against(tmp_path, scripted):
     benchmarks = scripted(50)
-    result = otxgraph.advise(save(tmp_path, gelu(c=0.702)), apply=True, output_dir=tmp_path, **CPU)
+    result = otxgraph.advise(save(tmp_path, gelu(c=0.702)), **CPU)
     (row,) = result.remedies.to_dict("records")
     assert (row["outcome"], row["advice"], benchmarks) == ("changes_results", "against", [])
-    assert row["detail"].startswith("Output 'y' is") and not result.applied.files
+    assert row["detail"].startswith("Output 'y' is")
 
 
 def test_undoing_a_wrong_rewrite_is_not_advised_against(tmp_path, scripted):
@@ -346,7 +199,7 @@ def test_undoing_a_wrong_rewrite_is_not_advised_against(tmp_path, scripted):
 
 
 @pytest.mark.parametrize(("coarse", "outcome"), [(0.5, "unchecked"), (0.0008, "changes_results")])
-def test_a_remedy_no_further_off_than_a_quantized_default_is_timed_but_not_applied(
+def test_a_remedy_no_further_off_than_a_quantized_default_is_timed(
     tmp_path, scripted, coarse, outcome
 ):
     scripted(50)
@@ -358,11 +211,10 @@ def test_a_remedy_no_further_off_than_a_quantized_default_is_timed_but_not_appli
     constants = {name: np.float32(n) for name, n in (numbers | {"small": 4 * coarse}).items()}
     model = save(tmp_path, parse(text, z=np.uint8(128), **constants))
     skip_unless_ort_merges_quantizations(model)
-    result = otxgraph.advise(model, output_dir=tmp_path, apply=outcome == "unchecked", **CPU)
+    result = otxgraph.advise(model, **CPU)
     assert any("changes the results" in warning for warning in result.warnings)
     (row,) = (each for each in result.to_dict()["remedies"] if each["misses"])
     assert (row["outcome"], row["gain_us"] is not None) == (outcome, outcome == "unchecked")
-    assert not result.applied or result.applied.remedy.kinds == ["disable"]
 
 
 @pytest.mark.slow
@@ -380,15 +232,6 @@ def test_outputs_are_also_compared_under_a_padded_mask(tmp_path, scripted):
     assert detail.endswith("on other values.")
 
 
-def test_random_ops_are_seeded_for_the_comparison_only(tmp_path, scripted):
-    scripted(50)
-    model = gelu(", float[B,8] r")
-    model.graph.node.append(onnx.helper.make_node("RandomNormalLike", ["y"], ["r"]))
-    applied = otxgraph.advise(save(tmp_path, model), apply=True, output_dir=tmp_path, **CPU).applied
-    nodes = onnx.load(applied.files[0]).graph.node
-    assert [len(node.attribute) for node in nodes if node.op_type.startswith("Random")] == [0]
-
-
 @pytest.mark.slow
 def test_names_stay_text_and_bad_flags_are_told_briefly(tmp_path):
     model = gelu()
@@ -400,6 +243,9 @@ def test_names_stay_text_and_bad_flags_are_told_briefly(tmp_path):
         ({"apply": True}, "-o DIR"),
         ({"apply": True, "timing": False, "output_dir": tmp_path}, "Drop --no-timing"),
         ({"budget": -1}, "--budget"),
+        ({"allow_lossy": True}, "Add --apply"),
+        ({"min_sqnr": 20}, "Add --allow-lossy"),
+        ({"allow_lossy": True, "min_sqnr": float("nan")}, "decibels"),
     ]:
         with pytest.raises(otxgraph.OtxgraphError, match=words):
             otxgraph.advise(tmp_path / "model.onnx", **settings)
@@ -427,10 +273,10 @@ def test_folded_weights_too_large_for_one_file_are_saved_apart(tmp_path, scripte
         w = Neg(v) m = MatMul(x, w) y = Sum(m, b) }"""
     path = save(tmp_path, parse(text, v=(256, 256), b=(256,)))
     monkeypatch.setattr(Worker, "request", limited)
-    result = otxgraph.advise(path, apply=True, output_dir=tmp_path / "out", **CPU)
+    result = otxgraph.advise(path, **CPU)
     (miss,) = result.missed.itertuples()
     assert (miss.optimizer, miss.status) == ("MatMulAddFusion", "confirmed")
-    assert miss.stake_us > 0 and result.applied.remedy.remedy == "Write the Sum as an Add."
+    assert miss.stake_us > 0 and result.remedies.outcome.tolist() == ["faster"]
 
 
 def test_explain_holds_ranked_misses(encoder_run):

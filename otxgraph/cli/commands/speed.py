@@ -141,14 +141,21 @@ def bench(model: str, output_dir: Path | None, as_json: bool, **flags: Any) -> N
 @options.session
 @options.running()
 @click.option("--no-timing", is_flag=True, help="Give the diagnosis alone; run nothing.")
-@click.option("--apply", is_flag=True, help="Search combinations and write the fastest to -o DIR.")
+@click.option("--apply", is_flag=True, help="Search for a faster model, and write it to -o DIR.")
 @click.option(
     "--allow-interface-change",
     is_flag=True,
     help="Let --apply fix input sizes and drop outputs.",
 )
+@click.option("--allow-lossy", is_flag=True, help="Let --apply quantize and approximate.")
 @click.option(
-    "--budget", type=float, metavar="SECONDS", help="For remedies. Default: 45, or 90 with --apply."
+    "--min-sqnr", type=float, metavar="DB", help="What lossy outputs must reach. Default: 30."
+)
+@click.option(
+    "--budget",
+    type=float,
+    metavar="SECONDS",
+    help="For remedies, 45 by default. With --apply for everything, 80 or more by default.",
 )
 @options.output("For advice.json, and with --apply the model and its session options.")
 @options.as_json

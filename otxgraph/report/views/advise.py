@@ -1,16 +1,14 @@
 """``advise`` in the terminal."""
 
-import textwrap
-from string import ascii_lowercase
-
 from rich.console import Console
 
-from otxgraph.analysis.advice import AdviceResult, AppliedRow, baseline_name
+from otxgraph.analysis.advice import AdviceResult, baseline_name
 from otxgraph.capture.misses import NO_OPTIMIZER, Miss
 from otxgraph.common.units import count, duration, interval
 from otxgraph.fusions.coverage import may_fuse
 from otxgraph.report.screen import say, table
-from otxgraph.report.text import figure, printable, times
+from otxgraph.report.text import figure, times
+from otxgraph.report.views.applied import Notes, indented, show_applied
 from otxgraph.report.words import run as words
 from otxgraph.report.words.source import where
 
@@ -36,12 +34,7 @@ def show_advice(console: Console, result: AdviceResult) -> None:
         say(console, "These remedies have not been timed, and a fusion can cost time.")
     if result.applied:
         console.print()
-        _show_applied(console, result.applied)
-
-
-def _indented(console: Console, line: str, style: str = "") -> None:
-    for part in textwrap.wrap(printable(line), max(console.width - 4, 40), break_on_hyphens=False):
-        say(console, f"    {part}", style)
+        show_applied(console, result.applied)
 
 
 def _show_misses(console: Console, result: AdviceResult) -> None:
@@ -72,33 +65,31 @@ def _show_miss(console: Console, number: int, miss: Miss) -> None:
     stake = f", in nodes that take {duration(miss.stake_us)}" if miss.stake_us else ""
     say(console, f"{number:>2}. {times(name, miss.sites)}: {codes} ({miss.status}){stake}", "bold")
     if place := where(miss, code=True):
-        _indented(console, place if miss.source else f"In {place}", "dim")
+        indented(console, place if miss.source else f"In {place}", "dim")
     for blocker in blockers:
-        _indented(console, f"{blocker.node}: {blocker.message}")
+        indented(console, f"{blocker.node}: {blocker.message}")
     if miss.remedy:
-        _indented(console, f"Remedy: {miss.remedy}", "cyan")
+        indented(console, f"Remedy: {miss.remedy}", "cyan")
     if miss.hint:
-        _indented(console, miss.hint, "cyan")
+        indented(console, miss.hint, "cyan")
 
 
 def _show_remedies(console: Console, result: AdviceResult) -> None:
     latency = f"{duration(result.default_us)}, " if result.default_us else ""
     nodes = count(result.default_nodes or 0, "node")
     baseline = baseline_name(result.environment.session)
-    say(
-        console,
-        f"Each remedy alone, against {baseline} ({latency}{nodes})",
-        "bold",
-    )
-    rows, notes = [], []
+    if result.applied and result.applied.changes + result.applied.rejected:
+        say(console, "Each remedy, against the best model at the time that it was tried", "bold")
+    else:
+        say(console, f"Each remedy alone, against {baseline} ({latency}{nodes})", "bold")
+    rows, notes = [], Notes()
     untimed = [r for r in result.remedies if r.outcome == "untimed" and not r.misses]
     for remedy in (each for each in result.remedies if each not in untimed):
         changes = remedy.interface
         more = [f"And {len(changes) - _CHANGES} more."] if len(changes) > _CHANGES else []
         note = " ".join([*changes[:_CHANGES], *more, remedy.detail]).strip()
-        notes += [note] if note and note not in notes else []
         cells = [
-            remedy.remedy.removesuffix(".") + (f" {_mark(notes.index(note))}" if note else ""),
+            remedy.remedy.removesuffix(".") + notes.mark(note),
             ", ".join(str(index + 1) for index in remedy.misses),
             figure(remedy.nodes, ","),
             duration(remedy.gain_us, "+"),
@@ -107,24 +98,6 @@ def _show_remedies(console: Console, result: AdviceResult) -> None:
         ]
         rows.append((cells, _STYLES.get(remedy.advice, "")))
     console.print(table(["Remedy", "Miss", ">Nodes", ">Gain", ">95% interval", "Result"], rows))
-    for index, note in enumerate(notes):
-        say(console, f"{_mark(index)} {note}", "dim")
+    notes.show(console)
     if untimed:
         say(console, f"{len(untimed)} more had no time; raise --budget.", "dim")
-
-
-def _mark(index: int) -> str:
-    return f"[{ascii_lowercase[index % 26]}]"
-
-
-def _show_applied(console: Console, applied: AppliedRow) -> None:
-    say(console, applied.message, "bold green" if applied.improved else "bold")
-    if applied.gain_us is not None:
-        spread = interval(applied.low_us, applied.high_us)
-        _indented(console, f"Gain on fresh samples: {duration(applied.gain_us, '+')} ({spread})")
-    if applied.remedy and applied.python:
-        _indented(console, applied.remedy.remedy)
-        for change in applied.remedy.interface:
-            _indented(console, change, "yellow")
-        for line in applied.python.split("\n"):
-            say(console, f"    {line}")

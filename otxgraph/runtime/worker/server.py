@@ -12,6 +12,7 @@ from . import (
     activity,
     cuda,
     memory,
+    outside,
     pieces,
     plugins,
     pool,
@@ -32,6 +33,8 @@ class Server:
     can_share_threads = staticmethod(pool.can_share)
     share_threads = staticmethod(pool.share)
     rewrite = staticmethod(tools.rewrite)
+    outside_optimizers = staticmethod(outside.optimizers)
+    transform = staticmethod(outside.transform)
     import_reference = staticmethod(reference.load)
     evaluate_reference = staticmethod(reference.evaluate)
 

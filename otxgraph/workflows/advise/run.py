@@ -3,8 +3,9 @@
 import json
 import time
 from collections.abc import Mapping
-from contextlib import ExitStack, suppress
+from contextlib import ExitStack, nullcontext, suppress
 from dataclasses import replace
+from pathlib import Path
 
 import numpy as np
 
@@ -20,18 +21,25 @@ from otxgraph.fusions.diagnosis import Diagnosis
 from otxgraph.fusions.editor import Editor
 from otxgraph.fusions.site import Fix
 from otxgraph.fusions.survey import Finding
+from otxgraph.model.weights import fits_one_file
 from otxgraph.profiles.node_table import node_table
 from otxgraph.profiles.placement import place_events
 from otxgraph.runtime.benchmark import check_budget
 from otxgraph.runtime.inputs.feed import Feed
+from otxgraph.runtime.outside import OutsideTools
 from otxgraph.runtime.runner import ModelRunner
-from otxgraph.workflows.advise.apply import FILE_NAMES, Search, check_directory
+from otxgraph.workflows.advise.apply import Allowed, Application
+from otxgraph.workflows.advise.lossy import QUANTIZERS
 from otxgraph.workflows.advise.trials import LEAST_S, Trials
+from otxgraph.workflows.advise.writing import FILE_NAMES, check_directory
 from otxgraph.workflows.job import Job
 
 FILE_NAME = "advice.json"
-_BUDGET_S, _APPLY_BUDGET_S = 45.0, 90.0
-_PROOF_S = 30.0
+_BUDGET_S = 45.0
+# With --apply. A large model's time goes to loading its weights again and again.
+_APPLY_BUDGET_S, _APPLY_BYTES_PER_S, _LONGEST_APPLY_S = 80.0, 2.6e6, 900.0
+_LOSSY_FACTOR = 1.5
+_PROOF_S, _LEAST_PROOF_S = 30.0, 4.0
 _LEAST_REMEDIES = 3
 _LEAST_TOOL_S = 15.0
 _PROFILED_RUNS = 4
@@ -44,18 +52,19 @@ def run_advise(
     timing: bool,
     budget: float | None,
     apply: bool,
-    any_interface: bool,
+    allowed: Allowed,
     output_dir: StrPath | None,
     progress: Progress,
 ) -> AdviceResult:
     """The arguments are those of :func:`otxgraph.advise`."""
-    if budget is None:
-        budget = _APPLY_BUDGET_S if apply else _BUDGET_S
+    start = time.monotonic()
     check_budget(budget)
     if apply and not timing:
         raise OtxgraphError("--apply: needs timing to choose. Drop --no-timing.")
     if apply and output_dir is None:
         raise OtxgraphError("--apply: needs a place for the model. Add -o DIR.")
+    if allowed.lossy and not apply:
+        raise OtxgraphError("--allow-lossy: is for --apply. Add --apply -o DIR.")
     progress("Reading the model", 0)
     with job.open() as runner, ExitStack() as stack:
         editor = Editor(runner, _last_working_level(runner))
@@ -64,30 +73,37 @@ def run_advise(
         if apply and directory:
             check_directory(runner.model, directory)
         staging = stack.enter_context(staged(directory)) if directory else None
-        findings, not_searched = _diagnose(editor, within(progress, 0, 0.1 if timing else 1))
+        budget = _default_budget(runner, apply, allowed) if budget is None else budget
+        tools = _outside_tools(editor, allowed, stack) if apply else None
+        proof_s = min(max(budget / 20, _LEAST_PROOF_S), _PROOF_S) if apply else _PROOF_S
+        findings, not_searched = _diagnose(
+            editor, proof_s, within(progress, 0, 0.1 if timing else 1)
+        )
         trials = _start_trials(editor, feed, job.inputs.seed) if feed else None
-        if trials and findings:
-            _rank_by_time(trials, findings)
         remedies: list[Remedy] = []
         default_us = applied = None
         if trials:
+            if findings:
+                with tools.paused() if tools else nullcontext():
+                    _rank_by_time(trials, findings)
             editor.tool_s = max(budget / 3, _LEAST_TOOL_S)
-            end, share = time.monotonic() + budget, 0.5 if apply else 1
+            proposals, step = trials.propose(findings, apply), within(progress, 0.1, 1)
             try:
-                proposals, step = trials.propose(findings, apply), within(progress, 0.1, share)
-                remedies, default_us = _try_each(trials, proposals, budget * share, step)
-                if apply and directory and staging:
-                    left, step = max(end - time.monotonic(), budget / 4), within(progress, share, 1)
-                    search = Search(trials, remedies, any_interface)
-                    applied = search.run(left, directory, staging, step)
+                if tools and directory and staging and trials.validator.deterministic:
+                    application = Application(trials, allowed, budget, start + budget, step)
+                    applied = application.run(proposals, tools, directory, staging)
+                    remedies, default_us = application.remedies, application.default_us
+                else:
+                    remedies, default_us = _try_each(trials, proposals, budget, step)
             except WorkerError as error:
                 raise OtxgraphError(
                     f"{runner.model.label}: ran once with each remedy, but failed while being "
                     f"timed: {runner.describe(error)}. Try smaller inputs, or --no-timing."
                 ) from error
-        elif apply:
-            message = "Nothing was applied, as ORT's default does not work."
-            applied = AppliedRow(*UNMEASURED, message=message)
+        if apply and not applied:
+            cause = "the outputs vary from run to run" if trials else "ORT's default does not work"
+            message = f"Nothing was applied, as {cause}."
+            applied = AppliedRow(*UNMEASURED, message=message, conclusive=False)
         warnings = list(dict.fromkeys(runner.warnings))
         if apply and directory and staging:
             warnings += earlier_files(directory, staging, FILE_NAMES)
@@ -109,6 +125,26 @@ def run_advise(
     return result
 
 
+def _default_budget(runner: ModelRunner, apply: bool, allowed: Allowed) -> float:
+    if not apply:
+        return _BUDGET_S
+    loading_s = min(runner.model.weight_bytes / _APPLY_BYTES_PER_S, _LONGEST_APPLY_S)
+    return max(_APPLY_BUDGET_S, loading_s) * (_LOSSY_FACTOR if allowed.lossy else 1)
+
+
+def _outside_tools(editor: Editor, allowed: Allowed, stack: ExitStack) -> OutsideTools:
+    """They start now, and work while the model is diagnosed and candidates are prepared."""
+    runner, source = editor.runner, Path(editor.spec(editor.model, "for-outside-tools").path)
+    if not fits_one_file(runner.model.weight_bytes):
+        runner.warnings.append(
+            "Outside optimizers and quantizers were not tried, as they would hold several copies "
+            "of weights this large in memory."
+        )
+        return OutsideTools(source, editor.data_folder)
+    first = list(QUANTIZERS) if allowed.lossy else []
+    return stack.enter_context(OutsideTools(source, editor.data_folder, first))
+
+
 def _last_working_level(runner: ModelRunner) -> str:
     with suppress(WorkerError):  # Nearly always it is the last, and the others need no session.
         runner.optimize(runner.levels[-1])
@@ -120,10 +156,12 @@ def _last_working_level(runner: ModelRunner) -> str:
     return list(working)[-1]
 
 
-def _diagnose(editor: Editor, progress: Progress) -> tuple[list[Finding], list[str]]:
+def _diagnose(
+    editor: Editor, seconds: float, progress: Progress
+) -> tuple[list[Finding], list[str]]:
     diagnosis = Diagnosis(editor)
     try:
-        return diagnosis.run(_PROOF_S, progress), diagnosis.not_searched
+        return diagnosis.run(seconds, progress), diagnosis.not_searched
     except WorkerError as error:
         raise OtxgraphError(
             f"{editor.runner.model.label}: ORT cannot save its optimized graph: "

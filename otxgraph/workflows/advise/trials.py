@@ -3,11 +3,14 @@
 import re
 import time
 from collections import Counter
-from collections.abc import Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import contextmanager
+from dataclasses import replace
 from itertools import count
 
 from onnx import ModelProto
 
+from otxgraph.analysis.determinism import random_nodes
 from otxgraph.analysis.latencies import Latencies
 from otxgraph.analysis.remedies import DEFAULT, Remedy
 from otxgraph.common.errors import WorkerError
@@ -26,15 +29,18 @@ from otxgraph.fusions.site import (
     worth_disabling,
 )
 from otxgraph.fusions.survey import Finding
-from otxgraph.model.protos import nested
+from otxgraph.model.graph import Graph
 from otxgraph.model.seeds import seeded
 from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.specs import SessionSpec
+from otxgraph.runtime.timers import Counts
 from otxgraph.workflows.advise.validator import OutputValidator
 from otxgraph.workflows.timing.latencies import measure_latencies
 
 # However small the budget, this much may go to remedies: with none tried there is no advice.
 LEAST_S = 10.0
+NO_EFFECT = "ORT runs the same ops as without it."
+_SLOW_S = 0.04
 _RUNS_PER_REPLICATE, _REPLICATES = 8, 4
 
 
@@ -43,7 +49,8 @@ class Trials:
 
     Attributes:
         specs: By its key, the session of the default and of each remedy that may be timed.
-        models: The changed model of each remedy that is validated.
+        opening_s: Roughly what a session of the default takes to load, and ``latency_s`` to run.
+        graph: The one that the default runs.
 
     Raises:
         WorkerError: The default does not run.
@@ -53,12 +60,17 @@ class Trials:
         self.editor, self.runner, self.feed = editor, editor.runner, feed
         spec = editor.spec(seeded(editor.model), DEFAULT)
         self.specs = {DEFAULT: spec}
-        self.models: dict[str, ModelProto] = {}
-        self.validator = OutputValidator(self.runner, spec, feed, seed)
         self.default = Remedy(DEFAULT, ())
-        self._acting = self._optimize(self.default, editor.model, spec)
+        self.graph = self.optimize(self.default, editor.model, spec, Remedy("", ()))
         self._numbers, self._seeds = count(1), count(seed + 1)
-        self._session_s = self._time_one_session(spec)
+        # Random numbers may decide sizes, so sessions that draw them must stay in step.
+        self.counts = Counts(warm_up=2) if random_nodes(self.runner.model.graph) else Counts()
+        start = time.monotonic()
+        with self.runner.open(spec, feed.values) as session:
+            self.opening_s = time.monotonic() - start
+            self.latency_s = min(session.time(2).total_us) / 1e6
+        longer = 2 if self.latency_s > _SLOW_S else 4
+        self.validator = OutputValidator(self.runner, spec, feed, seed, longer)
 
     def propose(
         self, findings: Sequence[Finding], thorough: bool
@@ -72,11 +84,11 @@ class Trials:
         for index, finding in enumerate(findings):
             if finding.fixes:
                 found.setdefault(finding.fixes, []).append(index)
-        general = worth_disabling(self.default.fires) + general_fixes(self.editor.model)
+        general = worth_disabling(self.default.fired) + general_fixes(self.editor.model)
         if any(finding.miss.optimizer == QDQ for finding in findings):
             general.append(WITHOUT_QDQ)
         if thorough:
-            general += map(disable, self._acting)
+            general += map(disable, self.default.acting)
         return found | {(fix,): found.get((fix,), []) for fix in general}
 
     def untried(self, fixes: tuple[Fix, ...]) -> Remedy:
@@ -88,73 +100,65 @@ class Trials:
         editor, remedy = self.editor, Remedy(f"remedy-{next(self._numbers)}", fixes)
         disabled, config = session_changes(fixes)
         own_weights = {"data_folder": None} if OFFLINE in fixes else {}
-        try:
+        with self.noting_failure(remedy):
             model = apply_fixes(editor, fixes, {fed.name: fed.shape for fed in self.feed.inputs})
             spec = editor.spec(
                 seeded(model), remedy.key, disabled=disabled, config=config, **own_weights
             )
-            self._optimize(remedy, model, spec)
-            self._validate(remedy, model, spec)
+            self.optimize(remedy, model, spec, self.default)
+            if self.judge(remedy, spec, self.default):
+                self.specs[remedy.key] = spec
             remedy.interface = interface_changes(editor.model, model)
-        except WorkerError as error:
-            message = self.runner.describe(error).replace(str(self.runner.folder), "")
-            message = re.sub(r"^Load model from \S+ ", "", message)
-            remedy.outcome, remedy.detail = "fails", f"{message}."
-        except TimeoutError:
-            remedy.detail = (
-                f"ORT's tool had not finished after {editor.tool_s:.0f} s; raise --budget."
-            )
-        except ValueError as error:
-            remedy.outcome, remedy.detail = "fails", f"It cannot be applied: {error}."
         return remedy
 
     def room(self, seconds: float) -> int:
         """How many remedies a benchmark of that length can take, besides the default's two."""
-        return int(seconds / (_REPLICATES * self._session_s)) - 2
+        session_s = self.opening_s + _RUNS_PER_REPLICATE * self.latency_s
+        return int(seconds / (_REPLICATES * session_s)) - 2
+
+    def measure(
+        self, specs: Mapping[str, SessionSpec], seconds: float, progress: Progress
+    ) -> Latencies:
+        """Time whole sessions against the first."""
+        sessions = [self.runner.configuration(key, spec, self.feed) for key, spec in specs.items()]
+        latencies = measure_latencies(
+            sessions, seconds, seed=next(self._seeds), progress=progress, counts=self.counts
+        )
+        self.runner.warnings += latencies.benchmark_warnings
+        return latencies
 
     def time(self, remedies: Sequence[Remedy], seconds: float, progress: Progress) -> Latencies:
         """Time them against the default, and note each one's gain."""
         keys = [DEFAULT, *(remedy.key for remedy in remedies)]
-        sessions = [self.runner.configuration(key, self.specs[key], self.feed) for key in keys]
-        latencies = measure_latencies(sessions, seconds, seed=next(self._seeds), progress=progress)
-        self.runner.warnings += latencies.benchmark_warnings
+        latencies = self.measure({key: self.specs[key] for key in keys}, seconds, progress)
         for remedy in remedies:
             remedy.gain = latencies.gain(DEFAULT, remedy.key)
             if remedy.validated or remedy.gain.verdict == "slower":
                 remedy.outcome = remedy.gain.verdict
         return latencies
 
-    def _time_one_session(self, spec: SessionSpec) -> float:
-        """The seconds that one session takes of a replicate, at the least."""
-        start = time.monotonic()
-        with self.runner.open(spec, self.feed.values) as session:
-            opening = time.monotonic() - start
-            return opening + _RUNS_PER_REPLICATE * min(session.time(2).total_us) / 1e6
-
-    def _optimize(self, remedy: Remedy, model: ModelProto, spec: SessionSpec) -> list[str]:
-        """Note how ORT's work differs from the default's. Returns the optimizers that acted."""
-        optimized, saved = self.editor.optimize(
-            model, disabled=spec.disabled, config=spec.config, data_folder=spec.data_folder
-        )
-        nodes = nested(optimized.graph.node)
-        remedy.ops = Counter((node.domain, node.op_type, len(node.input)) for node in nodes)
-        acting = acting_optimizers(saved.log, model)
+    def optimize(self, remedy: Remedy, model: ModelProto, spec: SessionSpec, base: Remedy) -> Graph:
+        """ORT's graph for a copy. It notes how that differs from the graph of ``base``."""
+        saved = self.runner.save(replace(spec, threads=1))
+        graph = self.runner.read_graph(saved.path)
+        remedy.ops = Counter((node.domain, node.op, len(node.inputs)) for node in graph.nodes)
+        remedy.acting = acting_optimizers(saved.log, model)
         # The log does not say which of a transformer's rules fired.
-        fired, usual = [name for name in acting if name in saved.log.fired], self.default.fires
-        remedy.fires = [name for name in fired if name not in usual]
-        remedy.stops = [name for name in usual if name not in fired]
-        return acting
+        remedy.fired = [name for name in remedy.acting if name in saved.log.fired]
+        remedy.compare_with(base)
+        return graph
 
-    def _validate(self, remedy: Remedy, model: ModelProto, spec: SessionSpec) -> None:
+    def judge(self, remedy: Remedy, spec: SessionSpec, base: Remedy) -> bool:
+        """Note whether its outputs hold. Returns whether it is worth timing."""
         validator = self.validator
-        if remedy.ops == self.default.ops:
-            remedy.outcome, remedy.detail = "no_effect", "ORT runs the same ops as without it."
+        if remedy.ops == base.ops:
+            remedy.outcome, remedy.detail = "no_effect", NO_EFFECT
         elif not validator.deterministic:
             remedy.outcome, remedy.detail = "unchecked", "The outputs vary from run to run."
-        elif objection := validator.objection(spec, FIX_SHAPES in remedy.fixes):
+        elif objection := validator.objection(spec, FIX_SHAPES in (*base.fixes, *remedy.fixes)):
             remedy.outcome, remedy.detail = "changes_results", f"Output {objection}."
             likewise = validator.no_worse(spec)
-            quantizes = _quantized_kernels(remedy) > _quantized_kernels(self.default)
+            quantizes = _quantized_kernels(remedy) > _quantized_kernels(base)
             if not likewise and quantizes and validator.same_unoptimized(spec):
                 likewise = (
                     f"The edit is exact, but quantized kernels round in their own way: output "
@@ -162,12 +166,29 @@ class Trials:
                 )
             if likewise:
                 # It is timed, so that the user knows whether it is worth judging.
-                remedy.outcome, remedy.detail, self.specs[remedy.key] = "unchecked", likewise, spec
+                remedy.outcome, remedy.detail = "unchecked", likewise
+                return True
         else:
             if validator.corrects(spec):
                 remedy.corrects = True
                 remedy.detail = "It restores the unoptimized model's outputs."
-            remedy.validated, self.specs[remedy.key], self.models[remedy.key] = True, spec, model
+            remedy.validated = True
+        return remedy.validated
+
+    @contextmanager
+    def noting_failure(self, remedy: Remedy) -> Iterator[None]:
+        """Whatever goes wrong with a changed model in the block is a finding about it."""
+        try:
+            yield
+        except WorkerError as error:
+            message = self.runner.describe(error).replace(str(self.runner.folder), "")
+            message = re.sub(r"^Load model from \S+ ", "", message)
+            remedy.outcome, remedy.detail = "fails", f"{message}."
+        except TimeoutError:
+            seconds = self.editor.tool_s
+            remedy.detail = f"ORT's tool had not finished after {seconds:.0f} s; raise --budget."
+        except ValueError as error:
+            remedy.outcome, remedy.detail = "fails", f"It cannot be applied: {error}."
 
 
 def _quantized_kernels(remedy: Remedy) -> int:
