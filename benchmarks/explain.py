@@ -8,14 +8,10 @@ Memory is of all processes together, and sampling it takes some time from them. 
 is missed.
 """
 
-import argparse
 import json
-import sys
-import tempfile
-from pathlib import Path
 
 import onnx
-from harness import SHARED, measure, report
+from harness import SHARED, measure, report, run_parts
 from onnxruntime.quantization import quantize_dynamic
 
 from otxgraph.model.examples import encoder
@@ -116,13 +112,4 @@ def limits(_, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (one, two, growth, limits)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--models", type=lambda text: Path(text).resolve(), default=Path.cwd())
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        results = [
-            parts[name](arguments.models, Path(scratch)) for name in arguments.parts or parts
-        ]
-    sys.exit(not all(results))
+    run_parts(__doc__, one, two, growth, limits)

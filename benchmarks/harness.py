@@ -1,11 +1,13 @@
 """What the benchmarks share: their models, and measuring a whole Python process."""
 
+import argparse
 import contextlib
 import os
 import subprocess
 import sys
 import tempfile
 import time
+from collections.abc import Callable
 from pathlib import Path
 from typing import NamedTuple
 
@@ -66,3 +68,15 @@ def measure(*arguments: object, watch: bool = True, allowed: tuple[int, ...] = (
         seconds = time.perf_counter() - start
         output.seek(0)
         return Run(seconds, peak, output.read())
+
+
+def run_parts(description: str, *parts: Callable[[Path, Path], bool]) -> None:
+    """Run the parts that the command line names, each with the models' folder and an empty one."""
+    by_name = {part.__name__: part for part in parts}
+    parser = argparse.ArgumentParser(description=description)
+    parser.add_argument("parts", nargs="*", metavar="PART")
+    parser.add_argument("--models", type=lambda text: Path(text).resolve(), default=Path.cwd())
+    arguments = parser.parse_args()
+    with tempfile.TemporaryDirectory() as folder:
+        met = [by_name[name](arguments.models, Path(folder)) for name in arguments.parts or by_name]
+    sys.exit(not all(met))

@@ -6,15 +6,13 @@ The parts are `rows`, `damage` and `keep`. DIR holds what shared/tools/export_mo
 Exits 1 if a target is missed.
 """
 
-import argparse
 import random
 import re
 import sys
-import tempfile
 from pathlib import Path
 
 import onnx
-from harness import CPU, report
+from harness import CPU, report, run_parts
 
 import otxgraph
 
@@ -103,13 +101,4 @@ def keep(models, folder):
 
 
 if __name__ == "__main__":
-    parts = {part.__name__: part for part in (rows, damage, keep)}
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("parts", nargs="*", metavar="PART")
-    parser.add_argument("--models", type=lambda text: Path(text).resolve(), default=Path.cwd())
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        results = [
-            parts[name](arguments.models, Path(scratch)) for name in arguments.parts or parts
-        ]
-    sys.exit(not all(results))
+    run_parts(__doc__, rows, damage, keep)
