@@ -25,7 +25,15 @@ MAPS = """alternatives assumed build_options by_kind by_precision comparison con
     reasons reporting_options scores sites system_options unreadable outputs.differences
     cases[].levels levels[].outputs""".split()
 # What these hold depends on a timing or on ORT's bugs, and is listed elsewhere.
-CLOSED = ("applied.remedy", "applied.combinations", "backends[].explanation", "failure")
+CLOSED = (
+    "applied.changes",
+    "applied.rejected",
+    "applied.second_size",
+    "applied.remedy",
+    "applied.combinations",
+    "backends[].explanation",
+    "failure",
+)
 # Defaults that follow ORT's releases.
 MOVING = ("anchors", "elementwise", "stops", "ort_web")
 
