@@ -67,7 +67,7 @@ class ChangeRow(_TimedRow, frozen=True, kw_only=True):
     Attributes:
         by: ``otxgraph`` for the catalogue, ``remedy``, or the outside tool's name.
         nodes: The file's nodes that it replaces.
-        scope: With ``module_class`` and ``source``, where those were written.
+        scope: With ``module_class`` and ``source``, where most of those were written.
     """
 
     change: str

@@ -10,7 +10,7 @@ from otxgraph.analysis.rows import optional_figures
 from otxgraph.analysis.statistics import Estimate
 from otxgraph.common.groups import grouped
 from otxgraph.model.graph import Graph
-from otxgraph.model.places import place_of
+from otxgraph.model.places import place_of, shared_name, without_indexes
 
 # Two sessions of one model can differ by about this share, wherever their memory falls.
 LEAST_GAIN = 0.01
@@ -57,6 +57,8 @@ def change_rows(
         replaced = {name for change in changes for name in change.nodes} & graph.by_name.keys()
         nodes = [graph.by_name[name] for name in sorted(replaced, key=graph.position.__getitem__)]
         place = place_of(nodes)
+        like = without_indexes(place.scope)
+        repeats = [node.scope for node in nodes if without_indexes(node.scope) == like]
         row = ChangeRow(
             *optional_figures(gain),
             change=", with ".join(name for name, _ in names),
@@ -66,7 +68,7 @@ def change_rows(
             detail=detail,
             lossy=any(change.lossy for change in changes),
             nodes=[node.name for node in nodes],
-            scope=place.scope,
+            scope=shared_name(repeats),
             module_class=place.module_class,
             source=place.source,
         )

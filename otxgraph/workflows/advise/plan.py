@@ -20,7 +20,7 @@ from otxgraph.workflows.advise.search import Search
 _OFTEN_FASTER = (disable("SkipLayerNormFusion"),)
 _FIRST_RIVALS, _FIRST_OUTSIDE_SETS = 2, 3
 _FIRST_REMEDIES = 3
-_FOR_OUTSIDE = 2  # The room that remedies leave for a round of the outside optimizers' sites.
+_FOR_OUTSIDE = 3  # The trials' worth of time that is kept for the outside optimizers' sites.
 # Of the search's time: for the timing of one round, and for waiting until outside tools finish.
 _ROUND_SHARE, _WAITING_SHARE = 0.12, 0.2
 
@@ -67,10 +67,11 @@ class Plan:
         self._waiting = deque(sorted(self._waiting, key=lambda c: self._turn(c, any_interface)))
         if not search.has_timed:  # Whatever the budget, it tries a few.
             self._remedies(_FIRST_REMEDIES)
-        elif search.room() > _FOR_OUTSIDE:
-            self._remedies(min(search.room() - _FOR_OUTSIDE, _FIRST_REMEDIES))
-        while self._waiting and self._tools.is_busy and search.room() > 2 * _FOR_OUTSIDE:
-            self._remedies(search.room() - 2 * _FOR_OUTSIDE)
+        with search.keeping_back(_FOR_OUTSIDE):
+            if search.has_timed and search.room() > 0:
+                self._remedies(min(search.room(), _FIRST_REMEDIES))
+            while self._waiting and self._tools.is_busy and search.room() > _FOR_OUTSIDE:
+                self._remedies(search.room() - _FOR_OUTSIDE)
         self._outside()
         while self._waiting and (room := search.room()) > 0:
             self._remedies(room)
@@ -156,7 +157,9 @@ class Plan:
     def _outside(self) -> None:
         search = self._search
         search.report("Waiting for outside optimizers")
-        self._tools.wait(min(_WAITING_SHARE * self._seconds, search.left_s - 4 * search.trial_s))
+        self._tools.wait(
+            min(_WAITING_SHARE * self._seconds, search.left_s - _FOR_OUTSIDE * search.trial_s)
+        )
         self._tools.stop()
         offers: dict[Change, None] = {}
         for run in (run for run in self._tools.runs if run.tool not in QUANTIZERS):

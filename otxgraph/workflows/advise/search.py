@@ -2,7 +2,7 @@
 
 import time
 from collections.abc import Callable, Iterator, Sequence
-from contextlib import AbstractContextManager, suppress
+from contextlib import AbstractContextManager, contextmanager, suppress
 from typing import TypeVar
 
 from otxgraph.analysis.choice import (
@@ -55,6 +55,7 @@ class Search:
     ) -> None:
         self.trials, self.end, self.min_sqnr_db = trials, end, min_sqnr_db
         self._any_interface, self._start, self._progress = any_interface, time.monotonic(), progress
+        self._seconds = max(self.left_s, 1e-9)
         self.candidates = Candidates(trials.editor, trials.feed)
         self.timer = SiteTimer(trials, self.candidates, quiet)
         default = Candidate(DEFAULT, (), trials.editor.model, trials.specs[DEFAULT])
@@ -79,9 +80,19 @@ class Search:
     def has_timed(self) -> bool:
         return self.default_us is not None
 
+    @contextmanager
+    def keeping_back(self, trials: int) -> Iterator[None]:
+        """In the block, the search ends earlier by the time of that many."""
+        end = self.end
+        self.end -= trials * self.trial_s
+        try:
+            yield
+        finally:
+            self.end = end
+
     def report(self, stage: str) -> None:
         spent = time.monotonic() - self._start
-        self._progress(stage, min(spent / max(self.end - self._start, 1e-9), 1))
+        self._progress(stage, min(spent / self._seconds, 1))
 
     def record_of(self, change: Change) -> Remedy:
         if change not in self.remedies:
