@@ -127,7 +127,7 @@ class AppliedRow(_TimedRow, frozen=True, kw_only=True):
         remedy: The winner, or None if nothing beat ORT's default.
         gain: Of the best candidate over the default, also where that was not enough.
         combinations: Each set of changes that was timed, against the best before it.
-        files: The model and its session options, if there is a winner.
+        files: The winner's model, its session options, and its weights if they are apart.
         python: Code that opens the winner's session.
         conclusive: False if there is no winner, but the intervals leave room for one.
         needed_budget_s: The budget that would then be likely to settle it.

@@ -23,6 +23,7 @@ from otxgraph.fusions.site import FIX_SHAPES, Fix
 from otxgraph.report.words import advise as words
 from otxgraph.runtime.benchmark import Schedule, benchmark
 from otxgraph.runtime.outside import OutsideTools
+from otxgraph.runtime.trials import patience
 from otxgraph.workflows.advise.cases import OTHER_SIZES, SECOND_SIZE, Case
 from otxgraph.workflows.advise.plan import Plan
 from otxgraph.workflows.advise.search import Search
@@ -93,7 +94,9 @@ class Application:
         settings = allowed.interface_change, allowed.min_sqnr_db, tools.paused
         search = Search(trials, end, *settings, within(self._progress, 0, 0.75))
         plan = Plan(search, proposals, tools)
-        plan.run(allowed.interface_change, allowed.lossy)
+        hung_s = min(patience(self._session_s(4)), trials.runner.options.timeout)
+        with trials.runner.time_limit(hung_s):
+            plan.run(allowed.interface_change, allowed.lossy)
         tools.stop()
         self.default_us = search.default_us
         records = {change: search.record_of(change) for change in plan.singles}
@@ -191,8 +194,8 @@ class Application:
         second = self._time_at(case, winner) if case else None
         if second and second.speedup < 1:
             trials.runner.warnings.append(words.loss_at_second_size(second))
-        files = [str(directory / name) for name in (MODEL_NAME, OPTIONS_NAME)]
-        models = (staging / name for name in (MODEL_NAME, DATA_NAME))
+        names = [n for n in (MODEL_NAME, OPTIONS_NAME, DATA_NAME) if (staging / n).exists()]
+        files = [str(directory / name) for name in names]
         return structs.replace(
             row,
             message=words.winner(self._baseline, row.default_us, winner.gain_us),
@@ -206,7 +209,7 @@ class Application:
             ],
             second_size=second,
             sqnr_db=trials.validator.sqnr_db(best.spec, fixed_shapes) if best.is_lossy else None,
-            size_bytes=sum(path.stat().st_size for path in models if path.exists()),
+            size_bytes=sum((staging / n).stat().st_size for n in names if n != OPTIONS_NAME),
         )
 
     def _time_at(self, case: Case, winner: Remedy) -> SecondSizeRow:

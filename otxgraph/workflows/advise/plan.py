@@ -81,8 +81,8 @@ class Plan:
 
     @property
     def unsearched(self) -> int:
-        """How many stages of the catalogue and outside optimizers did not get to make offers."""
-        late = sum(not run.is_done for run in self._tools.runs)
+        """The stages of the catalogue that made no offers, and one if outside tools were late."""
+        late = any(not run.is_done for run in self._tools.runs)
         return self._stages_left + self._failed_stages + late
 
     @property
@@ -157,9 +157,10 @@ class Plan:
     def _outside(self) -> None:
         search = self._search
         search.report("Waiting for outside optimizers")
-        self._tools.wait(
-            min(_WAITING_SHARE * self._seconds, search.left_s - _FOR_OUTSIDE * search.trial_s)
-        )
+        kept_s = _FOR_OUTSIDE * search.trial_s
+        seconds = search.left_s - (kept_s if search.has_timed else min(kept_s, search.left_s / 4))
+        has_work = self._waiting or self._later or search.best.candidate.changes
+        self._tools.wait(min(seconds, _WAITING_SHARE * self._seconds) if has_work else seconds)
         self._tools.stop()
         offers: dict[Change, None] = {}
         for run in (run for run in self._tools.runs if run.tool not in QUANTIZERS):
