@@ -1,12 +1,13 @@
 """How narrow the intervals of `otxgraph explain` are on real exports, with default flags.
 
-    python benchmarks/sharpness.py [MODEL ...]
+    python benchmarks/sharpness.py [--threads N] [MODEL ...]
 
 Exits 1 if the rows worth 1% of the latency have a median half-width over 15% of their gain. Also
 if, on MiniLM at 16 tokens, one of three fusions gets no verdict, or the rows' sum is over 20% from
 the whole model timed in pairs with plain ORT.
 """
 
+import argparse
 import statistics
 import sys
 from pathlib import Path
@@ -17,14 +18,13 @@ from harness import minilm_file, report
 from truth import Truth
 
 import otxgraph
-from otxgraph.analysis.attribution.account import sites_by_optimizer
 
 FUSIONS = "LayerNormalization", "BiasGelu", "FusedMatMul"
 MORE_SAMPLES = 10
 
 
-def half_widths(model: str) -> list[float]:
-    result = otxgraph.explain(model, provider="cpu", budget=None)
+def half_widths(model: str, threads: int | None) -> list[float]:
+    result = otxgraph.explain(model, provider="cpu", threads=threads, budget=None)
     rows = result.gains[result.gains.gain_us.abs() >= 0.01 * result.levels.latency_us.iloc[-1]]
     found = ((rows.high_us - rows.low_us) / 2 / rows.gain_us.abs()).tolist()
     listed = ", ".join(f"{kind} ±{width:.0%}" for kind, width in zip(rows.kind, found, strict=True))
@@ -34,11 +34,10 @@ def half_widths(model: str) -> list[float]:
 
 def short_minilm() -> bool:
     path = minilm_file()
-    optimizers = list(sites_by_optimizer(otxgraph.diff(path, provider="cpu")._history.steps))
     feed = dict.fromkeys(
         ("input_ids", "attention_mask", "token_type_ids"), np.ones((1, 16), "int64")
     )
-    truth = Truth(path, 1, [optimizers], feed)
+    truth = Truth(path, 1, [], feed)
     with mock.patch("time.monotonic", truth.clock):
         result = otxgraph.explain(
             path, provider="cpu", threads=1, inputs=feed, budget=None, progress=truth
@@ -56,8 +55,11 @@ def short_minilm() -> bool:
 
 
 if __name__ == "__main__":
-    met = short_minilm()
-    if widths := [width for model in sys.argv[1:] for width in half_widths(model)]:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("models", nargs="*", metavar="MODEL")
+    parser.add_argument("--threads", type=int)
+    arguments, met = parser.parse_args(), short_minilm()
+    if widths := [w for model in arguments.models for w in half_widths(model, arguments.threads)]:
         median = statistics.median(widths)
         met &= report(f"median half-width of {len(widths)} rows: {median:.0%}", median <= 0.15)
     sys.exit(not met)

@@ -31,21 +31,25 @@ def _turn(session, feed: dict) -> float:
     return np.median(times[len(times) // 2 :])
 
 
-def _time(path: str, threads: int, disabled: list[list[str]], feed: dict | None) -> list:
+def _time(path: str, threads: int, disabled: list[list[str] | None], feed: dict | None) -> list:
     """For each set, each configuration's time as a multiple of the last one's."""
     # With a pool each, idle sessions would spin on the cores of the one being timed.
     ort.set_global_thread_pool_sizes(threads, 1)
-    options = ort.SessionOptions()
-    options.use_per_session_threads, options.log_severity_level = False, 3
+
+    def session(without: list[str] | None) -> ort.InferenceSession:
+        options = ort.SessionOptions()
+        options.use_per_session_threads, options.log_severity_level = False, 3
+        if without is None:
+            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
+        providers = ["CPUExecutionProvider"]
+        return ort.InferenceSession(
+            path, options, providers, disabled_optimizers={*(without or ())}
+        )
+
     found = []
     for _ in range(SETS):
         order = random.sample(range(len(disabled)), len(disabled))
-        sessions = {
-            index: ort.InferenceSession(
-                path, options, ["CPUExecutionProvider"], disabled_optimizers=set(disabled[index])
-            )
-            for index in order
-        }
+        sessions = {index: session(disabled[index]) for index in order}
         feed, rounds, end = feed or feed_of(sessions[0]), [], time.perf_counter() + SET_S
         while len(rounds) < 4 or time.perf_counter() < end:
             times = np.zeros(len(sessions))
@@ -65,7 +69,9 @@ class Truth:
     """
 
     def __init__(self, path: str, threads: int, groups: list[list[str]], feed=None) -> None:
+        """Without groups, the one gain is from level ``disable`` to ``all``."""
         disabled = [[n for group in groups[k:] for n in group] for k in range(len(groups) + 1)]
+        disabled = disabled if groups else [None, []]
         self._job = path, threads, disabled, feed
         self._samples, self._stage, self._spent = [], "", 0.0
 

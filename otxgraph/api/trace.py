@@ -4,14 +4,13 @@ import os
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from otxgraph.analysis.trace import rows
 from otxgraph.analysis.trace.totals import Totals
 from otxgraph.common.files import StrPath
 from otxgraph.common.progress import Progress, silent
 from otxgraph.common.rows import Row, as_json
-from otxgraph.model.forms import AnyModel, as_sources
 from otxgraph.report.frames import DataFrame, PublicResult, frame
 from otxgraph.workflows.trace.run import run_trace
 
@@ -21,6 +20,9 @@ _GAIN_COLUMNS = (
     "kind optimizers certain sites gain_us low_us high_us verdict before_us after_us "
     "host_before_us host_after_us launches_before launches_after"
 )
+
+if TYPE_CHECKING:
+    from otxgraph.model.forms import AnyModel
 
 
 @dataclass(frozen=True)
@@ -75,7 +77,7 @@ class Trace(PublicResult):
 
 def trace(
     *files: Paths,
-    model: AnyModel | Iterable[AnyModel] | None = None,
+    model: "AnyModel | Iterable[AnyModel] | None" = None,
     python: str | None = None,
     progress: Progress = silent,
 ) -> Trace:
@@ -92,7 +94,11 @@ def trace(
         OtxgraphError: A file is unusable, or does not belong with the others.
     """
     paths = [path for each in files for path in _listed(each)]
-    models = [] if model is None else as_sources(model)
+    models = []
+    if model is not None:  # A profile by itself is read without onnx, which is slow to import.
+        from otxgraph.model.forms import as_sources
+
+        models = as_sources(model)
     result = run_trace(paths, models, python, progress, _sum_engines)
     return Trace(as_json(result.attribution), result.warnings, result)
 

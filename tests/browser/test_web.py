@@ -243,7 +243,8 @@ def test_what_a_session_printed_before_it_crashed_is_in_the_log(web, tmp_path):
 
 
 def test_timing_stops_after_three_converged_looks_in_a_row(web, tmp_path, monkeypatch):
-    monkeypatch.setattr(benchmark, "_FIRST_LOOK", 1)
+    early = benchmark.Schedule(first_look=1)
+    monkeypatch.setitem(benchmark.benchmark.__kwdefaults__, "schedule", early)
     monkeypatch.setattr(Latencies, "all_converged", lambda self: len(self.replicates) != 2)
     (tmp_path / "ort.js").write_text(ONE_LEVEL)
     model = save(tmp_path, "g (float[2] x) => (float[2] y) { y = Tanh(x) }")

@@ -2,6 +2,8 @@
 
 import json
 import os
+import subprocess
+import sys
 from collections import Counter
 from pathlib import Path
 
@@ -258,11 +260,15 @@ def plugin(monkeypatch):
 
 @pytest.mark.slow
 def test_a_plugin_s_graph_is_that_of_a_plain_script(plugin, model):
-    ort.register_execution_provider_library("plugin", str(plugin))
-    try:
-        wanted = plain_ops(model, providers=["WebGpuExecutionProvider"])
-    finally:
-        ort.unregister_execution_provider_library("plugin")
+    # In a process of its own: ORT can crash on a plugin where other tests have had sessions.
+    script = """import sys, onnxruntime as ort
+ort.register_execution_provider_library("plugin", sys.argv[1])
+options = ort.SessionOptions()
+options.optimized_model_filepath = sys.argv[3]
+ort.InferenceSession(sys.argv[2], options, ["WebGpuExecutionProvider"])"""
+    saved = model.with_name("plain.onnx")
+    subprocess.run([sys.executable, "-c", script, plugin, model, saved], check=True)
+    wanted = Counter(node.op_type for node in onnx.load(saved).graph.node)
     result = printed("diff", model, "--provider-library", plugin)
     assert result["environment"]["provider"] == "WebGpuExecutionProvider"
     assert executed_ops(result) == wanted

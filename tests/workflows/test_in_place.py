@@ -202,11 +202,11 @@ def test_a_slow_model_runs_few_times_and_says_so_first(tmp_path, monkeypatch):
     monkeypatch.setattr(WorkerSession, "_run", counted)
     monkeypatch.setattr("otxgraph.workflows.timing.measure.profile_once", as_if_slow)
     model = f"g (float[8] x) => (float[8] y) {{ {SILU.format('x', 'm')}\n y = Abs(m) }}"
-    result = explain(tmp_path, model, budget=1, progress=lambda stage, _: stages.append(stage))
+    result = explain(tmp_path, model, progress=lambda stage, _: stages.append(stage))
     replicates = result._analysis.capture.replicates
     assert {len(times) for r in replicates for times in r.latency_us.values()} == {1}
     assert len(replicates) == 3 and sum(runs) < 40
-    assert "over the budget of 1 s" in next(s for s in stages if s.startswith("Timing"))
+    assert "over the budget of 0 s" in next(s for s in stages if s.startswith("Timing"))
 
 
 def test_large_models_are_held_two_at_a_time(tmp_path, monkeypatch):

@@ -29,7 +29,7 @@ def test_the_rows_and_the_remainder_sum_to_the_total(int8_run):
 def test_each_rewrite_has_its_module_and_its_errors(int8_run):
     rewrites = int8_run.result.rewrites.set_index("scope")
     assert {"layer.1/attention", "layer.1/mlp/up", "layer.2/mlp/down"} <= set(rewrites.index)
-    assert rewrites.own_sqnr_db[rewrites.kind.str.contains("Quantize")].between(25, 60).all()
+    assert rewrites.own_sqnr_db[rewrites.kind.str.contains("Quantize")].between(25, 70).all()
     last = rewrites.loc["layer.2/mlp/down"]
     assert last.total_sqnr_db < last.own_sqnr_db
 

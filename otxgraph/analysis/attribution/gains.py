@@ -1,5 +1,6 @@
 """Splitting a change of time over the places that changed, for any two configurations."""
 
+import math
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
@@ -69,7 +70,10 @@ class Gain(Generic[Change]):
         """The gain, in an interval that holds its sampling error and its uncertainty."""
         gain_us, margin_us = self.gain_us, self.sampling.margin_us(self.samples)
         sampled = Estimate(gain_us, gain_us - margin_us, gain_us + margin_us)
-        return sampled.widened(*self.uncertainty.ends_us)
+        # A piece errs in either direction, whatever the samples do, so the two add as squares.
+        pieces_us = self.uncertainty.largest_us(Source.PIECES)
+        overlap_us = margin_us + pieces_us - math.hypot(margin_us, pieces_us) if pieces_us else 0.0
+        return sampled.widened(*(end - overlap_us for end in self.uncertainty.ends_us))
 
     def widened(self, more: Uncertainty) -> "Gain[Change]":
         return replace(self, uncertainty=self.uncertainty + more)

@@ -23,7 +23,7 @@ from otxgraph.capture.records import Capture, PiecePair, distinct
 from otxgraph.common.groups import grouped
 
 # How far a piece's gain may be from the same nodes' in the whole model: docs/figures.md.
-_PIECE_OF_GAIN, _PIECE_US = 0.04, 0.2
+_PIECE_OF_GAIN, _PIECE_US = 0.10, 0.2
 # How far one profile may misjudge a node's share of its piece, as a share of that node's time.
 _PROFILED_SHARE = 0.25
 _LEAST_OF_PROFILED = 0.2  # The cost of a call is known only roughly, and no node is free.
