@@ -30,6 +30,7 @@ _DEFAULTS = {
 _NARROWER_FLOATS = (0.25, 1e-2)
 # Below its smallest normal number a type has a fixed step, or is flushed to zero.
 _LEAST_ATOL = {"float16": 2.0**-22, "bfloat16": 2.0**-126, "float32": 2.0**-126}
+_TWO_STEPS_AT_ONE = 2.0**-22
 _MASKED = -1e4  # Masks fill with this or less.
 # Scores closer than this share of the tolerance may change places. The tolerance of a 16-bit type
 # is only some ten of its steps.
@@ -178,11 +179,23 @@ def compare_all(
 
 
 def compare_outputs(
-    level: str, baseline: Mapping[str, Any], outputs: Mapping[str, Any], graph: Graph | None = None
+    level: str,
+    baseline: Mapping[str, Any],
+    outputs: Mapping[str, Any],
+    graph: Graph | None = None,
+    other_build: bool = False,
 ) -> list[OutputDifference]:
-    """:func:`compare_all`, as the records that a capture holds."""
-    found = compare_all(baseline, outputs, graph)
-    return [OutputDifference(level, name, c.same, c.max_abs, c.detail) for name, c in found.items()]
+    """:func:`compare_all`, as the records that a capture holds.
+
+    Args:
+        other_build: Near 0, the Sigmoids of two builds agree only to float32's steps near 1.
+    """
+    records = []
+    for name, found in compare_all(baseline, outputs, graph).items():
+        is_rounding = found.kind is Mismatch.MAGNITUDE and (found.max_abs or 1) <= _TWO_STEPS_AT_ONE
+        same, detail = (True, "") if other_build and is_rounding else (found.same, found.detail)
+        records.append(OutputDifference(level, name, same, found.max_abs, detail))
+    return records
 
 
 def precisions(graph: Graph) -> dict[str, str]:

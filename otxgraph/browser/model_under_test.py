@@ -52,7 +52,8 @@ class ModelUnderTest:
         if self.native is None:
             return []
         wanted = {name: v for name, v in (baseline or self.native).items() if name in outputs}
-        return compare_outputs(level, wanted, outputs, self.runner.model.graph)
+        graph = self.runner.model.graph
+        return compare_outputs(level, wanted, outputs, graph, other_build=not baseline)
 
     def check(self, level: str, outputs: Values) -> OutputsRow | None:
         """The same against native ORT's, in one row."""

@@ -9,7 +9,14 @@ from hypothesis import strategies as st
 from hypothesis.extra.numpy import arrays
 
 from otxgraph.analysis import outputs
-from otxgraph.analysis.outputs import Mismatch, Tolerance, compare, precisions, sqnr_db
+from otxgraph.analysis.outputs import (
+    Mismatch,
+    Tolerance,
+    compare,
+    compare_outputs,
+    precisions,
+    sqnr_db,
+)
 from tests.support import graph_of
 
 
@@ -173,3 +180,12 @@ def test_a_near_tie_may_fall_either_way():
 def test_sqnr(monkeypatch, reference, got, db):
     monkeypatch.setattr(outputs, "_CHUNK", 3)
     assert sqnr_db(reference, got) == pytest.approx(db, abs=1e-4)
+
+
+def test_another_build_may_differ_by_rounding_near_zero_and_by_nothing_else():
+    small = np.array([1e-6, 2e-6], "f")
+    others = {"rounded": small + 1e-7, "negated": -small, "nan": np.array([np.nan, 2e-6], "f")}
+    wanted = dict.fromkeys(others, small)
+    for other_build, same in ((True, ["rounded"]), (False, [])):
+        found = compare_outputs("all", wanted, others, other_build=other_build)
+        assert [each.output for each in found if each.same] == same
