@@ -27,6 +27,7 @@ from otxgraph.workflows.advise.sites import Executed, SiteTimer, Trial
 from otxgraph.workflows.advise.trials import NO_EFFECT, Trials
 
 _T = TypeVar("_T")
+_PREPARATIONS = 3.5  # Timing and validating a trial take a few times as long as preparing it.
 _MOST_TRIALS = 6  # Of one round. Each holds its own copy of the weights that it changes.
 
 
@@ -115,10 +116,14 @@ class Search:
     def prepare(self, offers: Iterator[Sequence[Change]], most: int, stage: str) -> list[Trial]:
         """The next offers that run and change something."""
         tried: list[Trial] = []
+        start = time.monotonic()
         while len(tried) < most and (changes := next(offers, None)) is not None:
             self.report(stage)
             is_remedy = changes[0].by == REMEDY
             tried += filter(None, [self._remedy(changes[0]) if is_remedy else self._sites(changes)])
+            if tried and not self.has_timed:  # The guess may be far too low for a large graph.
+                each_s = (time.monotonic() - start) / len(tried)
+                self.trial_s = max(self.trial_s, _PREPARATIONS * each_s)
             if (tried or self.has_timed) and self.left_s < (len(tried) + 1) * self.trial_s:
                 break
         return tried

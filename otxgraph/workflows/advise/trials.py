@@ -41,6 +41,7 @@ from otxgraph.workflows.timing.latencies import measure_latencies
 LEAST_S = 10.0
 NO_EFFECT = "ORT runs the same ops as without it."
 _SLOW_S = 0.04
+_LOADS, _FEWEST_RUNS, _MOST_RUNS = 3, 6, 15
 _RUNS_PER_REPLICATE, _REPLICATES = 8, 4
 
 
@@ -121,8 +122,13 @@ class Trials:
     ) -> Latencies:
         """Time whole sessions against the first."""
         sessions = [self.runner.configuration(key, spec, self.feed) for key, spec in specs.items()]
+        counts, each_s = self.counts, seconds / _REPLICATES / (len(specs) + 1)
+        if each_s < _LOADS * self.opening_s and _SLOW_S < self.latency_s < self.opening_s / 5:
+            # More processes would spend nearly all of their time on loading.
+            runs = int((each_s - self.opening_s) / self.latency_s)
+            counts = Counts(warm_up=2, runs=max(min(runs, _MOST_RUNS), _FEWEST_RUNS))
         latencies = measure_latencies(
-            sessions, seconds, seed=next(self._seeds), progress=progress, counts=self.counts
+            sessions, seconds, seed=next(self._seeds), progress=progress, counts=counts
         )
         self.runner.warnings += latencies.benchmark_warnings
         return latencies
