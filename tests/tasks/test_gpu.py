@@ -82,3 +82,24 @@ def test_each_level_has_its_own_gpu_memory(tmp_path):
     with job.open() as runner:
         taken = [row.device_bytes for row in job.score(runner, silent).levels]
     assert 2**29 < min(taken) <= max(taken) < 2 * min(taken)
+
+
+def test_each_sample_gets_its_own_answer_under_a_cuda_graph(tmp_path):
+    model = ResnetModel(
+        zoo.classifier(tmp_path), provider_options={"use_tf32": "0", "enable_cuda_graph": "1"}
+    )
+    model.setup_dataset(zoo.class_folders(tmp_path / "data"))
+    with pytest.warns(UserWarning, match="ran without the CUDA graph"):
+        outputs, _ = model.inference()
+    assert model.score_output(outputs)["accuracy"] == 0.6
+    result = otxgraph.explain(model, budget=0).to_dict()
+    assert result["method"] == "ablation"
+    assert {level["accuracy"] for level in result["dataset"]["levels"]} == {0.6}
+
+
+def test_check_scores_a_dataset_with_tf32_off(tmp_path):
+    model = ResnetModel(zoo.classifier(tmp_path))
+    model.setup_dataset(zoo.class_folders(tmp_path / "data"))
+    result = otxgraph.check(model)
+    assert (result.verdict, result.environment.provider_options["use_tf32"]) == ("same", "0")
+    assert {level["accuracy"] for level in result.to_dict()["dataset"]["levels"]} == {0.6}

@@ -46,9 +46,19 @@ def test_nodes_on_the_cpu_are_listed_with_their_copies(tmp_path):
     result = otxgraph.explain(save(tmp_path, text), provider="cuda", budget=0)
     fallback = result.to_dict()["cpu_fallback"]
     assert [node["op"] for node in fallback["nodes"]] == ["Det"]
+    assert fallback["reasons"] == {"d": "no_kernel"}
     assert sorted(node["op"] for node in fallback["copies"]) == ["MemcpyFromHost", "MemcpyToHost"]
     copies = result.kernels[result.kernels.kind == "copy"]
     assert (list(copies.name), list(copies.bytes)) == (["Memcpy DTOH", "Memcpy HTOD"], [144, 16])
+
+
+def test_shape_work_that_ort_keeps_on_the_cpu_is_called_so(tmp_path):
+    text = """g (float[n,m] x) => (float[?,?] y) {
+        s = Shape(x) first = Gather(s, zero) twice = Mul(first, two)
+        c = Concat<axis=0>(twice, rest) y = Reshape(x, c) }"""
+    model = save(tmp_path, parse(text, zero=[0], two=[2], rest=[-1]))
+    result = otxgraph.explain(model, provider="cuda", dims={"n": 4, "m": 8}, budget=0).to_dict()
+    assert result["cpu_fallback"]["reasons"] == dict.fromkeys(["first", "twice", "c"], "shape_work")
 
 
 def test_outputs_may_change_shape_from_run_to_run(tmp_path):
