@@ -18,9 +18,12 @@ from otxgraph.runtime.pieces.cut import Pair
 from otxgraph.runtime.pieces.executed import ExecutedGraph
 from otxgraph.runtime.pieces.memory import bound_tensors
 
+PAD_OUTPUT = "otxgraph pad"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 # Beside such weights the cost of an argument is nothing, and equal pieces matter more.
 _UNPADDED_BYTES = 2**20
+# A bound output spares ORT the making of a tensor, which costs as much as this many inputs do.
+_INPUTS_PER_TENSOR = 2
 _PAD = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 
 
@@ -33,7 +36,7 @@ class Call:
         outputs: Those that are written to planned places.
         recorded: Its other results that later pieces need. They are fetched only once.
         declaration: Bytes that, appended to the file, make outputs of ``recorded``.
-        pads: Inputs and outputs that only make a call cost the same on both sides.
+        pads: Inputs that only make a call add as much to its nodes on both sides.
         random: Whether it only draws random numbers.
     """
 
@@ -42,7 +45,7 @@ class Call:
     outputs: dict[str, str]
     recorded: dict[str, str]
     declaration: np.ndarray
-    pads: tuple[list[str], list[str]]
+    pads: list[str]
     random: bool
 
 
@@ -75,7 +78,7 @@ class PieceFiles:
         repeats: tuple[Counter[bytes], Counter[bytes]] = Counter(), Counter()
         for pair, *both in zip(pairs, *edges, strict=True):
             weights = [sum(map(g.weight_bytes, s)) for g, s in zip(graphs, pair.sides, strict=True)]
-            pads = _pads(both) if min(weights) < _UNPADDED_BYTES else [(0, 0), (0, 0)]
+            pads = _pads(both) if min(weights) < _UNPADDED_BYTES else [0, 0]
             for side, graph in enumerate(graphs):
                 own = pair.sides[side], both[side], pads[side]
                 calls[side].append(self._call(graph, *own, weights[side], repeats[side]))
@@ -86,13 +89,13 @@ class PieceFiles:
         graph: ExecutedGraph,
         nodes: list[int],
         edges: _Edges,
-        pads: tuple[int, int],
+        pads: int,
         weight_bytes: int,
         repeats: Counter[bytes],
     ) -> Call:
         fed = {name: graph.type_of(name) for name in edges.inputs}
         piece = graph.scope.extract(nodes, dict.fromkeys(edges.outputs), fed)
-        pad_names = _pad(piece, *pads)
+        pad_names = _pad(piece, pads)
         graph.embed_new_weights(piece)
         config = graph.spec.config | {"session.use_env_allocators": "1"}
         if protos.external_tensors(piece):
@@ -142,25 +145,21 @@ def _edges(graph: ExecutedGraph, pieces: Sequence[list[int]]) -> list[_Edges]:
     return found
 
 
-def _pads(both: Sequence[_Edges]) -> list[tuple[int, int]]:
-    """How many inputs and outputs each side adds, so that both have as many. Each of those
-    outputs is one of those inputs.
-    """
-    outputs = [max(len(other.outputs) for other in both) - len(own.outputs) for own in both]
-    inputs = max(len(own.inputs) + more for own, more in zip(both, outputs, strict=True))
-    return [(inputs - len(own.inputs), more) for own, more in zip(both, outputs, strict=True)]
+def _pads(both: Sequence[_Edges]) -> list[int]:
+    """How many inputs each side adds, so that its arguments cost what the other's do."""
+    costs = [len(own.inputs) - _INPUTS_PER_TENSOR * len(own.outputs) for own in both]
+    return [max(costs) - cost for cost in costs]
 
 
-def _pad(piece: onnx.ModelProto, inputs: int, outputs: int) -> tuple[list[str], list[str]]:
+def _pad(piece: onnx.ModelProto, inputs: int) -> list[str]:
     """Add those, and one node, since ORT takes a shorter way through a graph without any."""
-    names = [f"otxgraph pad {number}" for number in range(inputs + 1)]
-    results = [*names[1 : outputs + 1], "otxgraph pad"]
+    names = [f"{PAD_OUTPUT} {number}" for number in range(inputs + 1)]
     if not protos.opset_of(piece):
         piece.opset_import.add(domain="", version=13)
-    piece.graph.node.insert(0, helper.make_node("Identity", names[:1], results[-1:]))
+    piece.graph.node.insert(0, helper.make_node("Identity", names[:1], [PAD_OUTPUT]))
     piece.graph.input.extend(onnx.ValueInfoProto(name=name, type=_PAD) for name in names)
-    piece.graph.output.extend(onnx.ValueInfoProto(name=name, type=_PAD) for name in results)
-    return names, results
+    piece.graph.output.append(onnx.ValueInfoProto(name=PAD_OUTPUT, type=_PAD))
+    return names
 
 
 def _without_names(piece: onnx.ModelProto) -> tuple[bytes, list[str]]:

@@ -12,7 +12,7 @@ from otxgraph.common.files import make_directory
 from otxgraph.runtime.client import Worker
 from otxgraph.runtime.pieces.cut import Pair
 from otxgraph.runtime.pieces.executed import ExecutedGraph
-from otxgraph.runtime.pieces.files import PieceFiles
+from otxgraph.runtime.pieces.files import PAD_OUTPUT, PieceFiles
 from otxgraph.runtime.pieces.memory import plan_memory
 
 _numbers = itertools.count()
@@ -52,6 +52,7 @@ class Pieces:
         for side, calls in enumerate(self._files.write(graphs, pairs)):
             plan: dict[str, Any] = {
                 "calls": [vars(call) for call in calls],
+                "pad_output": PAD_OUTPUT,
                 "values": str(self._folder / f"values-{len(self._plans) + side}.npz"),
             }
             needed = {name for call in calls for name in call.inputs.values()}

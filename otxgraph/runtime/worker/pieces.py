@@ -54,7 +54,7 @@ def record(
         results = {}
         if wanted:
             session = _open(_unpacked(spec), call["declaration"].tobytes())
-            values = session.run(list(wanted), {**given, **dict.fromkeys(call["pads"][0], _PAD)})
+            values = session.run(list(wanted), {**given, **dict.fromkeys(call["pads"], _PAD)})
             results = dict(zip(wanted, values))
         if call["random"]:  # Both graphs get the same draw, and so the same shapes.
             like = repr([spec["path"], [(own, value.shape) for own, value in results.items()]])
@@ -107,10 +107,9 @@ class TimedPieces:
                     binding.bind_input(own, *place(name))
             for own, name in call["outputs"].items():
                 binding.bind_output(own, *place(name))
-            for own in call["pads"][0]:
+            for own in call["pads"]:
                 binding.bind_cpu_input(own, pad)
-            for own in call["pads"][1]:
-                binding.bind_output(own, "cpu", 0, np.float32, [1], result.ctypes.data)
+            binding.bind_output(plan["pad_output"], "cpu", 0, np.float32, [1], result.ctypes.data)
             # The wrappers in Python would double the cost of a call.
             calls.append((session._sess.run_with_iobinding, binding._iobinding))
             self._values.append(binding)
