@@ -7,15 +7,14 @@ import msgspec
 import numpy as np
 from onnx import TensorProto
 
-from otxgraph.analysis.statistics import Floats, typical
-from otxgraph.capture.records import CPU, Execution, Kernel, PiecePair, Profile
+from otxgraph.analysis.statistics import typical
+from otxgraph.capture.records import CPU, Execution, Kernel, Profile
 from otxgraph.model.convert import dtype_name
 from otxgraph.model.graph import Graph
 from otxgraph.profiles.events import Recording
 from otxgraph.profiles.node_table import node_table
 
 _FEWEST_PAUSES = 20
-_TELLING_SHARE, _OUTLIER = 0.1, 1.5
 
 
 def summarize(
@@ -55,34 +54,6 @@ def pause_us(recording: Recording, runs: Sequence[int]) -> float | None:
     # Means, since each is a whole number of microseconds; without the interrupted ones.
     means = [np.mean(sorted(run)[: -len(run) // 10]) for run in pauses.values()]
     return round(float(typical(means)), 3) or None
-
-
-def typical_pieces(
-    before: Sequence[Floats], after: Sequence[Floats], pairs: Sequence[PiecePair]
-) -> tuple[list[float], list[float]]:
-    """Each pair's typical time on both sides, from runs that were made in pairs.
-
-    Every run is divided by its drift factor, which the unchanged pieces show.
-    """
-    runs = np.array([before, after]).clip(min=1e-3)
-    usual_us = np.median(runs, axis=(0, 1))
-    same = np.array([not pair.changed for pair in pairs])
-    factors = np.ones(runs.shape[:2])
-    if usual_us[same].sum() >= _TELLING_SHARE * usual_us.sum():
-        ratios = runs[..., same] / usual_us[same]
-        # An interruption hits one piece, and says nothing of the speed in the others.
-        centre = np.median(ratios, axis=-1, keepdims=True)
-        factors = ratios.clip(centre / _OUTLIER, centre * _OUTLIER) @ usual_us[same]
-        factors /= typical(factors.ravel())
-    old, new = runs / factors[..., None]
-    saved, mean = _middle_half(old - new), (typical(old) + typical(new)) / 2
-    saved = saved.clip(-2 * mean, 2 * mean)
-    return (mean + saved / 2).round(3).tolist(), (mean - saved / 2).round(3).tolist()
-
-
-def _middle_half(runs: Floats) -> Floats:
-    cut = (len(runs) + 1) // 4
-    return np.asarray(np.sort(runs, axis=0)[cut : len(runs) - cut].mean(axis=0))
 
 
 def execution_of(

@@ -75,6 +75,14 @@ def margin_us(gains: Floats) -> float:
     return t_margin(float(gains.var(ddof=1)) / len(gains), len(gains) - 1)
 
 
+def clear_share(samples: Floats) -> float:
+    """How much of their mean to believe: none within its interval, and nearly all far beyond."""
+    mean = float(samples.mean())
+    if len(samples) < 2 or not mean:
+        return 0.0
+    return max(1 - (margin_us(samples) / mean) ** 2, 0.0)
+
+
 def estimate(gains: Floats) -> Estimate:
     """Student's interval for the mean of paired differences, one from each replicate."""
     mean, margin = float(gains.mean()), margin_us(gains)

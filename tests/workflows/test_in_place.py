@@ -9,7 +9,8 @@ from onnx import TensorProto, helper, numpy_helper
 from onnx.parser import parse_model
 
 import otxgraph
-from otxgraph.analysis.profiles import typical_pieces
+from otxgraph.analysis.attribution.analysis import Analysis
+from otxgraph.analysis.piece_runs import typical_pieces
 from otxgraph.capture.records import PiecePair
 from otxgraph.runtime import machine
 from otxgraph.runtime.worker_session import WorkerSession
@@ -220,10 +221,34 @@ def test_large_models_are_held_two_at_a_time(tmp_path, monkeypatch):
 
 def test_drift_that_the_unchanged_pieces_show_is_taken_out():
     speeds = np.random.default_rng(0).uniform(1, 1.4, (2, 9, 1))
-    speeds[0] *= 1.2
+    assert abs(speeds[0].mean() / speeds[1].mean() - 1) > 0.02
     before, after = speeds * np.array([[[500.0, 100]], [[500, 80]]])
     old, new = typical_pieces(before, after, [PiecePair([0], [0]), PiecePair([1], [1], True)])
     assert old[0] == pytest.approx(new[0]) and new[1] / old[1] == pytest.approx(0.8, abs=1e-3)
+
+
+def test_a_steady_change_in_unchanged_pieces_is_not_taken_for_drift():
+    speeds = np.random.default_rng(0).uniform(1, 1.1, (2, 64, 1))
+    before, after = speeds * np.array([[[500.0, 100]], [[400, 80]]])
+    old, new = typical_pieces(before, after, [PiecePair([0], [0]), PiecePair([1], [1], True)])
+    assert np.divide(new, old) == pytest.approx([0.8, 0.8], abs=0.01)
+
+
+@pytest.mark.parametrize(
+    ("in_product_us", "gain_us"), [([30, 31, 29, 30], 50), ([90, -70, 5, 15], 20)]
+)
+def test_a_clear_change_in_the_next_node_counts_towards_a_rewrite(tmp_path, in_product_us, gain_us):
+    text = (
+        f"g (float[64,64] x) => (float[64,64] y) {{ {SILU.format('x', 'a')}\n y = MatMul(a, a) }}"
+    )
+    capture = explain(tmp_path, text)._analysis.capture
+    for replicate, saved_us in zip(capture.replicates, in_product_us, strict=True):
+        for key, pairs in capture.pieces.items():
+            saved = np.array([20 if p.changed else saved_us if p.after else 0 for p in pairs])
+            replicate.piece_us[key] = (100 + saved / 2).tolist(), (100 - saved / 2).tolist()
+    (gain,) = Analysis(capture).account.gains
+    assert gain.gain_us == pytest.approx(gain_us, abs=0.2)
+    assert gain.before_us - gain.after_us == pytest.approx(gain.gain_us)
 
 
 @pytest.mark.parametrize(

@@ -18,7 +18,7 @@ from otxgraph.analysis.attribution.rows import Method, TimesRow
 from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.rows import figures
-from otxgraph.analysis.statistics import Floats
+from otxgraph.analysis.statistics import Floats, clear_share
 from otxgraph.capture.records import Capture, PiecePair, distinct
 from otxgraph.common.groups import grouped
 
@@ -70,11 +70,33 @@ class InPlace:
     def changes(self, key: str) -> Gain[Any]:
         """What all changed pieces of a comparison gain together."""
         changed = np.array([pair.changed for pair in self._capture.pieces[key]])
-        before, after = self._pieces_us(key)[..., changed].sum(axis=-1)
+        after = self._pieces_us(key)[1][:, changed].sum(axis=-1)
+        saved_us = self._saved_us(key, [np.flatnonzero(changed).tolist()])[:, changed].sum(axis=1)
+        before_us = after.mean() + saved_us.mean()
         gain: Gain[Any] = Gain(
-            Sampling.PAIRED, (before - after,), before_us=before.mean(), after_us=after.mean()
+            Sampling.PAIRED, (saved_us,), before_us=before_us, after_us=after.mean()
         )
         return gain.widened(_of_pieces(gain.gain_us, int(changed.sum())))
+
+    def _saved_us(self, key: str, kinds: Iterable[list[int]]) -> Floats:
+        """Replicates by pairs: what each saves, with a clear change in the unchanged ones after it.
+
+        A rewrite decides in which cache, and on which core, the next nodes find their inputs.
+
+        Args:
+            kinds: The changed pairs that are alike, whose followers are judged together.
+        """
+        saved_us: Floats = np.subtract(*self._pieces_us(key))
+        following_us, latest = np.zeros_like(saved_us), None
+        for number, pair in enumerate(self._capture.pieces[key]):
+            if pair.changed:
+                latest = number
+            elif latest is not None and (pair.before or pair.after):
+                following_us[:, latest] += saved_us[:, number]
+        for numbers in kinds:
+            own_us = following_us[:, numbers]
+            saved_us[:, numbers] += clear_share(own_us.sum(axis=1)) * own_us
+        return saved_us
 
     def _spread(self, key: str, side: int, level: str) -> Floats:
         """Replicates by nodes: the pieces of one side without their calls, shared out."""
@@ -96,12 +118,14 @@ class InPlace:
         old, new = step.matching.before, step.matching.after
         key, pairs = step.target, self._capture.pieces[step.target]
         seen = self._spread(key, 0, step.source), self._spread(key, 1, step.target)
-        saved_us = np.subtract(*self._pieces_us(key))
         before = np.zeros_like(seen[0])
         for now, was in step.matching.kept.items():
             before[:, old.position[was]] = after[:, new.position[now]]
         sites = [site_of(rewrite, old, new) for rewrite in step.rewrites]
-        for number, together in _by_pair(sites, pairs).items():
+        held = _by_pair(sites, pairs)
+        kinds = grouped(held, lambda number: frozenset(kind_of(s.change) for s in held[number]))
+        saved_us = self._saved_us(key, kinds.values())
+        for number, together in held.items():
             own_us = np.array([_sums(site, *seen) for site in together])
             gains_us, involved_us = own_us[:, 0] - own_us[:, 1], own_us.sum(axis=1).mean(axis=1)
             gains_us += np.outer(_shares(involved_us), saved_us[:, number] - gains_us.sum(axis=0))

@@ -10,7 +10,7 @@ from msgspec import structs
 
 from otxgraph.analysis.attribution.profiled import kind_of, site_of
 from otxgraph.analysis.diff.rewrites import Step
-from otxgraph.analysis.profiles import typical_pieces
+from otxgraph.analysis.piece_runs import typical_pieces
 from otxgraph.capture.records import CPU, Capture, Execution, PiecePair, Profile, Replicate
 from otxgraph.capture.session import SessionSettings
 from otxgraph.common.errors import WorkerError

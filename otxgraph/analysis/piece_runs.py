@@ -1,0 +1,46 @@
+"""Reducing one replicate's runs in pieces to what a capture keeps."""
+
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from otxgraph.analysis.statistics import Floats, clear_share, middle, typical
+from otxgraph.capture.records import PiecePair
+
+_TELLING_SHARE, _OUTLIER = 0.1, 1.5
+_BATCHES = 8  # Neighbouring runs drift together, so the means of batches are the samples.
+
+
+def typical_pieces(
+    before: Sequence[Floats], after: Sequence[Floats], pairs: Sequence[PiecePair]
+) -> tuple[list[float], list[float]]:
+    """Each pair's typical time on both sides, from runs that were made in pairs."""
+    runs = np.array([before, after]).clip(min=1e-3)
+    old, new = (
+        runs / _drift_factors(runs, np.array([not pair.changed for pair in pairs]))[..., None]
+    )
+    saved, mean = _middle_half(old - new), (typical(old) + typical(new)) / 2
+    saved = saved.clip(-2 * mean, 2 * mean)
+    return (mean + saved / 2).round(3).tolist(), (mean - saved / 2).round(3).tolist()
+
+
+def _drift_factors(runs: Floats, unchanged: NDArray[np.bool_]) -> Floats:
+    """Sides by runs: how slow the machine was, as the unchanged pieces show."""
+    usual_us = np.median(runs, axis=(0, 1))
+    if usual_us[unchanged].sum() < _TELLING_SHARE * usual_us.sum():
+        return np.ones(runs.shape[:2])
+    ratios = runs[..., unchanged] / usual_us[unchanged]
+    # An interruption hits one piece, and says nothing of the speed in the others.
+    centre = np.median(ratios, axis=-1, keepdims=True)
+    factors = ratios.clip(centre / _OUTLIER, centre * _OUTLIER) @ usual_us[unchanged]
+    # The sides alternate, so a steady lead is no drift. It is what the rewrites do to other nodes.
+    leads = np.log(factors[0] / factors[1])
+    batches = np.array([middle(part) for part in np.array_split(leads, min(len(leads), _BATCHES))])
+    factors /= np.exp(clear_share(batches) * batches.mean() * np.array([[0.5], [-0.5]]))
+    return np.asarray(factors / typical(factors.ravel()))
+
+
+def _middle_half(runs: Floats) -> Floats:
+    cut = (len(runs) + 1) // 4
+    return np.asarray(np.sort(runs, axis=0)[cut : len(runs) - cut].mean(axis=0))
