@@ -3,8 +3,9 @@
     python benchmarks/accuracy.py [--threads N] [FAMILY ...]
 
 A true gain is what switching some optimizers on saves in the whole model, timed with plain ORT in
-fresh processes between explain's own, and then in more until the truth is good to 3%. Rows where
-nothing changed come from explaining a model against a copy with other weights.
+fresh processes that take turns with explain's own. The same gain is timed again in the seconds
+after, to show how far the machine moves it. Rows where nothing changed come from explaining a model
+against a copy with other weights.
 
 Exits 1 if the summed error is over 8% of the summed true gains, if under 90% of the intervals
 cover the truth, or if over 5% of the unchanged rows are called faster or slower.
@@ -25,34 +26,31 @@ import otxgraph
 from otxgraph.analysis.attribution.gains import combined
 
 ERROR, TRUTH, COVERED, FALSE = 0.08, 0.03, 0.9, 0.05
-MORE_SAMPLES = 8
 
 
-def judge(path: str, name: str, threads: int) -> list[tuple[float, float, float, bool]]:
-    """By group, as shares of the latency: the truth, its error, ours, and if it is covered."""
+def judge(path: str, name: str, threads: int) -> list[tuple[float, ...]]:
+    """By group, as shares of the latency: the truth, its error, later, ours, if covered."""
     groups = FAMILIES[name].groups
     truth = Truth(path, threads, groups)
     with mock.patch("time.monotonic", truth.clock):
         result = otxgraph.explain(
             path, provider="cpu", threads=threads, budget=None, progress=truth
         )
-    truth.sample()
-    for _ in range(MORE_SAMPLES):
-        if truth.errors.sum() > TRUTH * abs(truth.shares).sum():
-            truth.sample()
+    later = truth.later_shares()
     account, found = result._analysis.account, []
     rows, latency_us = list(account.gains), account.latency_us
-    for group, share, error in zip(
-        groups[::-1], truth.shares[::-1], truth.errors[::-1], strict=True
+    for group, share, error, then in reversed(
+        list(zip(groups, truth.shares, truth.errors, later, strict=True))
     ):
         own = [row for row in rows if {*group} & {*row.changes[0].optimizers}]
         rows = [row for row in rows if all(row is not other for other in own)]
         ours, true_us = combined(own).estimate, share * latency_us
         covered = ours.low_us <= true_us <= ours.high_us
-        found.append((share, error, ours.gain_us / latency_us, covered))
+        found.append((share, error, then, ours.gain_us / latency_us, covered))
         print(
             f"{name}, {threads} thread(s), {group[0]}: true {true_us:.0f} ± "
-            f"{error * latency_us:.0f} µs, explain {ours.gain_us:.0f} ({ours.low_us:.0f} to "
+            f"{error * latency_us:.0f} µs, later {then * latency_us:.0f}, "
+            f"explain {ours.gain_us:.0f} ({ours.low_us:.0f} to "
             f"{ours.high_us:.0f}){'' if covered else ' NOT COVERED'}",
             flush=True,
         )
@@ -78,11 +76,13 @@ def main() -> bool:
                     onnx.save(FAMILIES[name].model(seed), path)
                 rows += judge(paths[0], name, threads)
                 unchanged += verdicts(*paths, threads)
-        true, errors, ours, covered = np.array(rows).T
+        true, errors, later, ours, covered = np.array(rows).T
         error, known = (part.sum() / abs(true).sum() for part in (abs(ours - true), errors))
         false = sum(verdict != "within_noise" for verdict in unchanged)
         label = f"{threads} thread(s):"
         met &= report(f"{label} summed error {error:.1%}", error <= ERROR)
+        moved, stale = (abs(each - later).sum() / abs(later).sum() for each in (true, ours))
+        print(f"       {label} against later, truth {moved:.1%} off and explain {stale:.1%}")
         met &= report(f"{label} standard error of the truth {known:.1%}", known <= TRUTH)
         met &= report(
             f"{label} {covered.sum():.0f} of {len(rows)} covered", covered.mean() >= COVERED

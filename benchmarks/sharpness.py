@@ -20,7 +20,6 @@ from truth import Truth
 import otxgraph
 
 FUSIONS = "LayerNormalization", "BiasGelu", "FusedMatMul"
-MORE_SAMPLES = 10
 
 
 def half_widths(model: str, threads: int | None) -> list[float]:
@@ -42,8 +41,6 @@ def short_minilm() -> bool:
         result = otxgraph.explain(
             path, provider="cpu", threads=1, inputs=feed, budget=None, progress=truth
         )
-    for _ in range(MORE_SAMPLES):
-        truth.sample()
     verdicts = dict(zip(result.gains.kind, result.gains.verdict, strict=True))
     settled = all(verdicts[kind] != "within_noise" for kind in FUSIONS)
     latency_us, rows_us = result.levels.latency_us.iloc[-1], result.gains.gain_us.sum()

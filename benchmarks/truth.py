@@ -1,71 +1,61 @@
 """What optimizers gain inside a whole model, timed with plain ORT and no profiler."""
 
-import os
-
-os.environ["ORT_DISABLE_TELEMETRY"] = "1"
-
-import multiprocessing
+import contextlib
+import copy
+import pickle
 import random
+import sys
 import time
-from concurrent.futures import ProcessPoolExecutor
+from pathlib import Path
+from subprocess import PIPE
 
 import numpy as np
-import onnxruntime as ort
+import psutil
 from scipy import stats
 
-SETS, SET_S = 4, 0.25  # Each process times this many fresh sets of sessions, for this long each.
-LEAD_IN, LEAD_IN_S = 8, 0.004  # Until a session has the caches to itself again: runs, or seconds.
+PROCESSES = 4  # Fresh ones, beside each of explain's.
+LATER, LATER_TURNS = 2, 6  # So many sets of them again after explain has ended, and their turns.
 
 
-def feed_of(session) -> dict:
-    normal = np.random.default_rng(0).standard_normal
-    return {port.name: normal(port.shape, np.float32) for port in session.get_inputs()}
+class _Process:
+    """Sessions in a fresh process, which is suspended between its turns so as not to spin."""
+
+    def __init__(self, job: tuple) -> None:
+        command = [sys.executable, Path(__file__).with_name("truth_rounds.py")]
+        self._process = psutil.Popen(command, stdin=PIPE, stdout=PIPE)
+        self._process.stdin.write(pickle.dumps(job))
+        self._process.stdin.flush()
+        self.rounds = []
+
+    def take_turn(self) -> list[np.ndarray]:
+        self._process.resume()
+        self._process.stdin.write(b"\n")
+        self._process.stdin.flush()
+        rounds = pickle.load(self._process.stdout)
+        self._process.suspend()
+        return list(rounds)
+
+    def end(self) -> None:
+        self._process.kill()
+        self._process.communicate()
 
 
-def _turn(session, feed: dict) -> float:
-    times = []
-    while len(times) < 2 or (len(times) < 2 * LEAD_IN and sum(times) < 2 * LEAD_IN_S):
-        start = time.perf_counter()
-        session.run(None, feed)
-        times.append(time.perf_counter() - start)
-    return np.median(times[len(times) // 2 :])
-
-
-def _time(path: str, threads: int, disabled: list[list[str] | None], feed: dict | None) -> list:
-    """For each set, each configuration's time as a multiple of the last one's."""
-    # With a pool each, idle sessions would spin on the cores of the one being timed.
-    ort.set_global_thread_pool_sizes(threads, 1)
-
-    def session(without: list[str] | None) -> ort.InferenceSession:
-        options = ort.SessionOptions()
-        options.use_per_session_threads, options.log_severity_level = False, 3
-        if without is None:
-            options.graph_optimization_level = ort.GraphOptimizationLevel.ORT_DISABLE_ALL
-        providers = ["CPUExecutionProvider"]
-        return ort.InferenceSession(
-            path, options, providers, disabled_optimizers={*(without or ())}
-        )
-
-    found = []
-    for _ in range(SETS):
-        order = random.sample(range(len(disabled)), len(disabled))
-        sessions = {index: session(disabled[index]) for index in order}
-        feed, rounds, end = feed or feed_of(sessions[0]), [], time.perf_counter() + SET_S
-        while len(rounds) < 4 or time.perf_counter() < end:
-            times = np.zeros(len(sessions))
-            for index in random.sample(order, len(order)):
-                times[index] = _turn(sessions[index], feed)
-            rounds.append(times / times[-1])
-        found.append(stats.trim_mean(rounds[1:], 0.25))
-    return found
+@contextlib.contextmanager
+def _workers_suspended():
+    workers = [p for p in psutil.Process().children() if "boot.py" in " ".join(p.cmdline())]
+    for worker in workers:
+        worker.suspend()
+    yield
+    for worker in workers:
+        worker.resume()
 
 
 class Truth:
     """The gains of some groups of optimizers, switched on one after another in ORT's order.
 
-    A gain is a share of the latency with all of them on, since the machine's speed drifts. What
-    else runs on it changes the shares too, so this is also a progress callback that takes a sample
-    before each of `explain`'s processes. :meth:`clock` stands still meanwhile.
+    A gain is a share of the latency with all of them on, since the machine's speed drifts. On
+    shared cores the shares drift too, by a third within seconds. So this is a progress callback
+    that takes a turn after each of `explain`'s rounds. :meth:`clock` stands still meanwhile.
     """
 
     def __init__(self, path: str, threads: int, groups: list[list[str]], feed=None) -> None:
@@ -73,26 +63,51 @@ class Truth:
         disabled = [[n for group in groups[k:] for n in group] for k in range(len(groups) + 1)]
         disabled = disabled if groups else [None, []]
         self._job = path, threads, disabled, feed
-        self._samples, self._stage, self._spent = [], "", 0.0
-
-    def sample(self) -> None:
-        with ProcessPoolExecutor(1, multiprocessing.get_context("fork")) as process:
-            self._samples += process.submit(_time, *self._job).result()
+        self._stage, self._spent = "", 0.0
+        self._processes: list[_Process] = []
+        self._samples = []  # Explain's processes, by ours, by groups.
 
     def __call__(self, stage: str, done: float) -> None:
-        if stage.startswith("Timing") and stage != self._stage:
-            start, self._stage = time.perf_counter(), stage
-            self.sample()
-            self._spent += time.perf_counter() - start
+        start = time.perf_counter()
+        with _workers_suspended():
+            if stage == self._stage:
+                for process in random.sample(self._processes, len(self._processes)):
+                    process.rounds += process.take_turn()
+            else:
+                self._renew(stage.startswith("Timing"))
+        self._stage = stage
+        self._spent += time.perf_counter() - start
+
+    def _renew(self, again: bool) -> None:
+        if self._processes:
+            self._samples.append(
+                [-np.diff(stats.trim_mean(p.rounds, 0.25)) for p in self._processes]
+            )
+        for process in self._processes:
+            process.end()
+        self._processes = [_Process(self._job) for _ in range(PROCESSES if again else 0)]
+        for process in self._processes:
+            process.take_turn()
 
     def clock(self) -> float:
         return time.perf_counter() - self._spent
 
     @property
     def shares(self) -> np.ndarray:
-        return -np.diff(self._samples).mean(axis=0)
+        return np.mean(self._samples, axis=(0, 1))
 
     @property
     def errors(self) -> np.ndarray:
-        """The standard error of each share."""
-        return stats.sem(np.diff(self._samples))
+        """The standard error of each share, from processes that ran in the same seconds."""
+        variances = np.var(self._samples, axis=1, ddof=1)
+        return np.sqrt(variances.mean(axis=0) / len(self._samples) / PROCESSES)
+
+    def later_shares(self) -> np.ndarray:
+        """The shares in the seconds from now on, which show how long a gain holds."""
+        later = copy.copy(self)
+        later._samples = []
+        for number in range(LATER):
+            for _ in range(1 + LATER_TURNS):
+                later(f"Timing {number}", 0)
+        later("", 1)
+        return later.shares

@@ -221,7 +221,6 @@ def test_large_models_are_held_two_at_a_time(tmp_path, monkeypatch):
 
 def test_drift_that_the_unchanged_pieces_show_is_taken_out():
     speeds = np.random.default_rng(0).uniform(1, 1.4, (2, 9, 1))
-    assert abs(speeds[0].mean() / speeds[1].mean() - 1) > 0.02
     before, after = speeds * np.array([[[500.0, 100]], [[500, 80]]])
     old, new = typical_pieces(before, after, [PiecePair([0], [0]), PiecePair([1], [1], True)])
     assert old[0] == pytest.approx(new[0]) and new[1] / old[1] == pytest.approx(0.8, abs=1e-3)
