@@ -8,9 +8,10 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 NORMS = ["LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion"]
-GELU = ["GeluFusionL2", "BiasGeluFusion"]
 SKIP = ["SkipLayerNormFusion", "BiasSkipLayerNormFusion"]
 PRODUCTS = ["MatmulTransposeFusion", "MatMulScaleFusion"]
+# Left on, MatMulScaleFusion would take the last Mul of each Gelu that is not fused.
+GELU = ["GeluFusionL2", "BiasGeluFusion", "MatMulScaleFusion"]
 
 
 class Builder:

@@ -5,9 +5,11 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from otxgraph.analysis.statistics import Floats, clear_share, middle, typical
+from otxgraph.analysis.statistics import Floats, credible_share, middle, typical
 from otxgraph.capture.records import PiecePair
 
+# About this much of what a rewrite gains or loses shows in the nodes around it.
+IN_NEIGHBOURS = 0.1
 _TELLING_SHARE, _OUTLIER = 0.1, 1.5
 _BATCHES = 8  # Neighbouring runs drift together, so the means of batches are the samples.
 
@@ -37,7 +39,10 @@ def _drift_factors(runs: Floats, unchanged: NDArray[np.bool_]) -> Floats:
     # The sides alternate, so a steady lead is no drift. It is what the rewrites do to other nodes.
     leads = np.log(factors[0] / factors[1])
     batches = np.array([middle(part) for part in np.array_split(leads, min(len(leads), _BATCHES))])
-    factors /= np.exp(clear_share(batches) * batches.mean() * np.array([[0.5], [-0.5]]))
+    saved_us = np.subtract(*np.median(runs[..., ~unchanged], axis=1)).sum()
+    expected = IN_NEIGHBOURS * saved_us / usual_us[unchanged].sum()
+    lead = credible_share(batches, expected) * batches.mean()
+    factors /= np.exp([[lead / 2], [-lead / 2]])
     return np.asarray(factors / typical(factors.ravel()))
 
 

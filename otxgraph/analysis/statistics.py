@@ -75,12 +75,16 @@ def margin_us(gains: Floats) -> float:
     return t_margin(float(gains.var(ddof=1)) / len(gains), len(gains) - 1)
 
 
-def clear_share(samples: Floats) -> float:
-    """How much of their mean to believe: none within its interval, and nearly all far beyond."""
-    mean = float(samples.mean())
-    if len(samples) < 2 or not mean:
+def credible_share(samples: Floats, expected: float) -> float:
+    """How much of their mean to believe, where an effect of about ``expected`` is no surprise.
+
+    Nearly all, if the interval is much narrower than that or than the mean. Otherwise little.
+    """
+    if len(samples) < 2:
         return 0.0
-    return max(1 - (margin_us(samples) / mean) ** 2, 0.0)
+    noise = margin_us(samples) ** 2
+    signal = expected**2 + max(float(samples.mean()) ** 2 - noise, 0)
+    return signal / (signal + noise) if signal else 0.0
 
 
 def estimate(gains: Floats) -> Estimate:

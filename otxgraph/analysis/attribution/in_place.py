@@ -17,8 +17,9 @@ from otxgraph.analysis.attribution.profiled import kind_of, site_of
 from otxgraph.analysis.attribution.rows import Method, TimesRow
 from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
+from otxgraph.analysis.piece_runs import IN_NEIGHBOURS
 from otxgraph.analysis.rows import figures
-from otxgraph.analysis.statistics import Floats, clear_share
+from otxgraph.analysis.statistics import Floats, credible_share
 from otxgraph.capture.records import Capture, PiecePair, distinct
 from otxgraph.common.groups import grouped
 
@@ -79,9 +80,10 @@ class InPlace:
         return gain.widened(_of_pieces(gain.gain_us, int(changed.sum())))
 
     def _saved_us(self, key: str, kinds: Iterable[list[int]]) -> Floats:
-        """Replicates by pairs: what each saves, with a clear change in the unchanged ones after it.
+        """Replicates by pairs: what each saves, with the change in the unchanged ones after it.
 
         A rewrite decides in which cache, and on which core, the next nodes find their inputs.
+        That change counts as far as it stands out from their noise.
 
         Args:
             kinds: The changed pairs that are alike, whose followers are judged together.
@@ -95,7 +97,8 @@ class InPlace:
                 following_us[:, latest] += saved_us[:, number]
         for numbers in kinds:
             own_us = following_us[:, numbers]
-            saved_us[:, numbers] += clear_share(own_us.sum(axis=1)) * own_us
+            expected_us = IN_NEIGHBOURS * saved_us[:, numbers].sum(axis=1).mean()
+            saved_us[:, numbers] += credible_share(own_us.sum(axis=1), expected_us) * own_us
         return saved_us
 
     def _spread(self, key: str, side: int, level: str) -> Floats:
