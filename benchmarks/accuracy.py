@@ -2,6 +2,8 @@
 
     python benchmarks/accuracy.py [--threads N] [FAMILY ...]
 
+By default it runs the families that the method was not worked out on.
+
 A true gain is what switching some optimizers on saves in the whole model, timed with plain ORT in
 fresh processes that take turns with explain's own. The same gain is timed again in the seconds
 after, to show how far the machine moves it. Rows where nothing changed come from explaining a model
@@ -19,7 +21,7 @@ from unittest import mock
 import numpy as np
 import onnx
 from harness import report
-from planted import FAMILIES
+from planted import FAMILIES, HELD_OUT
 from truth import Truth
 
 import otxgraph
@@ -69,7 +71,7 @@ def main() -> bool:
     arguments, met = parser.parse_args(), True
     for threads in arguments.threads or (1, 2):
         rows, unchanged = [], []
-        for name in arguments.families or FAMILIES:
+        for name in arguments.families or HELD_OUT:
             with tempfile.TemporaryDirectory() as folder:
                 paths = [f"{folder}/{seed}.onnx" for seed in (0, 1)]
                 for seed, path in enumerate(paths):

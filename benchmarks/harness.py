@@ -1,6 +1,7 @@
 """What the benchmarks share: their models, and measuring a whole Python process."""
 
 import argparse
+import compileall
 import contextlib
 import os
 import subprocess
@@ -21,6 +22,9 @@ MINILM = "hf://Xenova/all-MiniLM-L6-v2/onnx/model.onnx"
 CPU = {"provider": "cpu", "threads": 1}
 
 _WATCH_S = 0.02
+
+# As pip does. Under PYTHONDONTWRITEBYTECODE a checkout would be compiled in every timed process.
+compileall.compile_dir(Path(__file__).resolve().parents[1] / "otxgraph", quiet=1)
 
 
 class Run(NamedTuple):

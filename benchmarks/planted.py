@@ -8,6 +8,7 @@ import onnx
 from onnx import TensorProto, helper, numpy_helper
 
 NORMS = ["LayerNormFusionL1", "LayerNormFusionL2", "SimplifiedLayerNormFusion"]
+TRANSPOSES = ["TransposeOptimizer", "TransposeOptimizer_CPUExecutionProvider"]
 SKIP = ["SkipLayerNormFusion", "BiasSkipLayerNormFusion"]
 PRODUCTS = ["MatmulTransposeFusion", "MatMulScaleFusion"]
 # Left on, MatMulScaleFusion would take the last Mul of each Gelu that is not fused.
@@ -90,6 +91,42 @@ def convolution(b: Builder, x: str, channels: int) -> str:
     return b.op("Conv", x, mixing)
 
 
+def swiglu(b: Builder, x: str, width: int) -> str:
+    gate = b.linear(x, width, 3 * width)
+    gated = b.op("Mul", b.op("Mul", gate, b.op("Sigmoid", gate)), b.linear(x, width, 3 * width))
+    return b.op("Tanh", b.op("Add", x, b.linear(gated, 3 * width, width)))
+
+
+def post_norm(b: Builder, x: str, width: int) -> str:
+    """A norm that is spelled out, and whose gain is then partly lost to the residual's fusion."""
+    return b.layer_norm(b.op("Add", x, b.op("Relu", b.linear(x, width, width))), width)
+
+
+def perceptron(b: Builder, x: str, width: int) -> str:
+    return b.op("LeakyRelu", b.op("Add", b.linear(x, width, width), b.weight(width)))
+
+
+def bottleneck(b: Builder, x: str, channels: int) -> str:
+    inner, fan_in = x, channels
+    for size, outputs in ((1, channels // 2), (3, channels // 2), (1, channels)):
+        kernel = b.constant(np.full((outputs, fan_in, size, size), 0.5 / fan_in / size**2))
+        inner = b.op("Relu", b.op("Conv", inner, kernel, b.weight(outputs), pads=[size // 2] * 4))
+        fan_in = outputs
+    return b.op("Add", x, inner)
+
+
+def turned(b: Builder, x: str, width: int) -> str:
+    """Transposes that cancel, around ops that do not mind the order of the axes."""
+    inner = b.op("Tanh", b.op("Transpose", b.linear(x, width, width), perm=[0, 2, 1]))
+    return b.op("Transpose", b.op("Abs", inner), perm=[0, 2, 1])
+
+
+def repeated(b: Builder, x: str, width: int) -> str:
+    """The same work twice, as where every layer computes the mask again."""
+    first, second = (b.op("Softmax", b.op("Sin", x)) for _ in range(2))
+    return b.op("Add", b.op("Tanh", b.linear(first, width, width)), second)
+
+
 class Family(NamedTuple):
     """``groups`` are the optimizers behind each planted gain, in the order in which ORT runs."""
 
@@ -111,7 +148,8 @@ class Family(NamedTuple):
         return helper.make_model(graph, opset_imports=[helper.make_opsetid("", 17)], ir_version=8)
 
 
-FAMILIES = {
+# The method was worked out on these.
+TUNED = {
     "mlp": Family(mlp, 4, (1, 384, 48), [NORMS, GELU]),
     "short mlp": Family(mlp, 12, (1, 8, 64), [NORMS, GELU]),
     "gated": Family(gated, 6, (1, 512, 64), [NORMS, ["QuickGeluFusion"]]),
@@ -123,3 +161,15 @@ FAMILIES = {
         convolution, 4, (1, 32, 40, 40), [["ConvBNFusion"], ["NchwcTransformer"]]
     ),
 }
+# Nothing in the method was chosen by a result on these. Whoever does so moves that one up.
+HELD_OUT = {
+    "swiglu": Family(swiglu, 5, (1, 160, 40), [["QuickGeluFusion"]]),
+    "post-norm": Family(post_norm, 8, (1, 128, 80), [NORMS, SKIP]),
+    "perceptron": Family(perceptron, 24, (16, 48), [["MatMulAddFusion"], ["GemmActivationFusion"]]),
+    "bottleneck": Family(
+        bottleneck, 3, (1, 32, 36, 36), [["ConvActivationFusion", "NchwcTransformer"]]
+    ),
+    "turned": Family(turned, 6, (4, 100, 72), [TRANSPOSES]),
+    "repeated": Family(repeated, 6, (1, 96, 128), [["CommonSubexpressionElimination"]]),
+}
+FAMILIES = TUNED | HELD_OUT

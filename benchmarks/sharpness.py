@@ -1,6 +1,6 @@
-"""How narrow the intervals of `otxgraph explain` are on real exports, with default flags.
+"""How narrow the intervals of `otxgraph explain` are on real exports.
 
-    python benchmarks/sharpness.py [--threads N] [MODEL ...]
+    python benchmarks/sharpness.py [--threads N] [--budget S] [MODEL ...]
 
 Exits 1 if the rows worth 1% of the latency have a median half-width over 15% of their gain. Also
 if, on MiniLM at 16 tokens, one of three fusions gets no verdict, or the rows' sum is over 20% from
@@ -22,8 +22,8 @@ import otxgraph
 FUSIONS = "LayerNormalization", "BiasGelu", "FusedMatMul"
 
 
-def half_widths(model: str, threads: int | None) -> list[float]:
-    result = otxgraph.explain(model, provider="cpu", threads=threads, budget=None)
+def half_widths(model: str, threads: int | None, budget: float | None) -> list[float]:
+    result = otxgraph.explain(model, provider="cpu", threads=threads, budget=budget)
     rows = result.gains[result.gains.gain_us.abs() >= 0.01 * result.levels.latency_us.iloc[-1]]
     found = ((rows.high_us - rows.low_us) / 2 / rows.gain_us.abs()).tolist()
     listed = ", ".join(f"{kind} ±{width:.0%}" for kind, width in zip(rows.kind, found, strict=True))
@@ -55,8 +55,10 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("models", nargs="*", metavar="MODEL")
     parser.add_argument("--threads", type=int)
+    parser.add_argument("--budget", type=float, help="by default, that of the command")
     arguments, met = parser.parse_args(), short_minilm()
-    if widths := [w for model in arguments.models for w in half_widths(model, arguments.threads)]:
+    options = arguments.threads, arguments.budget
+    if widths := [width for model in arguments.models for width in half_widths(model, *options)]:
         median = statistics.median(widths)
         met &= report(f"median half-width of {len(widths)} rows: {median:.0%}", median <= 0.15)
     sys.exit(not met)

@@ -12,7 +12,14 @@ from otxgraph.capture.records import Replicate
 from otxgraph.common import limits
 from otxgraph.common.errors import KilledError, OtxgraphError, WorkerError
 from otxgraph.common.progress import Progress, silent
-from otxgraph.runtime.replicate import Holding, run_replicate, unprofiled
+from otxgraph.runtime.replicate import (
+    Holding,
+    Loaded,
+    load_replicates,
+    run_apart,
+    run_loaded,
+    unprofiled,
+)
 from otxgraph.runtime.timers import Configuration, Counts, Timed
 
 DEFAULT_BUDGET_S = 30.0
@@ -86,6 +93,7 @@ def benchmark(
     reduce: Callable[[Mapping[str, Timed]], Replicate] = unprofiled,
     watch: Callable[[], AbstractContextManager[object]] = nullcontext,
     schedule: Schedule = USUAL,
+    copies: Sequence[Configuration[Any]] = (),
 ) -> Timings:
     """Time the same configurations in one fresh process after another.
 
@@ -96,6 +104,8 @@ def benchmark(
         counts: Fixed numbers of runs, with which there are just the fewest replicates.
         reduce: Makes a replicate's record. It reads the profiles, which the next one overwrites.
         watch: Entered while each replicate runs.
+        copies: The configurations again, on other hosts. If both fit in memory, two replicates
+            then load side by side, and are timed one after the other.
 
     Raises:
         ConfigurationError: One of them failed. Run each once beforehand.
@@ -106,25 +116,51 @@ def benchmark(
     fewest = schedule.fewest or _MIN_REPLICATES
     budget = 0 if counts.runs else budget
     seconds = min(budget / schedule.planned, _LONGEST_REPLICATE_S)
+    loaded: list[Loaded] = []
+    if copies and _holding([*configurations, *copies], schedule.most_bytes) is not Holding.ALL:
+        copies = ()
 
     def report() -> None:
         spent, number = (time.monotonic() - start) / max(budget, 1e-9), len(replicates) + 1
         progress(f"Timing, process {number}", min(spent, number / fewest, 1))
 
-    while (count := len(replicates)) < fewest or (
-        count < limits.REPLICATES and (time.monotonic() - start) * (1 + 1 / count) < budget
-    ):
+    def has_time_for(more: int) -> bool:
+        count = len(replicates)
+        if count + more <= fewest:
+            return True
+        spent = time.monotonic() - start
+        return (
+            count > 0 and count + more <= limits.REPLICATES and spent * (1 + more / count) < budget
+        )
+
+    def run_next() -> dict[str, Timed]:
+        if holding is not Holding.ALL:
+            return run_apart(
+                configurations, seconds, counts, holding, order, report, schedule.longest_s
+            )
+        if not loaded:
+            both = copies and has_time_for(2)
+            loaded.extend(
+                load_replicates([configurations, copies][: 2 if both else 1], counts, order)
+            )
+        return run_loaded(loaded.pop(), seconds, order, report, schedule.longest_s)
+
+    while loaded or has_time_for(1):
         report()
         try:
             with watch():
-                timed = run_replicate(
-                    configurations, seconds, counts, holding, order, report, schedule.longest_s
-                )
+                timed = run_next()
         except (WorkerError, KilledError) as error:
             # Each configuration has run alone, so the likely cause is memory for activations.
             if not timings.interleaved or (isinstance(error, WorkerError) and error.kind == "hang"):
                 raise
-            timings.interleaved, holding = False, Holding.ONE
+            loaded.clear()
+            if copies:
+                for each in copies:
+                    each.host.restart()  # Which frees its memory.
+                copies = ()
+            else:
+                timings.interleaved, holding = False, Holding.ONE
             continue
         replicates.append(reduce(timed))
         looks = looks + 1 if len(replicates) >= schedule.first_look and stop(replicates) else 0

@@ -4,9 +4,10 @@ import math
 import random
 import time
 from collections.abc import Callable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from enum import Enum, auto
 from statistics import median
-from typing import Any
+from typing import Any, NamedTuple
 
 from otxgraph.capture.records import Replicate
 from otxgraph.common.groups import grouped
@@ -40,7 +41,62 @@ def unprofiled(timed: Mapping[str, Timed]) -> Replicate:
     )
 
 
-def run_replicate(
+class Loaded(NamedTuple):
+    """A fresh process with every session of a replicate, and the time that loading cost it."""
+
+    configurations: Sequence[Configuration[Any]]
+    timers: list[_Timer]
+    seconds: float
+
+
+def load_replicates(
+    replicates: Sequence[Sequence[Configuration[Any]]], counts: Counts, order: random.Random
+) -> list[Loaded]:
+    """Load one replicate, or several side by side if each has hosts of its own.
+
+    Raises:
+        ConfigurationError: A configuration failed.
+    """
+    start = time.monotonic()
+    _start_hosts(replicates)
+
+    def load(configurations: Sequence[Configuration[Any]]) -> list[_Timer]:
+        return [_timer_of(each, counts) for each in configurations]
+
+    first, *others = (order.sample(list(each), len(each)) for each in replicates)
+    with ThreadPoolExecutor() as threads:
+        loading = threads.map(load, others)
+        timers = [load(first), *loading]
+    seconds = (time.monotonic() - start) / len(replicates)
+    return [Loaded(*each, seconds) for each in zip(replicates, timers, strict=True)]
+
+
+def run_loaded(
+    loaded: Loaded,
+    seconds: float,
+    order: random.Random,
+    on_round: Callable[[], None],
+    longest_s: float = math.inf,
+) -> dict[str, Timed]:
+    """Time every configuration, for about ``seconds`` with the loading, unless counts are fixed.
+
+    Args:
+        longest_s: The most of that to spend on runs, or as long as loading took.
+
+    Raises:
+        ConfigurationError: One of them failed.
+    """
+    start = time.monotonic()
+    for timer in loaded.timers:
+        timer.warm_up()
+    ready_s = loaded.seconds + time.monotonic() - start
+    for_runs = min(seconds - ready_s, max(longest_s, ready_s))
+    _take_turns(loaded.timers, time.monotonic() + for_runs, True, order, on_round)
+    results = {timer.configuration.key: timer.finish() for timer in loaded.timers}
+    return {each.key: results[each.key] for each in loaded.configurations}
+
+
+def run_apart(
     configurations: Sequence[Configuration[Any]],
     seconds: float,
     counts: Counts,
@@ -49,65 +105,61 @@ def run_replicate(
     on_round: Callable[[], None],
     longest_s: float = math.inf,
 ) -> dict[str, Timed]:
-    """Time every configuration, for about ``seconds`` in all unless ``counts`` says how long.
-
-    Args:
-        longest_s: The most of that to spend once the sessions are loaded, or as long as
-            loading them took.
-
-    Raises:
-        ConfigurationError: One of them failed.
-    """
+    """As :func:`run_loaded`, for sessions that are not all held at once."""
     deadline = time.monotonic() + seconds
-    _start_hosts(configurations)
-
-    def timer_of(each: Configuration[Any]) -> _Timer:
-        return PiecesTimer(each, each.pieces) if each.pieces else SessionTimer(each, counts)
-
-    reference = [timer_of(configurations[-1])] if holding is Holding.TWO else []
+    _start_hosts([configurations])
+    reference = [_timer_of(configurations[-1], counts)] if holding is Holding.TWO else []
+    for timer in reference:
+        timer.warm_up()
     others = configurations[: len(configurations) - len(reference)]
     shuffled = order.sample(list(others), len(others))
     shuffled.sort(key=lambda each: bool(reference and each.pieces))
-    groups = [shuffled] if holding is Holding.ALL else [[each] for each in shuffled]
     results: dict[str, Timed] = {}
     beside_us: dict[str, float] = {}
-    for done, group in enumerate(groups):
+    for done, each in enumerate(shuffled):
         now = time.monotonic()
-        until = now + (deadline - now) / (len(groups) - done)
-        if reference and group[0].pieces:  # Its own runs show the drift between its two sides.
+        until = now + (deadline - now) / (len(shuffled) - done)
+        if reference and each.pieces:  # Its own runs show the drift between its two sides.
             _finish_reference(reference.pop(), results, beside_us)
-        timers = [*map(timer_of, group), *reference]
+        timers = [_timer_of(each, counts), *reference]
+        timers[0].warm_up()
         loaded = time.monotonic()
-        until = min(until, loaded + max(longest_s / len(groups), loaded - now))
+        until = min(until, loaded + max(longest_s / len(shuffled), loaded - now))
         earlier = len(timers[-1].timed.samples_us)
-        _take_turns(timers, until, holding is Holding.ALL, order, on_round)
+        _take_turns(timers, until, False, order, on_round)
         if reference:
-            beside_us[group[0].key] = median(reference[0].timed.samples_us[earlier:])
-        results |= {timer.configuration.key: timer.finish() for timer in timers[: len(group)]}
+            beside_us[each.key] = median(reference[0].timed.samples_us[earlier:])
+        results[each.key] = timers[0].finish()
     for timer in reference:
         _finish_reference(timer, results, beside_us)
     return {each.key: results[each.key] for each in configurations}
 
 
+def _timer_of(each: Configuration[Any], counts: Counts) -> _Timer:
+    return PiecesTimer(each, each.pieces) if each.pieces else SessionTimer(each, counts)
+
+
 def _finish_reference(
     timer: _Timer, results: dict[str, Timed], beside_us: Mapping[str, float]
 ) -> None:
-    """The machine's speed drifts between the groups, as the session that all of them had shows."""
+    """The machine's speed drifts between the sessions, as the one that was beside all shows."""
     results[timer.configuration.key] = own = timer.finish()
     for key, time_us in beside_us.items():
         results[key].scale(median(own.samples_us) / time_us)
 
 
-def _start_hosts(configurations: Sequence[Configuration[Any]]) -> None:
-    hosted = list(grouped(configurations, lambda each: id(each.host)).values())
-    for own in hosted:
-        own[0].host.restart()
-    for own in hosted:  # They start side by side, and all have before anything is timed.
-        own[0].host.wait_until_ready()
-    # The threads of two pools would spin on each other's cores.
-    pooled = [own for own in hosted if any(getattr(c.spec, "threads", 1) != 1 for c in own)]
-    if len(pooled) == 1:
-        pooled[0][0].host.share_threads([each.spec for each in pooled[0]])
+def _start_hosts(replicates: Sequence[Sequence[Configuration[Any]]]) -> None:
+    by_host = [list(grouped(own, lambda each: id(each.host)).values()) for own in replicates]
+    hosts = [own[0].host for hosted in by_host for own in hosted]
+    for host in hosts:
+        host.restart()
+    for host in hosts:  # They start side by side, and all have before anything is timed.
+        host.wait_until_ready()
+    for hosted in by_host:
+        # The threads of two pools would spin on each other's cores.
+        pooled = [own for own in hosted if any(getattr(c.spec, "threads", 1) != 1 for c in own)]
+        if len(pooled) == 1:
+            pooled[0][0].host.share_threads([each.spec for each in pooled[0]])
 
 
 def _take_turns(

@@ -287,6 +287,13 @@ class Runner:
         """Give each request in the block another timeout."""
         return self.worker.time_limit(seconds)
 
+    @contextmanager
+    def second(self) -> Iterator[Self]:
+        """The same runner with a worker of its own, for the block."""
+        other = copy.copy(self)
+        with Worker(self.options, self.folder) as other.worker:
+            yield other
+
     def stop(self) -> None:
         """End the worker, and free what it holds. The next session starts another."""
         self.worker.kill()

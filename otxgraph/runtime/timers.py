@@ -122,16 +122,21 @@ def plan_turn(latency_us: float, others_us: Sequence[float], max_runs: float) ->
 
 
 class SessionTimer:
-    """A warm session, and its turns so far."""
+    """A session, and its turns so far."""
 
     def __init__(self, configuration: Configuration[Any], counts: Counts) -> None:
         self.configuration = configuration
         self._counted = counts.runs is not None
         self._counts = Counts() if configuration.profiled_runs else counts
         self.timed = Timed()
+        self.latency_us = configuration.latency_us
         self._lead_in = self._turn = self._fewest_rounds = 0
         with _blamed(self.configuration):
             self._session: Session = configuration.host.open(configuration.spec, configuration.feed)
+
+    def warm_up(self) -> None:
+        configuration = self.configuration
+        with _blamed(configuration):
             if self._counts.warm_up is None and configuration.latency_us >= VERY_SLOW_US:
                 self.latency_us = configuration.latency_us
             elif self._counts.warm_up is None and configuration.latency_us >= SLOW_US:
@@ -194,6 +199,10 @@ class PiecesTimer:
         self._order = random.Random(0)
         with _blamed(configuration):
             pieces.open()
+
+    def warm_up(self) -> None:
+        pieces = self._pieces
+        with _blamed(self.configuration):
             sides = [(key, side) for key in pieces.keys for side in (0, 1)]
             # A first run allocates and maps memory. That adds little to a slow one, and the
             # largest pieces are those that all sides share.

@@ -1,12 +1,13 @@
 """The benchmark's rules, on a host whose clock and latencies are made up."""
 
 import math
+from itertools import groupby
 
 import numpy as np
 import pytest
 
 from otxgraph.common.errors import WorkerError
-from otxgraph.runtime.benchmark import NOT_INTERLEAVED
+from otxgraph.runtime.benchmark import NOT_INTERLEAVED, Schedule, benchmark
 from otxgraph.runtime.session import Runs, Session
 from otxgraph.runtime.timers import Configuration, ConfigurationError, Counts, plan_turn
 from otxgraph.workflows.timing.latencies import measure_latencies
@@ -109,3 +110,48 @@ def test_a_turn_first_wins_the_caches_back(latency_us, max_runs, turn):
 def test_sessions_of_like_speed_are_warmed_alike():
     latencies = [21_000, 19_000, 1000]
     assert [plan_turn(us, latencies, math.inf) for us in latencies] == [(1, 1), (1, 1), (8, 6)]
+
+
+class CountingMachine(Machine):
+    """Says when it starts and when its sessions run."""
+
+    def __init__(self, name, events):
+        self.name, self.events = name, events
+
+    def restart(self):
+        self.events.append(f"start {self.name}")
+
+    def open(self, spec, feed):
+        if spec == "broken":
+            raise WorkerError("no kernel")
+        session = SteadySession(1000)
+        session.time = lambda runs: self.events.append(self.name) or Runs([1000] * runs)
+        return session
+
+    def fits(self, weight_bytes):
+        return weight_bytes <= 100
+
+
+@pytest.mark.parametrize(
+    ("weight_bytes", "expected"),
+    [
+        (50, ["start a", "start b", "b", "a", "start a", "a"]),
+        (51, ["start a", "a"] * 3),
+    ],
+)
+def test_two_replicates_load_side_by_side_if_they_fit_and_never_run_so(weight_bytes, expected):
+    events = []
+    first, second = (
+        [Configuration("model", CountingMachine(name, events), "sound", {}, weight_bytes)]
+        for name in "ab"
+    )
+    timings = benchmark(first, 0, lambda _: False, schedule=Schedule(fewest=3), copies=second)
+    assert [event for event, _ in groupby(events)] == expected and len(timings.replicates) == 3
+
+
+def test_where_two_do_not_load_side_by_side_one_at_a_time_is_tried_first():
+    first, second = (
+        [Configuration("model", CountingMachine(spec, []), spec)] for spec in ("sound", "broken")
+    )
+    timings = benchmark(first, 0, lambda _: False, copies=second)
+    assert timings.interleaved and len(timings.replicates) == 4

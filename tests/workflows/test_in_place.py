@@ -223,7 +223,7 @@ def test_drift_that_the_unchanged_pieces_show_is_taken_out():
     speeds = np.random.default_rng(0).uniform(1, 1.4, (2, 9, 1))
     before, after = speeds * np.array([[[500.0, 100]], [[500, 80]]])
     old, new = typical_pieces(before, after, [PiecePair([0], [0]), PiecePair([1], [1], True)])
-    assert old[0] == pytest.approx(new[0]) and new[1] / old[1] == pytest.approx(0.8, abs=1e-3)
+    assert np.divide(new, old) == pytest.approx([1, 0.8], abs=1e-3)
 
 
 def test_a_steady_change_in_unchanged_pieces_is_not_taken_for_drift():

@@ -9,9 +9,10 @@ from otxgraph.analysis.attribution.uncertainty import Source
 from otxgraph.analysis.statistics import margin_us, t_margin
 from otxgraph.common import limits
 
-# A row is settled once its sampling error is within either share.
-_OF_GAIN, _OF_LATENCY = 0.15, 0.003
-_WIDE = 2.0  # Times that, with every uncertainty.
+# A row is settled once its sampling error is within either share. With what is allowed for the
+# pieces, its interval is then within 15% of its gain.
+_OF_GAIN, _OF_LATENCY = 0.11, 0.002
+_WIDE = 3.0  # Times that, with every uncertainty.
 
 
 class Limit(NamedTuple):

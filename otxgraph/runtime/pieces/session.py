@@ -1,5 +1,6 @@
 """Pairs of executed graphs in a worker, run piece by piece."""
 
+import copy
 import itertools
 from collections.abc import Mapping, Sequence
 from pathlib import Path
@@ -66,6 +67,12 @@ class Pieces:
             plans.append(plan)
         self._plans += plans
         self.keys.append(key)
+
+    def on(self, worker: Worker) -> "Pieces":
+        """The same pieces, for another worker to open."""
+        other = copy.copy(self)
+        other._worker = worker
+        return other
 
     def open(self) -> None:
         """Load every piece in the worker."""

@@ -35,9 +35,9 @@ _ABOUT_GRAPH = re.compile(r"optimization\.|session\..*(quant|qdq|_fusion|inlinin
 _PIECES = "pieces"
 _MOST_PIECES = 8000  # Of one graph. Each is a session, and takes a millisecond to load.
 _EMPTY_PIECES = 10
-_SCHEDULE = Schedule(planned=4, first_look=4, looks=1, longest_s=0.5, most_bytes=2**30)
+_SCHEDULE = Schedule(planned=6, first_look=4, looks=1, longest_s=0.5, most_bytes=2**30)
 # Without a budget: some seconds for starting processes, the time of some runs, and a limit.
-_BASE_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 250, 20.0
+_BASE_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 100, 20.0
 _SLOW_REPLICATES = 3
 _MOST_SLOW_RUNS = 24  # Of a model that takes a second, where the budget does not ask for more.
 
@@ -186,15 +186,24 @@ class InPlaceTiming:
             budget = round(min(_BASE_S + _DEFAULT_RUNS * self._latency_us / 1e6, _LONGEST_S))
         fewest, notice = self._fit(len(whole) + 2 * len(self._pairs), budget)
         runner.warnings += [notice] if notice else []
-        timings = benchmark(
-            configurations,
-            budget,
-            lambda _: stop(),
-            seed=capture.seed,
-            progress=lambda stage, done: progress(f"{stage}. {notice}" if notice else stage, done),
-            reduce=add_replicate,
-            schedule=replace(_SCHEDULE, fewest=fewest),
-        )
+        with runner.second() as second:
+            copies = [
+                replace(each, host=second, pieces=each.pieces and each.pieces.on(second.worker))
+                for each in configurations
+            ]
+            timings = benchmark(
+                configurations,
+                budget,
+                lambda _: stop(),
+                seed=capture.seed,
+                progress=lambda stage, done: progress(
+                    f"{stage}. {notice}" if notice else stage, done
+                ),
+                reduce=add_replicate,
+                schedule=replace(_SCHEDULE, fewest=fewest),
+                # A slow model spends its time in runs, and may need much memory for them.
+                copies=copies if self._latency_us < SLOW_US else (),
+            )
         capture.tight, capture.timing_s = timings.converged, round(timings.seconds, 1)
         runner.warnings += timings.warnings
 
