@@ -4,8 +4,8 @@
 
 The parts are `one`, `two`, `growth` and `limits`. DIR holds what shared/tools/export_models.py
 writes. Each time stands beside that of a plain script which makes as many runs of the model.
-Memory is of all processes together, and sampling it takes some time from them. Exits 1 if a target
-is missed.
+Memory is of all processes together, in a second run, since sampling it takes time from them. Exits
+1 if a target is missed.
 """
 
 import json
@@ -59,10 +59,10 @@ def command(*arguments, watch=False):
 
 
 def within(label, models, seconds, gigabytes=None, file=None):
-    run, result, runs = command("explain", *models, watch=bool(gigabytes))
+    run, result, runs = command("explain", *models)
     inputs = json.dumps(result["inputs"])
     plain = measure("-c", PLAIN, file or models[0], inputs, runs, watch=False)
-    used = run.peak_bytes / 1e9
+    used = command("explain", *models, watch=True)[0].peak_bytes / 1e9 if gigabytes else 0
     memory = f" and {used:.2f} GB (target {gigabytes})" if gigabytes else ""
     return report(
         f"{label}: {run.seconds:.1f} s (target {seconds}){memory}; a plain script takes "

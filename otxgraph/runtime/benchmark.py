@@ -104,7 +104,7 @@ def benchmark(
         counts: Fixed numbers of runs, with which there are just the fewest replicates.
         reduce: Makes a replicate's record. It reads the profiles, which the next one overwrites.
         watch: Entered while each replicate runs.
-        copies: The configurations again, on other hosts. If both fit in memory, two replicates
+        copies: The configurations again, on one other host. If both fit in memory, two replicates
             then load side by side, and are timed one after the other.
 
     Raises:
@@ -156,8 +156,7 @@ def benchmark(
                 raise
             loaded.clear()
             if copies:
-                for each in copies:
-                    each.host.restart()  # Which frees its memory.
+                copies[0].host.restart()  # Which frees its memory.
                 copies = ()
             else:
                 timings.interleaved, holding = False, Holding.ONE
