@@ -1,11 +1,12 @@
 """Reducing one replicate's runs in pieces to what a capture keeps."""
 
+import math
 from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-from otxgraph.analysis.statistics import Floats, credible_share, middle, typical
+from otxgraph.analysis.statistics import Floats, credible_share, margin_us, middle, typical
 from otxgraph.capture.records import PiecePair
 
 # About this much of what a rewrite gains or loses shows in the nodes around it.
@@ -41,7 +42,8 @@ def _drift_factors(runs: Floats, unchanged: NDArray[np.bool_]) -> Floats:
     batches = np.array([middle(part) for part in np.array_split(leads, min(len(leads), _BATCHES))])
     saved_us = np.subtract(*np.median(runs[..., ~unchanged], axis=1)).sum()
     expected = IN_NEIGHBOURS * saved_us / usual_us[unchanged].sum()
-    lead = credible_share(batches, expected) * batches.mean()
+    noise = margin_us(batches) if len(batches) > 1 else math.inf
+    lead = batches.mean() * credible_share(batches.mean(), noise, expected)
     factors /= np.exp([[lead / 2], [-lead / 2]])
     return np.asarray(factors / typical(factors.ravel()))
 

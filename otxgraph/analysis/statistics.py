@@ -75,16 +75,13 @@ def margin_us(gains: Floats) -> float:
     return t_margin(float(gains.var(ddof=1)) / len(gains), len(gains) - 1)
 
 
-def credible_share(samples: Floats, expected: float) -> float:
-    """How much of their mean to believe, where an effect of about ``expected`` is no surprise.
+def credible_share(effect: float, noise: float, expected: float) -> float:
+    """How much of an effect to believe, where one of about ``expected`` is no surprise.
 
-    Nearly all, if the interval is much narrower than that or than the mean. Otherwise little.
+    Nearly all, if its ``noise`` is much smaller than that or than itself. Otherwise little.
     """
-    if len(samples) < 2:
-        return 0.0
-    noise = margin_us(samples) ** 2
-    signal = expected**2 + max(float(samples.mean()) ** 2 - noise, 0)
-    return signal / (signal + noise) if signal else 0.0
+    signal = expected**2 + max(effect**2 - noise**2, 0)
+    return signal / (signal + noise**2) if signal else 0.0
 
 
 def estimate(gains: Floats) -> Estimate:

@@ -19,7 +19,7 @@ from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertai
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
 from otxgraph.analysis.piece_runs import IN_NEIGHBOURS
 from otxgraph.analysis.rows import figures
-from otxgraph.analysis.statistics import Floats, credible_share
+from otxgraph.analysis.statistics import Floats, credible_share, margin_us
 from otxgraph.capture.records import Capture, PiecePair, distinct
 from otxgraph.common.groups import grouped
 
@@ -96,9 +96,12 @@ class InPlace:
             elif latest is not None and (pair.before or pair.after):
                 following_us[:, latest] += saved_us[:, number]
         for numbers in kinds:
-            own_us = following_us[:, numbers]
-            expected_us = IN_NEIGHBOURS * saved_us[:, numbers].sum(axis=1).mean()
-            saved_us[:, numbers] += credible_share(own_us.sum(axis=1), expected_us) * own_us
+            own, next_ones = (table[:, numbers].sum(axis=1) for table in (saved_us, following_us))
+            # Time that only moves between a rewrite and the next node is no noise in their sum.
+            added = max(margin_us(own + next_ones) ** 2 - margin_us(own) ** 2, 0) ** 0.5
+            noise_us = min(added, margin_us(next_ones))
+            share = credible_share(next_ones.mean(), noise_us, IN_NEIGHBOURS * own.mean())
+            saved_us[:, numbers] += share * following_us[:, numbers]
         return saved_us
 
     def _spread(self, key: str, side: int, level: str) -> Floats:

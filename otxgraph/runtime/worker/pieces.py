@@ -7,6 +7,7 @@ from __future__ import annotations
 
 import functools
 import gc
+import random
 import time
 from pathlib import Path
 from typing import Any
@@ -78,7 +79,9 @@ class TimedPieces:
     """The sessions of all pieces, and each plan's bindings to one block of memory."""
 
     def __init__(self, specs: list[dict[str, Any]], plans: list[dict[str, Any]]) -> None:
-        self._sessions = [_open(spec) for spec in specs]
+        # Where a session lands in memory biases it, so that must differ between processes.
+        order = random.sample(range(len(specs)), len(specs))
+        self._sessions = {index: _open(specs[index]) for index in order}
         # numpy would ask Linux for huge pages, which ORT's own arena does not get.
         size = max(plan["bytes"] for plan in plans) + _PAGE_BYTES
         self._memory = np.frombuffer(bytearray(size), np.uint8)
