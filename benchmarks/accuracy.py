@@ -28,6 +28,7 @@ import otxgraph
 from otxgraph.analysis.attribution.gains import combined
 
 ERROR, TRUTH, COVERED, FALSE = 0.08, 0.03, 0.9, 0.05
+REPEATS = 2
 
 
 def judge(path: str, name: str, threads: int) -> list[tuple[float, ...]]:
@@ -71,7 +72,7 @@ def main() -> bool:
     arguments, met = parser.parse_args(), True
     for threads in arguments.threads or (1, 2):
         rows, unchanged = [], []
-        for name in arguments.families or HELD_OUT:
+        for name in [*(arguments.families or HELD_OUT)] * REPEATS:
             with tempfile.TemporaryDirectory() as folder:
                 paths = [f"{folder}/{seed}.onnx" for seed in (0, 1)]
                 for seed, path in enumerate(paths):

@@ -98,7 +98,6 @@ def swiglu(b: Builder, x: str, width: int) -> str:
 
 
 def post_norm(b: Builder, x: str, width: int) -> str:
-    """A norm that is spelled out, and whose gain is then partly lost to the residual's fusion."""
     return b.layer_norm(b.op("Add", x, b.op("Relu", b.linear(x, width, width))), width)
 
 
@@ -125,6 +124,44 @@ def repeated(b: Builder, x: str, width: int) -> str:
     """The same work twice, as where every layer computes the mask again."""
     first, second = (b.op("Softmax", b.op("Sin", x)) for _ in range(2))
     return b.op("Add", b.op("Tanh", b.linear(first, width, width)), second)
+
+
+def tanh_gelu(b: Builder, x: str, width: int) -> str:
+    x = b.linear(x, width, width)
+    cubic = b.op("Add", x, b.op("Mul", b.op("Pow", x, b.constant(3)), b.constant(0.044715)))
+    gate = b.op("Add", b.op("Tanh", b.op("Mul", cubic, b.constant(0.7978845608))), b.constant(1))
+    return b.op("Mul", b.op("Mul", x, b.constant(0.5)), gate)
+
+
+def mixer(b: Builder, x: str, width: int) -> str:
+    """The bias is added to a product of two computed tensors, so no Gemm takes it."""
+    normed = b.layer_norm(x, width)
+    return b.gelu(b.op("Mul", b.linear(normed, width, width), b.op("Tanh", normed)), width)
+
+
+def llama(b: Builder, x: str, width: int) -> str:
+    return b.op("Sub", x, swiglu(b, b.rms_norm(x, width), width))
+
+
+def scaled(b: Builder, x: str, width: int) -> str:
+    x = b.linear(b.op("Mul", x, b.constant(1.5)), width, width)
+    return b.op("Softsign", b.op("Div", x, b.constant(0.7)))
+
+
+def mobile(b: Builder, x: str, channels: int) -> str:
+    kernel = b.constant(np.full((channels, channels, 3, 3), 0.1 / channels))
+    x = b.op("Mul", b.op("Conv", x, kernel, pads=[1] * 4), b.weight(channels, 1, 1))
+    return b.op("Add", x, b.weight(channels, 1, 1))
+
+
+def pooled(b: Builder, x: str, channels: int) -> str:
+    kernel = b.constant(np.full((channels, channels, 1, 1), 1 / channels))
+    x = b.op("Sigmoid", b.op("Conv", x, kernel))
+    return b.op("MaxPool", x, kernel_shape=[3, 3], pads=[1] * 4)
+
+
+def classifier(b: Builder, x: str, width: int) -> str:
+    return b.op("Relu", b.op("Add", b.linear(x, width, width), b.weight(width)))
 
 
 class Family(NamedTuple):
@@ -160,9 +197,6 @@ TUNED = {
     "convolutions": Family(
         convolution, 4, (1, 32, 40, 40), [["ConvBNFusion"], ["NchwcTransformer"]]
     ),
-}
-# Nothing in the method was chosen by a result on these. Whoever does so moves that one up.
-HELD_OUT = {
     "swiglu": Family(swiglu, 5, (1, 160, 40), [["QuickGeluFusion"]]),
     "post-norm": Family(post_norm, 8, (1, 128, 80), [NORMS, SKIP]),
     "perceptron": Family(perceptron, 24, (16, 48), [["MatMulAddFusion"], ["GemmActivationFusion"]]),
@@ -171,5 +205,19 @@ HELD_OUT = {
     ),
     "turned": Family(turned, 6, (4, 100, 72), [TRANSPOSES]),
     "repeated": Family(repeated, 6, (1, 96, 128), [["CommonSubexpressionElimination"]]),
+}
+# Nothing in the method was chosen by a result on these. Whoever does so moves that one up.
+HELD_OUT = {
+    "tanh gelu": Family(tanh_gelu, 5, (1, 120, 56), [["FastGeluFusion", *PRODUCTS]]),
+    "mixer": Family(mixer, 4, (1, 64, 112), [NORMS, GELU]),
+    "llama": Family(llama, 5, (1, 48, 88), [NORMS, ["QuickGeluFusion"]]),
+    "scaled": Family(scaled, 8, (3, 150, 24), [PRODUCTS]),
+    "mobile": Family(
+        mobile, 3, (1, 16, 44, 44), [["ConvMulFusion", "ConvAddFusion"], ["NchwcTransformer"]]
+    ),
+    "pooled": Family(pooled, 3, (1, 48, 28, 28), [["ConvActivationFusion", "NchwcTransformer"]]),
+    "classifier": Family(
+        classifier, 10, (200, 36), [["MatMulAddFusion"], ["GemmActivationFusion"]]
+    ),
 }
 FAMILIES = TUNED | HELD_OUT
