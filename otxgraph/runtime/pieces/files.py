@@ -22,8 +22,9 @@ PAD_OUTPUT = "otxgraph pad"
 _DATA_FOLDER = "session.model_external_initializers_file_folder_path"
 # Beside such weights the cost of an argument is nothing, and equal pieces matter more.
 _UNPADDED_BYTES = 2**20
-# A bound output spares ORT the making of a tensor, which costs as much as this many inputs do.
-_INPUTS_PER_TENSOR = 2
+# What a bound output costs, in inputs. It spares ORT the making of a tensor, which outweighs the
+# argument itself, unless the weights are so large that every argument is fetched from main memory.
+_WARM_OUTPUT_COST, _COLD_OUTPUT_COST, _COLD_BYTES = -2, 1, 2**23
 _PAD = helper.make_tensor_type_proto(TensorProto.FLOAT, None)
 
 
@@ -76,9 +77,11 @@ class PieceFiles:
         edges = [_edges(graph, [p.sides[side] for p in pairs]) for side, graph in enumerate(graphs)]
         calls: tuple[list[Call], list[Call]] = [], []
         repeats: tuple[Counter[bytes], Counter[bytes]] = Counter(), Counter()
+        all_bytes = sum(map(graphs[1].weight_bytes, range(len(graphs[1].scope.nodes))))
+        output_cost = _COLD_OUTPUT_COST if all_bytes >= _COLD_BYTES else _WARM_OUTPUT_COST
         for pair, *both in zip(pairs, *edges, strict=True):
             weights = [sum(map(g.weight_bytes, s)) for g, s in zip(graphs, pair.sides, strict=True)]
-            pads = _pads(both) if min(weights) < _UNPADDED_BYTES else [0, 0]
+            pads = _pads(both, output_cost) if min(weights) < _UNPADDED_BYTES else [0, 0]
             for side, graph in enumerate(graphs):
                 own = pair.sides[side], both[side], pads[side]
                 calls[side].append(self._call(graph, *own, weights[side], repeats[side]))
@@ -145,9 +148,9 @@ def _edges(graph: ExecutedGraph, pieces: Sequence[list[int]]) -> list[_Edges]:
     return found
 
 
-def _pads(both: Sequence[_Edges]) -> list[int]:
+def _pads(both: Sequence[_Edges], output_cost: int) -> list[int]:
     """How many inputs each side adds, so that its arguments cost what the other's do."""
-    costs = [len(own.inputs) - _INPUTS_PER_TENSOR * len(own.outputs) for own in both]
+    costs = [len(own.inputs) + output_cost * len(own.outputs) for own in both]
     return [max(costs) - cost for cost in costs]
 
 
