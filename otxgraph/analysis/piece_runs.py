@@ -6,7 +6,14 @@ from collections.abc import Sequence
 import numpy as np
 from numpy.typing import NDArray
 
-from otxgraph.analysis.statistics import Floats, credible_share, margin_us, middle, typical
+from otxgraph.analysis.statistics import (
+    Floats,
+    credible_share,
+    margin_us,
+    middle,
+    middle_half,
+    typical,
+)
 from otxgraph.capture.records import PiecePair
 
 # About this much of what a rewrite gains or loses shows in the nodes around it.
@@ -20,10 +27,9 @@ def typical_pieces(
 ) -> tuple[list[float], list[float]]:
     """Each pair's typical time on both sides, from runs that were made in pairs."""
     runs = np.array([before, after]).clip(min=1e-3)
-    old, new = (
-        runs / _drift_factors(runs, np.array([not pair.changed for pair in pairs]))[..., None]
-    )
-    saved, mean = _middle_half(old - new), (typical(old) + typical(new)) / 2
+    unchanged = np.array([not pair.changed for pair in pairs])
+    old, new = runs / _drift_factors(runs, unchanged)[..., None]
+    saved, mean = middle_half(old - new), (typical(old) + typical(new)) / 2
     saved = saved.clip(-2 * mean, 2 * mean)
     return (mean + saved / 2).round(3).tolist(), (mean - saved / 2).round(3).tolist()
 
@@ -46,8 +52,3 @@ def _drift_factors(runs: Floats, unchanged: NDArray[np.bool_]) -> Floats:
     lead = batches.mean() * credible_share(batches.mean(), noise, expected)
     factors /= np.exp([[lead / 2], [-lead / 2]])
     return np.asarray(factors / typical(factors.ravel()))
-
-
-def _middle_half(runs: Floats) -> Floats:
-    cut = (len(runs) + 1) // 4
-    return np.asarray(np.sort(runs, axis=0)[cut : len(runs) - cut].mean(axis=0))

@@ -38,11 +38,16 @@ class Estimate:
         return asdict(self) | {"verdict": self.verdict}
 
 
-def middle(values: ArrayLike) -> float:
-    """The mean of the middle half."""
-    ordered = np.sort(np.asarray(values, np.float64))
+def middle_half(runs: ArrayLike) -> Floats:
+    """The mean of the middle half, along the first axis."""
+    ordered = np.sort(np.asarray(runs, np.float64), axis=0)
     cut = (len(ordered) + 1) // 4
-    return float(ordered[cut : len(ordered) - cut].mean())
+    return np.asarray(ordered[cut : len(ordered) - cut].mean(axis=0))
+
+
+def middle(values: ArrayLike) -> float:
+    """:func:`middle_half` of one series."""
+    return float(middle_half(values))
 
 
 def uninterrupted(runs: Floats) -> NDArray[np.bool_]:

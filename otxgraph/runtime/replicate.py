@@ -108,9 +108,13 @@ def run_apart(
     """As :func:`run_loaded`, for sessions that are not all held at once."""
     deadline = time.monotonic() + seconds
     _start_hosts([configurations])
-    reference = [_timer_of(configurations[-1], counts)] if holding is Holding.TWO else []
-    for timer in reference:
+
+    def warm_timer(each: Configuration[Any]) -> _Timer:
+        timer = _timer_of(each, counts)
         timer.warm_up()
+        return timer
+
+    reference = [warm_timer(configurations[-1])] if holding is Holding.TWO else []
     others = configurations[: len(configurations) - len(reference)]
     shuffled = order.sample(list(others), len(others))
     shuffled.sort(key=lambda each: bool(reference and each.pieces))
@@ -121,8 +125,7 @@ def run_apart(
         until = now + (deadline - now) / (len(shuffled) - done)
         if reference and each.pieces:  # Its own runs show the drift between its two sides.
             _finish_reference(reference.pop(), results, beside_us)
-        timers = [_timer_of(each, counts), *reference]
-        timers[0].warm_up()
+        timers = [warm_timer(each), *reference]
         loaded = time.monotonic()
         until = min(until, loaded + max(longest_s / len(shuffled), loaded - now))
         earlier = len(timers[-1].timed.samples_us)
