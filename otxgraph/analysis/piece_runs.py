@@ -2,6 +2,7 @@
 
 import math
 from collections.abc import Sequence
+from itertools import pairwise
 
 import numpy as np
 from numpy.typing import NDArray
@@ -23,15 +24,23 @@ _BATCHES = 8  # Neighbouring runs drift together, so the means of batches are th
 
 
 def typical_pieces(
-    before: Sequence[Floats], after: Sequence[Floats], pairs: Sequence[PiecePair]
-) -> tuple[list[float], list[float]]:
-    """Each pair's typical time on both sides, from runs that were made in pairs."""
-    runs = np.array([before, after]).clip(min=1e-3)
-    unchanged = np.array([not pair.changed for pair in pairs])
+    runs: Sequence[Sequence[Floats]], pairs: Sequence[PiecePair]
+) -> list[list[float]]:
+    """Each pair's typical time before and after each stage, from runs that were made in turn."""
+    found: list[Floats] = []
+    for stage, both in enumerate(pairwise(runs)):
+        unchanged = np.array([not pair.changes_in(stage) for pair in pairs])
+        before, after = _typical_of_both(np.array(both).clip(min=1e-3), unchanged)
+        found = found or [before]
+        found.append(found[-1] - (before - after))
+    return [times_us.clip(min=0).round(3).tolist() for times_us in found]
+
+
+def _typical_of_both(runs: Floats, unchanged: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     old, new = runs / _drift_factors(runs, unchanged)[..., None]
     saved, mean = middle_half(old - new), (typical(old) + typical(new)) / 2
     saved = saved.clip(-2 * mean, 2 * mean)
-    return (mean + saved / 2).round(3).tolist(), (mean - saved / 2).round(3).tolist()
+    return mean + saved / 2, mean - saved / 2
 
 
 def _drift_factors(runs: Floats, unchanged: NDArray[np.bool_]) -> Floats:

@@ -170,9 +170,12 @@ def _check_pieces(capture: Capture) -> None:
             if len(set(used)) < len(used) or max(used, default=-1) >= len(graph.nodes):
                 raise ValueError(f"the pieces of level {level.name} do not fit its graph")
     for key, pairs in capture.pieces.items():
+        stages = 1 + max((pair.stage for pair in pairs), default=0)
         for replicate in capture.replicates:
-            sides_us = replicate.piece_us.get(key, ([], []))
-            if any(len(times) != len(pairs) or sum(times) < _TICK_US for times in sides_us):
+            found = replicate.piece_us.get(key, ())
+            if len(found) != stages + 1 or any(
+                len(times) != len(pairs) or sum(times) < _TICK_US for times in found
+            ):
                 raise ValueError(f"the pieces of {key:.80} lack timings")
 
 

@@ -138,11 +138,16 @@ class PiecePair(Struct, omit_defaults=True):
 
     Attributes:
         changed: Whether any of them is in a rewrite.
+        stage: When it changes, where the rewrites were switched on in several stages.
     """
 
     before: list[Count] = []
     after: list[Count] = []
     changed: bool = False
+    stage: Count = 0
+
+    def changes_in(self, stage: int) -> bool:
+        return self.changed and self.stage == stage
 
 
 class Replicate(Struct, omit_defaults=True):
@@ -160,8 +165,8 @@ class Replicate(Struct, omit_defaults=True):
         pause_us: The probe's, as in a profile.
         rounds: Each configuration's runs are this many turns of one length, one from each round.
             0 if they were not interleaved.
-        piece_us: By the keys of the capture's ``pieces``: each pair's typical time before and
-            after, with the cost of the call.
+        piece_us: By the keys of the capture's ``pieces``: each pair's typical time before, and
+            after each stage, with the cost of the call.
     """
 
     latency_us: dict[str, list[Figure]]
@@ -173,7 +178,7 @@ class Replicate(Struct, omit_defaults=True):
     serial: list[str] = []
     pause_us: Figure | None = None
     rounds: Count = 0
-    piece_us: dict[str, tuple[list[Figure], list[Figure]]] = {}
+    piece_us: dict[str, list[list[Figure]]] = {}
 
 
 class Counters(Struct, omit_defaults=True):

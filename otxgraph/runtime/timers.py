@@ -78,7 +78,7 @@ class Timed:
         kept: The runs that count, numbered as its profile numbers them.
         runs: All of its runs.
         turns: How many runs counted in each of its turns. Empty if it was timed by itself.
-        piece_us: By comparison and side, each counted run's time in every piece.
+        piece_us: By comparison and graph, each counted run's time in every piece.
     """
 
     samples_us: list[float] = field(default_factory=list)
@@ -89,7 +89,7 @@ class Timed:
     runs: int = 0
     turns: list[int] = field(default_factory=list)
     profile: SessionProfile | None = None
-    piece_us: dict[str, tuple[list[_Times], list[_Times]]] = field(default_factory=dict)
+    piece_us: dict[str, list[list[_Times]]] = field(default_factory=dict)
 
     def scale(self, factor: float) -> None:
         """Multiply the times of its whole runs."""
@@ -190,12 +190,14 @@ class SessionTimer:
 
 
 class PiecesTimer:
-    """All comparisons of a job in pieces. In a turn, the two sides of each run alternately."""
+    """All comparisons of a job in pieces. In a turn, the graphs of each run alternately."""
 
     def __init__(self, configuration: Configuration[Any], pieces: "Pieces") -> None:
         self.configuration, self._pieces = configuration, pieces
         self.latency_us = max(configuration.latency_us, 1.0)
-        self.timed = Timed(piece_us={key: ([], []) for key in pieces.keys})
+        self.timed = Timed()
+        for key, _ in pieces.graphs:
+            self.timed.piece_us.setdefault(key, []).append([])
         self._order = random.Random(0)
         with _blamed(configuration):
             pieces.open()
@@ -203,7 +205,7 @@ class PiecesTimer:
     def warm_up(self) -> None:
         pieces = self._pieces
         with _blamed(self.configuration):
-            sides = [(key, side) for key in pieces.keys for side in (0, 1)]
+            sides = pieces.graphs
             # A first run allocates and maps memory. That adds little to a slow one, and the
             # largest pieces are those that all sides share.
             if self.latency_us < SLOW_US:
@@ -224,7 +226,7 @@ class PiecesTimer:
         return time.monotonic() <= until and rounds < _MAX_ROUNDS
 
     def take_turn(self, interleaved: bool) -> None:
-        latency_us, keys = self.latency_us, self._pieces.keys
+        latency_us, keys = self.latency_us, list(self.timed.piece_us)
         counted = max(1, int(min(_STRETCH_US / latency_us, _MAX_STRETCH_RUNS)))
         lead_in = int(min(2 * _STRETCH_US / latency_us, 3))
         fewest = 2 if latency_us < SLOW_US else 1
@@ -232,8 +234,9 @@ class PiecesTimer:
         runs: list[tuple[str, int, bool]] = []
         for key in self._order.sample(keys, len(keys)):
             first = len(self.timed.piece_us[key][0]) // (counted * stretches)
+            sides = range(len(self.timed.piece_us[key]))
             for stretch in range(first, first + stretches):
-                for side in (1, 0) if stretch % 2 else (0, 1):
+                for side in reversed(sides) if stretch % 2 else sides:
                     if not runs:
                         runs += [(key, side, False)] * plan_turn(latency_us, (), math.inf)[0]
                     elif runs[-1][:2] != (key, side):

@@ -139,7 +139,7 @@ def test_branches_within_a_piece_do_not_overwrite_each_other(tmp_path, seed):
 
 
 def test_pieces_that_fail_while_they_are_timed_leave_it_to_profiles(tmp_path, monkeypatch):
-    def all_in_one_place(graph, order, sizes):
+    def all_in_one_place(order, sizes):
         return dict.fromkeys(sizes, 0), max(sizes.values())
 
     monkeypatch.setattr("otxgraph.runtime.pieces.session.plan_memory", all_in_one_place)
@@ -222,14 +222,14 @@ def test_large_models_are_held_two_at_a_time(tmp_path, monkeypatch):
 def test_drift_that_the_unchanged_pieces_show_is_taken_out():
     speeds = np.random.default_rng(0).uniform(1, 1.4, (2, 9, 1))
     before, after = speeds * np.array([[[500.0, 100]], [[500, 80]]])
-    old, new = typical_pieces(before, after, [PiecePair([0], [0]), PiecePair([1], [1], True)])
+    old, new = typical_pieces([before, after], [PiecePair([0], [0]), PiecePair([1], [1], True)])
     assert np.divide(new, old) == pytest.approx([1, 0.8], abs=1e-3)
 
 
 def test_a_steady_change_in_unchanged_pieces_is_not_taken_for_drift():
     speeds = np.random.default_rng(0).uniform(1, 1.1, (2, 64, 1))
     before, after = speeds * np.array([[[500.0, 100]], [[400, 80]]])
-    old, new = typical_pieces(before, after, [PiecePair([0], [0]), PiecePair([1], [1], True)])
+    old, new = typical_pieces([before, after], [PiecePair([0], [0]), PiecePair([1], [1], True)])
     assert np.divide(new, old) == pytest.approx([0.8, 0.8], abs=0.01)
 
 

@@ -13,13 +13,13 @@ import numpy as np
 
 from otxgraph.analysis.attribution.costs import NodeTimes, node_times
 from otxgraph.analysis.attribution.gains import Attribution, Gain, Site, attribute
+from otxgraph.analysis.attribution.piece_times import PieceTimes
 from otxgraph.analysis.attribution.profiled import kind_of, site_of
 from otxgraph.analysis.attribution.rows import Method, TimesRow
 from otxgraph.analysis.attribution.uncertainty import Sampling, Source, Uncertainty
 from otxgraph.analysis.diff.rewrites import Rewrite, Step
-from otxgraph.analysis.piece_runs import IN_NEIGHBOURS
 from otxgraph.analysis.rows import figures
-from otxgraph.analysis.statistics import Floats, credible_share, margin_us
+from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.records import Capture, PiecePair, distinct
 from otxgraph.common.groups import grouped
 
@@ -49,9 +49,7 @@ class InPlace:
         self._capture = capture
         graphs = {level.name: graph for level, graph in distinct(capture.levels)}
         self._profiled = {name: node_times(capture, name, g) for name, g in graphs.items()}
-        # The machine's speed differs between replicates, and every gain differs with it.
-        speeds = np.sum([self._unscaled(key).sum(axis=(0, 2)) for key in capture.pieces], axis=0)
-        self._scales = (speeds.mean() / speeds)[:, None]
+        self._pieces = PieceTimes(capture)
         self.shares: dict[int, _Share] = {}
         last = [*graphs][-1]
         tables = {last: self._spread(last, 1, last)}
@@ -61,52 +59,20 @@ class InPlace:
             level: replace(self._profiled[level], host=tables[level]) for level in graphs
         }
 
-    def _unscaled(self, key: str) -> Floats:
-        return np.array([each.piece_us[key] for each in self._capture.replicates]).swapaxes(0, 1)
-
-    def _pieces_us(self, key: str) -> Floats:
-        """Sides by replicates by pairs."""
-        return np.asarray(self._unscaled(key) * self._scales)
-
     def changes(self, key: str) -> Gain[Any]:
         """What all changed pieces of a comparison gain together."""
         changed = np.array([pair.changed for pair in self._capture.pieces[key]])
-        after = self._pieces_us(key)[1][:, changed].sum(axis=-1)
-        saved_us = self._saved_us(key, [np.flatnonzero(changed).tolist()])[:, changed].sum(axis=1)
+        after = self._pieces.side_us(key, 1)[:, changed].sum(axis=-1)
+        saved_us = self._pieces.saved_us(key, [np.flatnonzero(changed).tolist()]).sum(axis=1)
         before_us = after.mean() + saved_us.mean()
         gain: Gain[Any] = Gain(
             Sampling.PAIRED, (saved_us,), before_us=before_us, after_us=after.mean()
         )
         return gain.widened(_of_pieces(gain.gain_us, int(changed.sum())))
 
-    def _saved_us(self, key: str, kinds: Iterable[list[int]]) -> Floats:
-        """Replicates by pairs: what each saves, with the change in the unchanged ones after it.
-
-        A rewrite decides in which cache, and on which core, the next nodes find their inputs.
-        That change counts as far as it stands out from their noise.
-
-        Args:
-            kinds: The changed pairs that are alike, whose followers are judged together.
-        """
-        saved_us: Floats = np.subtract(*self._pieces_us(key))
-        following_us, latest = np.zeros_like(saved_us), None
-        for number, pair in enumerate(self._capture.pieces[key]):
-            if pair.changed:
-                latest = number
-            elif latest is not None and (pair.before or pair.after):
-                following_us[:, latest] += saved_us[:, number]
-        for numbers in kinds:
-            own, next_ones = (table[:, numbers].sum(axis=1) for table in (saved_us, following_us))
-            # Time that only moves between a rewrite and the next node is no noise in their sum.
-            added = max(margin_us(own + next_ones) ** 2 - margin_us(own) ** 2, 0) ** 0.5
-            noise_us = min(added, margin_us(next_ones))
-            share = credible_share(next_ones.mean(), noise_us, IN_NEIGHBOURS * own.mean())
-            saved_us[:, numbers] += share * following_us[:, numbers]
-        return saved_us
-
     def _spread(self, key: str, side: int, level: str) -> Floats:
         """Replicates by nodes: the pieces of one side without their calls, shared out."""
-        pairs, pieces_us = self._capture.pieces[key], self._pieces_us(key)[side]
+        pairs, pieces_us = self._capture.pieces[key], self._pieces.side_us(key, side)
         empty = [not (pair.before or pair.after) for pair in pairs]
         call_us = pieces_us[:, empty].mean(axis=1) if any(empty) else 0.0
         (profiled_us,) = self._profiled[level].host[:1]
@@ -130,7 +96,7 @@ class InPlace:
         sites = [site_of(rewrite, old, new) for rewrite in step.rewrites]
         held = _by_pair(sites, pairs)
         kinds = grouped(held, lambda number: frozenset(kind_of(s.change) for s in held[number]))
-        saved_us = self._saved_us(key, kinds.values())
+        saved_us = self._pieces.saved_us(key, kinds.values())
         for number, together in held.items():
             own_us = np.array([_sums(site, *seen) for site in together])
             gains_us, involved_us = own_us[:, 0] - own_us[:, 1], own_us.sum(axis=1).mean(axis=1)

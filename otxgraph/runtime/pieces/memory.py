@@ -20,6 +20,7 @@ _OVERWRITES = {"Conv": 3, "FusedConv": 3} | dict.fromkeys(
     Clip Cast ScatterElements""".split(),
     0,
 )
+_Order = Sequence[tuple[ExecutedGraph, int]]  # Nodes as they run, each by its graph and index.
 
 
 def bound_tensors(graph: ExecutedGraph) -> set[str]:
@@ -36,15 +37,13 @@ def bound_tensors(graph: ExecutedGraph) -> set[str]:
     return found
 
 
-def plan_memory(
-    graph: ExecutedGraph, order: Sequence[int], sizes: Mapping[str, int]
-) -> tuple[dict[str, int], int]:
+def plan_memory(order: _Order, sizes: Mapping[str, int]) -> tuple[dict[str, int], int]:
     """The offset of each tensor of ``sizes`` in one block of memory, and the block's size."""
-    buffer_of, last_use = _share_buffers(graph, order, sizes)
+    buffer_of, last_use = _share_buffers(order, sizes)
     offsets: dict[str, int] = {}
     live: list[tuple[int, int, str]] = []
     total = 0
-    for turn, index in enumerate(order):
+    for turn, (graph, index) in enumerate(order):
         for name in graph.scope.nodes[index].output:
             if buffer_of.get(name) == name:
                 size = -(-sizes[name] // _ALIGNMENT) * _ALIGNMENT
@@ -66,23 +65,24 @@ def _best_fit(live: list[tuple[int, int, str]], size: int) -> int:
 
 
 def _share_buffers(
-    graph: ExecutedGraph, order: Sequence[int], sizes: Mapping[str, int]
+    order: _Order, sizes: Mapping[str, int]
 ) -> tuple[dict[str, str], dict[str, int]]:
     """For each tensor, the first that has its buffer; and the last turn that needs each buffer."""
-    scope = graph.scope
-    needed = {name: turn for turn, index in enumerate(order) for name in scope.reads[index]}
-    needed |= dict.fromkeys(scope.outputs, len(order))
+    needed = {n: turn for turn, (graph, i) in enumerate(order) for n in graph.scope.reads[i]}
+    for graph in {graph for graph, _ in order}:
+        needed |= dict.fromkeys(graph.scope.outputs, len(order))
+    shapes = {n: graph.inferred.get(n) for graph, i in order for n in graph.scope.nodes[i].output}
     buffer_of: dict[str, str] = {}
     last_use: dict[str, int] = {}
     free: dict[Hashable, list[str]] = {}
 
     def like(name: str) -> Hashable:
         """ORT reuses a buffer only where shape inference proves that it fits."""
-        shape = graph.inferred.get(name)
+        shape = shapes[name]
         return name if shape is None or None in shape else (shape, sizes[name])
 
-    for turn, index in enumerate(order):
-        node = scope.nodes[index]
+    for turn, (graph, index) in enumerate(order):
+        scope, node = graph.scope, graph.scope.nodes[index]
         for slot, name in enumerate(node.output):
             if name not in sizes:
                 continue

@@ -35,40 +35,74 @@ def _open(spec: dict[str, Any], more: bytes = b"") -> Any:
     return create({**spec, "path": Path(spec["path"]).read_bytes() + more})
 
 
+class _Recording:
+    """One run of a graph, call by call.
+
+    Attributes:
+        found: The type, shape and bytes of each tensor that has a planned place.
+    """
+
+    def __init__(self, side: dict[str, Any]) -> None:
+        self.found: dict[str, Any] = {}
+        self._file, self._kept = side["values"], dict(side["feed"])
+        self._live: dict[str, Any] = {}
+        calls = enumerate(side["calls"])
+        self._last_use = {name: turn for turn, call in calls for name in call["inputs"].values()}
+
+    def feed(self, call: dict[str, Any]) -> dict[str, Any]:
+        given = {own: self._live.get(n, self._kept.get(n)) for own, n in call["inputs"].items()}
+        return {**given, **dict.fromkeys(call["pads"], _PAD)}
+
+    def add(self, turn: int, call: dict[str, Any], results: dict[str, Any]) -> None:
+        self._kept.update({name: results[own] for own, name in call["recorded"].items()})
+        for own, name in call["outputs"].items():
+            self.found[name] = [results[own].dtype.name, results[own].shape, results[own].nbytes]
+            self._live[name] = results[own]
+        for name in (*call["inputs"].values(), *call["outputs"].values()):
+            if self._last_use.get(name, 0) <= turn:
+                self._live.pop(name, None)
+
+    def save(self) -> None:
+        np.savez(self._file, *self._kept.values(), names=np.array(list(self._kept), str))
+
+
 def record(
-    specs: dict[int, Any], plan: dict[str, Any], feed: dict[str, Any], draws: dict[str, Any]
-) -> dict[str, Any]:
-    """Run a plan once, and save the values that have no planned place.
+    specs: dict[int, Any], sides: list[dict[str, Any]], draws: dict[str, Any]
+) -> list[dict[str, Any]]:
+    """Run both graphs once, and save the values that have no planned place.
 
     Args:
         draws: The results of random ops so far, by their piece and shapes.
 
     Returns:
-        The type, shape and bytes of each tensor that has one.
+        For each graph, the type, shape and bytes of each tensor that has one.
     """
-    calls, kept, found = plan["calls"], dict(feed), {}
-    live: dict[str, Any] = {}
-    last_use = {name: turn for turn, call in enumerate(calls) for name in call["inputs"].values()}
-    for turn, call in enumerate(calls):
-        spec, wanted = specs[call["piece"]], {**call["outputs"], **call["recorded"]}
-        given = {own: live.get(name, kept.get(name)) for own, name in call["inputs"].items()}
-        results = {}
-        if wanted:
-            session = _open(_unpacked(spec), call["declaration"].tobytes())
-            values = session.run(list(wanted), {**given, **dict.fromkeys(call["pads"], _PAD)})
-            results = dict(zip(wanted, values))
-        if call["random"]:  # Both graphs get the same draw, and so the same shapes.
-            like = repr([spec["path"], [(own, value.shape) for own, value in results.items()]])
-            results = draws.setdefault(like, results)
-        kept.update({name: results[own] for own, name in call["recorded"].items()})
-        for own, name in call["outputs"].items():
-            found[name] = [results[own].dtype.name, results[own].shape, results[own].nbytes]
-            live[name] = results[own]
-        for name in (*call["inputs"].values(), *call["outputs"].values()):
-            if last_use.get(name, 0) <= turn:
-                live.pop(name, None)
-    np.savez(plan["values"], *kept.values(), names=np.array(list(kept), str))
-    return found
+
+    @functools.lru_cache(maxsize=1)  # Most pieces are the same on both sides.
+    def session(piece: int, declaration: bytes) -> Any:
+        return _open(_unpacked(specs[piece]), declaration)
+
+    recordings = [_Recording(side) for side in sides]
+    for turn, calls in enumerate(zip(*(side["calls"] for side in sides))):
+        for recording, call in zip(recordings, calls):
+            results = {}
+            if wanted := [*call["outputs"], *call["recorded"]]:
+                opened = session(call["piece"], call["declaration"].tobytes())
+                results = dict(zip(wanted, opened.run(wanted, recording.feed(call))))
+            if call["random"]:  # Both graphs get the same draw, and so the same shapes.
+                like = repr(
+                    [specs[call["piece"]]["path"], [(n, v.shape) for n, v in results.items()]]
+                )
+                results = draws.setdefault(like, results)
+            recording.add(turn, call, results)
+    for recording in recordings:
+        recording.save()
+    return [recording.found for recording in recordings]
+
+
+def _recorded(path: str) -> dict[str, Any]:
+    with np.load(path) as file:
+        return {name: file[f"arr_{i}"] for i, name in enumerate(file["names"].tolist())}
 
 
 def _unpacked(spec: dict[str, Any]) -> dict[str, Any]:
@@ -87,13 +121,13 @@ class TimedPieces:
         self._memory = np.frombuffer(bytearray(size), np.uint8)
         self._start = self._memory.ctypes.data + -self._memory.ctypes.data % _PAGE_BYTES
         self._values: list[Any] = []  # A binding does not keep its arrays alive.
+        files = {call["values"] for plan in plans for call in plan["calls"]}
+        self._recorded = {path: _recorded(path) for path in files}
         self._plans = [self._bind(plan) for plan in plans]
 
     def _bind(self, plan: dict[str, Any]) -> list[tuple[Any, Any]]:
-        with np.load(plan["values"]) as file:
-            kept = {name: file[f"arr_{i}"] for i, name in enumerate(file["names"].tolist())}
         pad, result = np.zeros(1, np.float32), np.zeros(1, np.float32)
-        self._values += [kept, pad, result]
+        self._values += [pad, result]
 
         def place(name: str) -> tuple[Any, ...]:
             dtype, shape, offset = plan["places"][name]
@@ -101,7 +135,7 @@ class TimedPieces:
 
         calls = []
         for call in plan["calls"]:
-            session = self._sessions[call["piece"]]
+            session, kept = self._sessions[call["piece"]], self._recorded[call["values"]]
             binding = session.io_binding()
             for own, name in call["inputs"].items():
                 if name in kept:

@@ -98,10 +98,8 @@ class Server:
     def time_within(self, key: int, more_bytes: int) -> float | None:
         return self.opened[key].time_within(more_bytes)
 
-    def record_pieces(
-        self, specs: dict[int, Any], plan: dict[str, Any], feed: dict[str, Any]
-    ) -> dict[str, Any]:
-        return pieces.record(specs, plan, feed, self._draws)
+    def record_pieces(self, specs: dict[int, Any], sides: list[dict[str, Any]]) -> list[Any]:
+        return pieces.record(specs, sides, self._draws)
 
     def open_pieces(self, specs: list[dict[str, Any]], plans: list[dict[str, Any]]) -> None:
         self._pieces = pieces.TimedPieces(specs, plans)

@@ -2,7 +2,7 @@
 
 import shutil
 import time
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import AbstractContextManager
 from dataclasses import dataclass, field
 from functools import cached_property, partial
@@ -11,6 +11,7 @@ from itertools import count
 import numpy as np
 
 from otxgraph.analysis.attribution.gains import Gain
+from otxgraph.analysis.attribution.piece_times import PieceTimes
 from otxgraph.analysis.attribution.settling import is_settled
 from otxgraph.analysis.attribution.uncertainty import Sampling
 from otxgraph.analysis.choice import Change, TimedPiece, TimedSite, timed_sites
@@ -20,7 +21,6 @@ from otxgraph.analysis.pair.flow import Flow, Role
 from otxgraph.analysis.pair.matching import Matcher
 from otxgraph.analysis.pair.sites import Cutter, Site, nodes_of
 from otxgraph.analysis.remedies import Remedy
-from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.pair import PairSite
 from otxgraph.capture.records import Capture, Pair, PiecePair
 from otxgraph.common.errors import WorkerError
@@ -178,12 +178,9 @@ class SiteTimer:
 
     def _add_sites(self, best: Executed, trial: Trial, capture: Capture, number: int) -> None:
         key = trial.executed.candidate.key
-        times_us = np.array([each.piece_us[key] for each in capture.replicates], np.float64)
-        # The machine's speed differs between replicates, and every gain differs with it.
-        speeds = times_us.sum(axis=(1, 2), keepdims=True)
-        times_us *= speeds.mean() / speeds
-        self.latency_us = float(times_us[:, 0].sum(axis=1).mean())
-        pieces = list(_pieces(best, trial, capture.pieces[key], times_us))
+        times = PieceTimes(capture)
+        self.latency_us = float(times.side_us(key, 0).sum(axis=1).mean())
+        pieces = _pieces(best, trial, capture.pieces[key], times)
         trial.sites = timed_sites(trial.new, pieces, number)
 
     def _cut(self, best: Executed, trial: Trial, capture: Capture) -> Pair:
@@ -239,9 +236,8 @@ def _owners(best: Candidate, trial: Trial) -> Mapping[str, set[Change]]:
 
 
 def _pieces(
-    best: Executed, trial: Trial, pairs: Sequence[PiecePair], times_us: Floats
-) -> Iterator[TimedPiece]:
-    """``times_us`` is replicates by sides by pairs."""
+    best: Executed, trial: Trial, pairs: Sequence[PiecePair], times: PieceTimes
+) -> list[TimedPiece]:
     graphs = best.graph, trial.executed.graph
     holder = {
         (side, graphs[side].nodes[position].name): number
@@ -255,11 +251,9 @@ def _pieces(
             holder[s, step.node.name] for s in (0, 1) for step in site.sides[s] if step.node
         )
 
-    for number, sites in grouped(trial.places, pair_of).items():
-        computing = [site for site in sites if not _is_shape_work(site)]
-        changes = frozenset[Change]().union(*(trial.places[site] for site in computing or sites))
+    def likeness(sites: Sequence[Site]) -> str:
         steps = [[step for site in sites for step in site.sides[side]] for side in (0, 1)]
-        likeness = [
+        work = [
             sorted(
                 repr((step.op, *map(flow.tensors.describe, step.outputs)))
                 for step in own
@@ -267,7 +261,18 @@ def _pieces(
             )
             for flow, own in zip((best.flow, trial.executed.flow), steps, strict=True)
         ]
-        executed = frozenset(node.name for node in nodes_of(steps[0]) if computing)
-        before, after = times_us[:, :, number].T
-        own_us = float(before.mean())
-        yield TimedPiece(changes, not computing, executed, repr(likeness), own_us, before - after)
+        return repr(work)
+
+    key, held = trial.executed.candidate.key, grouped(trial.places, pair_of)
+    alike = {number: likeness(sites) for number, sites in held.items()}
+    before_us = times.side_us(key, 0).mean(axis=0).tolist()
+    saved_us = times.saved_us(key, grouped(alike, alike.__getitem__).values())
+    found = []
+    for number, sites in held.items():
+        computing = [site for site in sites if not _is_shape_work(site)]
+        changes = frozenset[Change]().union(*(trial.places[site] for site in computing or sites))
+        steps = [step for site in sites for step in site.sides[0]]
+        executed = frozenset(node.name for node in nodes_of(steps) if computing)
+        figures = before_us[number], saved_us[:, number]
+        found.append(TimedPiece(changes, not computing, executed, alike[number], *figures))
+    return found

@@ -2,7 +2,7 @@
 
 import os
 import re
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass, replace
 
@@ -23,6 +23,7 @@ from otxgraph.runtime.inputs.feed import Feed
 from otxgraph.runtime.pieces.cut import ChangedSite, Pair, cut
 from otxgraph.runtime.pieces.executed import ExecutedGraph
 from otxgraph.runtime.pieces.session import Pieces
+from otxgraph.runtime.pieces.stages import stages_of
 from otxgraph.runtime.replicate import unprofiled
 from otxgraph.runtime.runner import ModelRunner
 from otxgraph.runtime.session import SLOW_US
@@ -137,8 +138,13 @@ class InPlaceTiming:
             pairs.insert(index, Pair())
         if before.spec.threads != 1:
             self._runner.share_threads([before.spec])
-        self._pieces.add(key, graphs, (before.feed.values, after.feed.values), pairs)
-        self._pairs[key] = _as_saved(graphs, pairs)
+        stages = (
+            [0] * len(pairs) if before.spec.threads == 1 else stages_of(graphs, pairs, _order(step))
+        )
+        feeds = before.feed.values, after.feed.values
+        self._pairs[key] = _as_saved(
+            graphs, pairs, self._pieces.add(key, graphs, feeds, pairs, stages)
+        )
         self._latest = self._runner.configuration(key, after.spec, after.feed)
         self._latency_us = max(self._latency_us, before.latency_us, after.latency_us)
 
@@ -173,7 +179,7 @@ class InPlaceTiming:
         def add_replicate(timed: Mapping[str, Timed]) -> Replicate:
             replicate = unprofiled({each.key: timed[each.key] for each in whole})
             for key, sides in timed[_PIECES].piece_us.items():
-                replicate.piece_us[key] = typical_pieces(*sides, self._pairs[key])
+                replicate.piece_us[key] = typical_pieces(sides, self._pairs[key])
             if not capture.replicates:
                 replicate.profiles = dict(profiles)
                 replicate.overhead_us = calibration.overhead_us
@@ -184,7 +190,7 @@ class InPlaceTiming:
 
         if budget is None:
             budget = round(min(_BASE_S + _DEFAULT_RUNS * self._latency_us / 1e6, _LONGEST_S))
-        fewest, notice = self._fit(len(whole) + 2 * len(self._pairs), budget)
+        fewest, notice = self._fit(len(whole) + len(pieces.graphs), budget)
         runner.warnings += [notice] if notice else []
         with runner.second() as second:
             copies = [
@@ -236,8 +242,21 @@ class InPlaceTiming:
         )
 
 
-def _as_saved(graphs: Sequence[ExecutedGraph], pairs: Sequence[Pair]) -> list[PiecePair]:
-    found = [PiecePair([], [], bool(pair.kinds)) for pair in pairs]
+def _order(step: Step) -> dict[Hashable, int]:
+    """For each kind of rewrite, the ablation step that completes it. All 0 between two models."""
+    turns = {name: turn for turn, rung in enumerate(step.level.rungs) for name in rung.optimizers}
+    return {
+        kind_of(rewrite): max((turns.get(name, 0) for name in rewrite.optimizers), default=0)
+        for rewrite in step.rewrites
+    }
+
+
+def _as_saved(
+    graphs: Sequence[ExecutedGraph], pairs: Sequence[Pair], stages: Sequence[int]
+) -> list[PiecePair]:
+    found = [
+        PiecePair([], [], bool(p.kinds), stage) for p, stage in zip(pairs, stages, strict=True)
+    ]
     for side, graph in enumerate(graphs):
         saved = {i: own for pair, own in zip(pairs, found, strict=True) for i in pair.sides[side]}
         for position, index in graph.index_of.items():
