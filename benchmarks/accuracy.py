@@ -39,21 +39,21 @@ def judge(path: str, name: str, threads: int) -> list[tuple[float, ...]]:
         result = otxgraph.explain(
             path, provider="cpu", threads=threads, budget=None, progress=truth
         )
-    later = truth.later_shares()
+    later = truth.later_gains_us()
     account, found = result._analysis.account, []
     rows, latency_us = list(account.gains), account.latency_us
-    for group, share, error, then in reversed(
-        list(zip(groups, truth.shares, truth.errors, later, strict=True))
+    for group, true_us, error_us, later_us in reversed(
+        list(zip(groups, truth.gains_us, truth.errors_us, later, strict=True))
     ):
         own = [row for row in rows if {*group} & {*row.changes[0].optimizers}]
         rows = [row for row in rows if all(row is not other for other in own)]
-        ours, true_us = combined(own).estimate, share * latency_us
+        ours = combined(own).estimate
         covered = ours.low_us <= true_us <= ours.high_us
-        found.append((share, error, then, ours.gain_us / latency_us, covered))
+        shares = np.array([true_us, error_us, later_us, ours.gain_us]) / latency_us
+        found.append((*shares, covered))
         print(
-            f"{name}, {threads} thread(s), {group[0]}: true {true_us:.0f} ± "
-            f"{error * latency_us:.0f} µs, later {then * latency_us:.0f}, "
-            f"explain {ours.gain_us:.0f} ({ours.low_us:.0f} to "
+            f"{name}, {threads} thread(s), {group[0]}: true {true_us:.0f} ± {error_us:.0f} µs, "
+            f"later {later_us:.0f}, explain {ours.gain_us:.0f} ({ours.low_us:.0f} to "
             f"{ours.high_us:.0f}){'' if covered else ' NOT COVERED'}",
             flush=True,
         )

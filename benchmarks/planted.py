@@ -203,7 +203,8 @@ TUNED = {
     "bottleneck": Family(
         bottleneck, 3, (1, 32, 36, 36), [["ConvActivationFusion", "NchwcTransformer"]]
     ),
-    "turned": Family(turned, 6, (4, 100, 72), [TRANSPOSES]),
+    # Left on, MatmulTransposeFusion would take the Transposes that do not cancel.
+    "turned": Family(turned, 6, (4, 100, 72), [[*TRANSPOSES, *PRODUCTS]]),
     "repeated": Family(repeated, 6, (1, 96, 128), [["CommonSubexpressionElimination"]]),
 }
 # Nothing in the method was chosen by a result on these. Whoever does so moves that one up.

@@ -43,8 +43,7 @@ def short_minilm() -> bool:
         )
     verdicts = dict(zip(result.gains.kind, result.gains.verdict, strict=True))
     settled = all(verdicts[kind] != "within_noise" for kind in FUSIONS)
-    latency_us, rows_us = result.levels.latency_us.iloc[-1], result.gains.gain_us.sum()
-    true_us, error_us = truth.shares[0] * latency_us, truth.errors[0] * latency_us
+    rows_us, true_us, error_us = result.gains.gain_us.sum(), truth.gains_us[0], truth.errors_us[0]
     return report(f"MiniLM, 16 tokens: {[verdicts[kind] for kind in FUSIONS]}", settled) & report(
         f"its rows sum to {rows_us:.0f} µs, and the whole gains {true_us:.0f} ± {error_us:.0f}",
         abs(rows_us - true_us) <= 0.2 * true_us,

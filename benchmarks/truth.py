@@ -50,12 +50,15 @@ def _workers_suspended():
         worker.resume()
 
 
+def _gains_us(rounds: np.ndarray) -> np.ndarray:
+    return stats.trim_mean(-np.diff(rounds), 0.25)
+
+
 class Truth:
     """The gains of some groups of optimizers, switched on one after another in ORT's order.
 
-    A gain is a share of the latency with all of them on, since the machine's speed drifts. On
-    shared cores the shares drift too, by a third within seconds. So this is a progress callback
-    that takes a turn after each of `explain`'s rounds. :meth:`clock` stands still meanwhile.
+    On shared cores a gain drifts, by a third within seconds. So this is a progress callback that
+    takes a turn after each of `explain`'s rounds. :meth:`clock` stands still meanwhile.
     """
 
     def __init__(self, path: str, threads: int, groups: list[list[str]], feed=None) -> None:
@@ -80,9 +83,7 @@ class Truth:
 
     def _renew(self, again: bool) -> None:
         if self._processes:
-            self._samples.append(
-                [-np.diff(stats.trim_mean(p.rounds, 0.25)) for p in self._processes]
-            )
+            self._samples.append([_gains_us(np.array(p.rounds)) for p in self._processes])
         for process in self._processes:
             process.end()
         self._processes = [_Process(self._job) for _ in range(PROCESSES if again else 0)]
@@ -93,21 +94,21 @@ class Truth:
         return time.perf_counter() - self._spent
 
     @property
-    def shares(self) -> np.ndarray:
+    def gains_us(self) -> np.ndarray:
         return np.mean(self._samples, axis=(0, 1))
 
     @property
-    def errors(self) -> np.ndarray:
-        """The standard error of each share, from processes that ran in the same seconds."""
+    def errors_us(self) -> np.ndarray:
+        """The standard error of each gain, from processes that ran in the same seconds."""
         variances = np.var(self._samples, axis=1, ddof=1)
         return np.sqrt(variances.mean(axis=0) / len(self._samples) / PROCESSES)
 
-    def later_shares(self) -> np.ndarray:
-        """The shares in the seconds from now on, which show how long a gain holds."""
+    def later_gains_us(self) -> np.ndarray:
+        """The gains in the seconds from now on, which show how long a gain holds."""
         later = copy.copy(self)
         later._samples = []
         for number in range(LATER):
             for _ in range(1 + LATER_TURNS):
                 later(f"Timing {number}", 0)
         later("", 1)
-        return later.shares
+        return later.gains_us

@@ -38,7 +38,7 @@ def turn(timed: ort.InferenceSession, feed: dict) -> float:
 
 
 def serve(path: str, threads: int, disabled: list[list[str] | None], feed: dict | None) -> None:
-    """Answer each line with rounds, of every session's time as a multiple of the last one's."""
+    """Answer each line with rounds, of every session's microseconds."""
     # With a pool each, idle sessions would spin on the cores of the one being timed.
     ort.set_global_thread_pool_sizes(threads, 1)
     order = random.sample(range(len(disabled)), len(disabled))
@@ -50,7 +50,7 @@ def serve(path: str, threads: int, disabled: list[list[str] | None], feed: dict 
         for row in times:
             for index in random.sample(order, len(order)):
                 row[index] = turn(sessions[index], feed)
-        pickle.dump(times / times[:, -1:], sys.stdout.buffer)
+        pickle.dump(1e6 * times, sys.stdout.buffer)
         sys.stdout.flush()
 
 

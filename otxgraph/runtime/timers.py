@@ -209,9 +209,8 @@ class PiecesTimer:
             # A first run allocates and maps memory. That adds little to a slow one, and the
             # largest pieces are those that all sides share.
             if self.latency_us < SLOW_US:
-                runs = pieces.time(sides)
-                self.latency_us = max(run.sum() for run in runs)
-                if self.latency_us < _PIECES_TURN_US:
+                pieces.time(sides)
+                if self.latency_us < _STRETCH_US:  # The calls then add much to it.
                     runs = pieces.time([side for side in sides for _ in range(2)])
                     self.latency_us = max(run.sum() for run in runs[1::2])
             elif self.latency_us < VERY_SLOW_US:

@@ -38,7 +38,7 @@ _MOST_PIECES = 8000  # Of one graph. Each is a session, and takes a millisecond 
 _EMPTY_PIECES = 10
 _SCHEDULE = Schedule(planned=6, first_look=4, looks=1, longest_s=0.5, most_bytes=2**30)
 # Without a budget: some seconds for starting processes, the time of some runs, and a limit.
-_BASE_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 100, 20.0
+_BASE_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 250, 20.0
 _SLOW_REPLICATES = 3
 _MOST_SLOW_RUNS = 24  # Of a model that takes a second, where the budget does not ask for more.
 
@@ -206,7 +206,7 @@ class InPlaceTiming:
                     f"{stage}. {notice}" if notice else stage, done
                 ),
                 reduce=add_replicate,
-                schedule=replace(_SCHEDULE, fewest=fewest),
+                schedule=replace(_SCHEDULE, fewest=fewest, planned=fewest or _SCHEDULE.planned),
                 # A slow model spends its time in runs, and may need much memory for them.
                 copies=copies if self._latency_us < SLOW_US else (),
             )
