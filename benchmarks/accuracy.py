@@ -16,11 +16,13 @@ cover the truth, or if over 5% of the unchanged rows are called faster or slower
 import argparse
 import sys
 import tempfile
+from collections import Counter
 from unittest import mock
 
 import numpy as np
 import onnx
 from harness import report
+from onnxruntime import InferenceSession, SessionOptions
 from planted import FAMILIES, HELD_OUT
 from truth import Truth
 
@@ -28,7 +30,26 @@ import otxgraph
 from otxgraph.analysis.attribution.gains import combined
 
 ERROR, TRUTH, COVERED, FALSE = 0.08, 0.03, 0.9, 0.05
-REPEATS = 2
+REPEATS = 3
+
+
+def executed_ops(path: str, groups: list[list[str]]) -> Counter:
+    """What plain ORT runs without these groups of optimizers."""
+    options = SessionOptions()
+    options.optimized_model_filepath, options.log_severity_level = f"{path}.saved", 3
+    without = {name for group in groups for name in group}
+    InferenceSession(path, options, ["CPUExecutionProvider"], disabled_optimizers=without)
+    return Counter(node.op_type for node in onnx.load(f"{path}.saved", "protobuf").graph.node)
+
+
+def require_same_change(path: str, groups: list[list[str]], index: int, rows: list) -> None:
+    """Another optimizer may take what a disabled one leaves, and so falsify the truth."""
+    before, after = (executed_ops(path, groups[start:]) for start in (index, index + 1))
+    for rewrite in (rewrite for row in rows for rewrite in row.changes):
+        before.update(node.op for node in rewrite.after)
+        after.update(node.op for node in rewrite.before)
+    if before != after:
+        sys.exit(f"{groups[index]} and their rows differ: {before - after}, {after - before}")
 
 
 def judge(path: str, name: str, threads: int) -> list[tuple[float, ...]]:
@@ -47,6 +68,7 @@ def judge(path: str, name: str, threads: int) -> list[tuple[float, ...]]:
     ):
         own = [row for row in rows if {*group} & {*row.changes[0].optimizers}]
         rows = [row for row in rows if all(row is not other for other in own)]
+        require_same_change(path, groups, groups.index(group), own)
         ours = combined(own).estimate
         covered = ours.low_us <= true_us <= ours.high_us
         shares = np.array([true_us, error_us, later_us, ours.gain_us]) / latency_us

@@ -19,23 +19,23 @@ class Builder:
     def __init__(self, seed: int) -> None:
         self.nodes: list[onnx.NodeProto] = []
         self.weights: list[onnx.TensorProto] = []
-        self._random = np.random.default_rng(seed)
+        self.random = np.random.default_rng(seed)
 
     def op(self, kind: str, *inputs: str, **attributes: object) -> str:
         name = f"{kind}_{len(self.nodes)}"
         self.nodes.append(helper.make_node(kind, inputs, [f"{name}_out"], name, **attributes))
         return f"{name}_out"
 
-    def constant(self, value: object) -> str:
+    def constant(self, value: object, dtype: type = np.float32) -> str:
         name = f"c{len(self.weights)}"
-        self.weights.append(numpy_helper.from_array(np.asarray(value, np.float32), name))
+        self.weights.append(numpy_helper.from_array(np.asarray(value, dtype), name))
         return name
 
     def weight(self, *shape: int) -> str:
-        return self.constant(self._random.uniform(0.5, 1.5, shape))
+        return self.constant(self.random.uniform(0.5, 1.5, shape))
 
     def linear(self, x: str, rows: int, columns: int) -> str:
-        values = self._random.standard_normal((rows, columns)) / rows**0.5
+        values = self.random.standard_normal((rows, columns)) / rows**0.5
         return self.op("MatMul", x, self.constant(values))
 
     def gelu(self, x: str, width: int) -> str:
@@ -164,6 +164,60 @@ def classifier(b: Builder, x: str, width: int) -> str:
     return b.op("Relu", b.op("Add", b.linear(x, width, width), b.weight(width)))
 
 
+def word_head(b: Builder, x: str, width: int) -> str:
+    """As before BERT's output layer: a norm straight after a Gelu."""
+    return b.layer_norm(b.gelu(b.op("Softsign", b.linear(x, width, width)), width), width)
+
+
+def inverted(b: Builder, x: str, channels: int) -> str:
+    """MobileNetV2's block, without the skip."""
+    wide = 2 * channels
+    for outputs, fan_in, size in ((wide, channels, 1), (wide, 1, 3), (channels, wide, 1)):
+        kernel = b.constant(np.full((outputs, fan_in, size, size), 0.5 / fan_in / size**2))
+        x = b.op("Conv", x, kernel, group=wide if size == 3 else 1, pads=[size // 2] * 4)
+        x = b.op("BatchNormalization", x, *(b.weight(outputs) for _ in range(4)))
+        x = b.op("Clip", x, b.constant(0), b.constant(6))
+    return x
+
+
+def padded(b: Builder, x: str, channels: int) -> str:
+    x = b.op("Pad", x, b.constant([0, 0, 1, 1] * 2, np.int64))
+    kernel = b.constant(np.full((channels, 1, 3, 3), 0.1))
+    return b.op("Softsign", b.op("Conv", x, kernel, group=channels))
+
+
+def reciprocal(b: Builder, x: str, width: int) -> str:
+    size = b.op("Add", b.op("Abs", b.linear(x, width, width)), b.weight(width))
+    return b.op("Mul", b.op("Div", b.constant(1), size), b.op("Erf", x))
+
+
+def clip_encoder(b: Builder, x: str, width: int) -> str:
+    hidden = b.linear(b.layer_norm(x, width), width, 4 * width)
+    gate = b.op("Sigmoid", b.op("Mul", hidden, b.constant(1.702)))
+    return b.op("Sub", x, b.linear(b.op("Mul", hidden, gate), 4 * width, width))
+
+
+def heads(b: Builder, x: str, width: int) -> str:
+    keys = b.op("Transpose", b.linear(x, width, width), perm=[1, 0])
+    scores = b.op("Mul", b.op("MatMul", b.linear(x, width, width), keys), b.constant(0.1))
+    return b.op("Sub", x, b.op("MatMul", b.op("Softmax", scores), b.op("Tanh", x)))
+
+
+def quantized(b: Builder, x: str, width: int) -> str:
+    values = b.op("DynamicQuantizeLinear", x)
+    scale, zero = f"{values}_scale", f"{values}_zero"
+    b.nodes[-1].output.extend([scale, zero])
+    weight = b.constant(b.random.integers(-60, 60, (width, width)), np.int8)
+    product = b.op("MatMulInteger", values, weight, zero, b.constant(0, np.int8))
+    as_floats = b.op("Cast", product, to=TensorProto.FLOAT)
+    return b.op("Tanh", b.op("Mul", as_floats, b.op("Mul", scale, b.constant(0.003))))
+
+
+def skipped(b: Builder, x: str, width: int) -> str:
+    summed = b.op("Add", x, b.linear(tanh_gelu(b, x, width), width, width))
+    return b.op("LayerNormalization", summed, b.weight(width), b.weight(width))
+
+
 class Family(NamedTuple):
     """``groups`` are the optimizers behind each planted gain, in the order in which ORT runs."""
 
@@ -206,9 +260,6 @@ TUNED = {
     # Left on, MatmulTransposeFusion would take the Transposes that do not cancel.
     "turned": Family(turned, 6, (4, 100, 72), [[*TRANSPOSES, *PRODUCTS]]),
     "repeated": Family(repeated, 6, (1, 96, 128), [["CommonSubexpressionElimination"]]),
-}
-# Nothing in the method was chosen by a result on these. Whoever does so moves that one up.
-HELD_OUT = {
     "tanh gelu": Family(tanh_gelu, 5, (1, 120, 56), [["FastGeluFusion", *PRODUCTS]]),
     "mixer": Family(mixer, 4, (1, 64, 112), [NORMS, GELU]),
     "llama": Family(llama, 5, (1, 48, 88), [NORMS, ["QuickGeluFusion"]]),
@@ -220,5 +271,23 @@ HELD_OUT = {
     "classifier": Family(
         classifier, 10, (200, 36), [["MatMulAddFusion"], ["GemmActivationFusion"]]
     ),
+}
+# Nothing in the method was chosen by a result on these. Whoever does so moves that one up.
+HELD_OUT = {
+    "word head": Family(word_head, 5, (1, 200, 72), [NORMS, GELU]),
+    "inverted": Family(
+        inverted,
+        2,
+        (1, 16, 52, 52),
+        [["ConvBNFusion"], ["ConvActivationFusion", "NchwcTransformer"]],
+    ),
+    "padded": Family(padded, 5, (1, 32, 30, 30), [["Pad_Fusion"], ["NchwcTransformer"]]),
+    "reciprocal": Family(reciprocal, 7, (2, 140, 32), [["DivMulFusion"]]),
+    "clip encoder": Family(clip_encoder, 3, (1, 400, 64), [NORMS, ["QuickGeluFusion"]]),
+    "heads": Family(heads, 6, (144, 24), [PRODUCTS]),
+    "quantized": Family(
+        quantized, 8, (1, 96, 160), [["MatMulIntegerToFloatFusion", "DynamicQuantizeMatMulFusion"]]
+    ),
+    "skipped": Family(skipped, 4, (1, 72, 104), [["FastGeluFusion", *SKIP, *PRODUCTS]]),
 }
 FAMILIES = TUNED | HELD_OUT

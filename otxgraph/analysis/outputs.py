@@ -30,7 +30,6 @@ _DEFAULTS = {
 _NARROWER_FLOATS = (0.25, 1e-2)
 # Below its smallest normal number a type has a fixed step, or is flushed to zero.
 _LEAST_ATOL = {"float16": 2.0**-22, "bfloat16": 2.0**-126, "float32": 2.0**-126}
-_TWO_STEPS_AT_ONE = 2.0**-22
 _MASKED = -1e4  # Masks fill with this or less.
 # Scores closer than this share of the tolerance may change places. The tolerance of a 16-bit type
 # is only some ten of its steps.
@@ -52,6 +51,8 @@ class Tolerance:
     ``lenient`` is for errors known to be rounding, and also holds only for the defaults. Small
     values get the ``atol`` of values near 1, and it is enough that the whole tensor's error is
     within ``rtol`` of its norm.
+
+    The default ``atol`` follows the size of the values, but not below ``least_atol``.
     """
 
     rtol: float | None = None
@@ -59,6 +60,7 @@ class Tolerance:
     integers: int = 0
     top_class: bool = True
     lenient: bool = False
+    least_atol: float = 0.0
 
     def __post_init__(self) -> None:
         flags = {"--rtol": self.rtol, "--atol": self.atol, "--int-atol": self.integers}
@@ -76,7 +78,7 @@ class Tolerance:
         if self.atol is None:
             least = _LEAST_ATOL.get(coarsest(want.dtype.name, computed_in) or "", 0)
             scales_down = not self.lenient and want.itemsize > 1
-            atol = max(atol * _scale(want), least if scales_down else atol)
+            atol = max(atol * _scale(want), least if scales_down else atol, self.least_atol)
         return rtol if self.rtol is None else self.rtol, atol if self.atol is None else self.atol
 
     @property
@@ -104,6 +106,8 @@ def _scale(want: Array) -> float:
 
 
 DEFAULT = Tolerance()
+# Near 0, the Sigmoids of two builds agree only to two of float32's steps near 1.
+OTHER_BUILD = Tolerance(least_atol=2.0**-22)
 
 
 class Mismatch(Enum):
@@ -183,19 +187,13 @@ def compare_outputs(
     baseline: Mapping[str, Any],
     outputs: Mapping[str, Any],
     graph: Graph | None = None,
-    other_build: bool = False,
+    tolerance: Tolerance = DEFAULT,
 ) -> list[OutputDifference]:
-    """:func:`compare_all`, as the records that a capture holds.
-
-    Args:
-        other_build: Near 0, the Sigmoids of two builds agree only to float32's steps near 1.
-    """
-    records = []
-    for name, found in compare_all(baseline, outputs, graph).items():
-        is_rounding = found.kind is Mismatch.MAGNITUDE and (found.max_abs or 1) <= _TWO_STEPS_AT_ONE
-        same, detail = (True, "") if other_build and is_rounding else (found.same, found.detail)
-        records.append(OutputDifference(level, name, same, found.max_abs, detail))
-    return records
+    """:func:`compare_all`, as the records that a capture holds."""
+    return [
+        OutputDifference(level, name, found.same, found.max_abs, found.detail)
+        for name, found in compare_all(baseline, outputs, graph, tolerance).items()
+    ]
 
 
 def precisions(graph: Graph) -> dict[str, str]:

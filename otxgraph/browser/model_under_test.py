@@ -6,7 +6,7 @@ import msgspec
 import onnx
 
 from otxgraph.analysis.determinism import run_baseline
-from otxgraph.analysis.outputs import compare_outputs
+from otxgraph.analysis.outputs import DEFAULT, OTHER_BUILD, compare_outputs
 from otxgraph.browser.rows import OutputsRow
 from otxgraph.browser.server import Server
 from otxgraph.browser.specs import OrtModel, ort_model
@@ -53,7 +53,7 @@ class ModelUnderTest:
             return []
         wanted = {name: v for name, v in (baseline or self.native).items() if name in outputs}
         graph = self.runner.model.graph
-        return compare_outputs(level, wanted, outputs, graph, other_build=not baseline)
+        return compare_outputs(level, wanted, outputs, graph, DEFAULT if baseline else OTHER_BUILD)
 
     def check(self, level: str, outputs: Values) -> OutputsRow | None:
         """The same against native ORT's, in one row."""

@@ -186,6 +186,6 @@ def test_another_build_may_differ_by_rounding_near_zero_and_by_nothing_else():
     small = np.array([1e-6, 2e-6], "f")
     others = {"rounded": small + 1e-7, "negated": -small, "nan": np.array([np.nan, 2e-6], "f")}
     wanted = dict.fromkeys(others, small)
-    for other_build, same in ((True, ["rounded"]), (False, [])):
-        found = compare_outputs("all", wanted, others, other_build=other_build)
+    for tolerance, same in ((outputs.OTHER_BUILD, ["rounded"]), (outputs.DEFAULT, [])):
+        found = compare_outputs("all", wanted, others, tolerance=tolerance)
         assert [each.output for each in found if each.same] == same

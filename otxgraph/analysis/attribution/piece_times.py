@@ -9,6 +9,9 @@ from otxgraph.analysis.piece_runs import IN_NEIGHBOURS
 from otxgraph.analysis.statistics import Floats, credible_share, margin_us
 from otxgraph.capture.records import Capture, PiecePair
 
+# A sign test at 1% or less: over seven in eight agree.
+_FEWEST_SIGNS, _AGREEING = 8, 0.75
+
 
 class PieceTimes:
     """Every comparison of a capture, with each replicate moved to the machine's mean speed."""
@@ -47,7 +50,7 @@ class PieceTimes:
             following_us = _following_us(change_us, pairs, stage)
             for kind in kinds:
                 own = [number for number in kind if pairs[number].stage == stage]
-                share = _credible(change_us[:, own].sum(axis=1), following_us[:, own].sum(axis=1))
+                share = _credible(change_us[:, own].sum(axis=1), following_us[:, own])
                 saved_us[:, own] = change_us[:, own] + share * following_us[:, own]
         return saved_us
 
@@ -63,7 +66,12 @@ def _following_us(change_us: Floats, pairs: Sequence[PiecePair], stage: int) -> 
     return following_us
 
 
-def _credible(own_us: Floats, following_us: Floats) -> float:
+def _credible(own_us: Floats, by_site_us: Floats) -> float:
+    """How much to believe of the change after some sites, which is given as replicates by sites."""
+    # Its size may differ severalfold between replicates, with the cores that they were given.
+    if by_site_us.size >= _FEWEST_SIGNS and abs(np.sign(by_site_us).mean()) > _AGREEING:
+        return 1.0
+    following_us = by_site_us.sum(axis=1)
     # Time that only moves between a rewrite and the next node is no noise in their sum.
     added = max(margin_us(own_us + following_us) ** 2 - margin_us(own_us) ** 2, 0) ** 0.5
     noise_us = min(added, margin_us(following_us))

@@ -6,8 +6,10 @@ from otxgraph.analysis.attribution.account import heading
 from otxgraph.analysis.attribution.analysis import Analysis
 from otxgraph.analysis.attribution.settling import replicates_to_settle, widest
 from otxgraph.analysis.attribution.uncertainty import Source
+from otxgraph.capture.records import distinct
 from otxgraph.common.units import interval
 
+_UNSTEADY = 1.2
 _CAUSES = {
     Source.PIECES: "its sites are so small that the cost of calling a session blurs them",
     Source.SHARED_PIECE: "it could only be timed together with other rewrites",
@@ -25,8 +27,13 @@ def still_wide(analysis: Analysis) -> str | None:
     start = f"The gain of {kind} is known only as {span}"
     if limit.source:
         return f"{start}: {_CAUSES[limit.source]}. A larger --budget would not change that."
+    cause, remedy = "it varies between processes", "Measure on a quieter machine"
+    latencies_us = analysis.latencies.latencies(distinct(capture.levels)[-1][0].name)
+    if latencies_us.max() > _UNSTEADY * latencies_us.min():
+        runs = interval(latencies_us.min(), latencies_us.max())
+        cause = f"the machine's speed changed between processes ({runs} a run)"
     needed = replicates_to_settle(limit.gain, account.latency_us)
-    if needed is None or not capture.timing_s:
-        return f"{start}: it varies too much between processes. Measure on a quieter machine."
-    budget = math.ceil((needed + 1) * capture.timing_s / len(capture.replicates))
-    return f"{start}, as it varies between processes. About --budget {budget} would settle it."
+    if needed and capture.timing_s:
+        budget = math.ceil((needed + 1) * capture.timing_s / len(capture.replicates))
+        remedy = f"About --budget {budget} would settle it"
+    return f"{start}, as {cause}. {remedy}."

@@ -43,15 +43,28 @@ def plan_memory(order: _Order, sizes: Mapping[str, int]) -> tuple[dict[str, int]
     offsets: dict[str, int] = {}
     live: list[tuple[int, int, str]] = []
     total = 0
+    # The caller keeps the graph's outputs, so they are no part of the pattern.
+    outputs = [
+        name
+        for graph, index in order
+        for name in graph.scope.nodes[index].output
+        if buffer_of.get(name) == name and name in graph.scope.outputs
+    ]
     for turn, (graph, index) in enumerate(order):
         for name in graph.scope.nodes[index].output:
-            if buffer_of.get(name) == name:
-                size = -(-sizes[name] // _ALIGNMENT) * _ALIGNMENT
+            if buffer_of.get(name) == name and name not in outputs:
+                size = _aligned(sizes[name])
                 offsets[name] = _best_fit(live, size)
                 insort(live, (offsets[name], offsets[name] + size, name))
                 total = max(total, offsets[name] + size)
         live = [block for block in live if last_use[block[2]] > turn]
+    for name in outputs:
+        offsets[name], total = total, total + _aligned(sizes[name])
     return {name: offsets[buffer] for name, buffer in buffer_of.items()}, total
+
+
+def _aligned(size: int) -> int:
+    return -(-size // _ALIGNMENT) * _ALIGNMENT
 
 
 def _best_fit(live: list[tuple[int, int, str]], size: int) -> int:
