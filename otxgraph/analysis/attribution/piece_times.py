@@ -9,7 +9,7 @@ from otxgraph.analysis.piece_runs import IN_NEIGHBOURS
 from otxgraph.analysis.statistics import Floats, credible_share, margin_us
 from otxgraph.capture.records import Capture, PiecePair
 
-# A sign test at 1% or less: over seven in eight agree.
+# Of at least eight signs, over seven in eight agree.
 _FEWEST_SIGNS, _AGREEING = 8, 0.75
 
 

@@ -189,7 +189,7 @@ class InPlaceTiming:
             return replicate
 
         if budget is None:
-            budget = round(min(_BASE_S + _DEFAULT_RUNS * self._latency_us / 1e6, _LONGEST_S))
+            budget = int(min(_BASE_S + _DEFAULT_RUNS * self._latency_us / 1e6, _LONGEST_S))
         fewest, notice = self._fit(len(whole) + len(pieces.graphs), budget)
         runner.warnings += [notice] if notice else []
         with runner.second() as second:
