@@ -64,6 +64,36 @@ def test_a_deep_model_is_matched_to_its_end_although_its_error_grows(tmp_path):
     assert all(site.own_sqnr_db > 30 for site in pair.sites)
 
 
+def residual_stream(folder, seed, layers):
+    """Each layer changes the stream so little that it is nearest to another layer's."""
+    lines = (
+        f"m{i} = MatMul(h{i}, w{i}) t{i} = Tanh(m{i}) h{i + 1} = Add(h{i}, t{i})"
+        for i in range(len(layers))
+    )
+    text = (
+        f"g (float[16,64] h0) => (float[16,64] y) {{ {' '.join(lines)} y = Neg(h{len(layers)}) }}"
+    )
+    numbers = np.random.default_rng(seed)
+    weights = numbers.standard_normal((8, 64, 64), "f") * numbers.uniform(0, 0.01, (8, 1, 1))
+    model = parse(text, **{f"w{i}": weights[layer].astype("f") for i, layer in enumerate(layers)})
+    return save(folder, model, f"{seed}-{len(layers)}.onnx")
+
+
+@pytest.mark.parametrize("seed", [1, 2])
+def test_a_model_that_was_trained_again_is_matched_layer_by_layer(seed, tmp_path):
+    pair = matched(*(residual_stream(tmp_path, each, range(8)) for each in (0, seed))).pair
+    assert [(m.before, m.after) for m in pair.matches if m.before != m.after] == []
+    assert [(site.before, site.after) for site in pair.sites] == [
+        ([f"m{i}"],) * 2 for i in range(8)
+    ]
+
+
+def test_the_layers_after_a_dropped_one_are_matched_with_their_own(tmp_path):
+    pair = matched(*(residual_stream(tmp_path, 0, n) for n in (range(6), [0, 1, 3, 4, 5]))).pair
+    partners = {match.before: match.after for match in pair.matches}
+    assert [partners.get(f"t{i}") for i in range(6)] == ["t0", "t1", None, "t2", "t3", "t4"]
+
+
 def test_a_statically_quantized_cnn_is_matched_across_layouts(tmp_path):
     class Noise(quantization.CalibrationDataReader):
         samples = iter(np.random.default_rng(0).standard_normal((4, 1, 3, 96, 96), "f"))

@@ -9,6 +9,7 @@ import numpy as np
 
 from otxgraph.analysis.pair.flow import Flow, Role, Step
 from otxgraph.analysis.pair.forms import Form, distances, forms_of, sketch
+from otxgraph.analysis.pair.upstream import COMMUTATIVE, WEIGHT_ELEMENTS, upstream_hashes
 from otxgraph.analysis.statistics import Floats
 from otxgraph.capture.pair import MatchEvidence
 from otxgraph.common.groups import grouped
@@ -19,9 +20,7 @@ _EQUAL, _NEAR = 0.01, 0.6
 _FEW_ELEMENTS = 32  # So few can be near by chance.
 _ALMOST_BEST, _USUAL_NOISE = 1.25, 5.0
 _CANDIDATES, _ROWS, _RERUNS = 6, 1024, 8
-_WEIGHT_ELEMENTS = 16
 _DEPTH = 6  # How far downstream two nodes' consumers are compared.
-_COMMUTATIVE = frozenset("Add Mul Sum Max Min".split())
 
 
 class Match(NamedTuple):
@@ -75,13 +74,13 @@ class _Side:
         if any(root not in self.matched for root in roots):
             return None
         numbers = [self.matched[root] for root in roots]
-        return step.op, tuple(sorted(numbers) if step.op in _COMMUTATIVE else numbers)
+        return step.op, tuple(sorted(numbers) if step.op in COMMUTATIVE else numbers)
 
     def weights(self, step: Step) -> Hashable | None:
         """Equal for nodes that apply the same weights in the same way."""
         stored = self.flow.scope.stored
         sizes = (math.prod(stored[name].dims) for name in step.inputs if name in stored)
-        if max(sizes, default=0) < _WEIGHT_ELEMENTS:
+        if max(sizes, default=0) < WEIGHT_ELEMENTS:
             return None
         return step.operator, step.constants, self.shapes(step)
 
@@ -105,7 +104,7 @@ class _Side:
             for user in self.flow.users(name):
                 roots = self.flow.data_inputs(user)
                 if user.role is Role.COMPUTES and name in roots:
-                    yield user, 0 if user.op in _COMMUTATIVE else roots.index(name)
+                    yield user, 0 if user.op in COMMUTATIVE else roots.index(name)
 
 
 class Matcher:
@@ -126,8 +125,14 @@ class Matcher:
         for was, now in inputs.items():
             if was in before.root and now in after.root:
                 self._add(was, now, "inputs")
+        hashes = upstream_hashes(before, [*inputs]), upstream_hashes(after, [*inputs.values()])
+        self._upstream, self._in_both = hashes, {*hashes[0].values()} & {*hashes[1].values()}
+        twins = list(self._with_same_weights())
+        if any(self._are_apart(old.outputs[0], new.outputs[0]) for old, new in twins):
+            self._in_both = set()  # Layers were added, dropped or moved.
         self._by_values(_EQUAL)
-        self._by_weights()
+        for old, new in twins:
+            self._pair(old, new, "weights")
         self._by_values(_NEAR)
         self._follow_drift(rerun)
         weighted = [step for step in self._old.steps if self._old.weights(step)]
@@ -202,7 +207,7 @@ class Matcher:
 
     def _by_values(self, limit: float) -> None:
         """Pair each root with its nearest, where nothing else is clearly nearer to either."""
-        nearest = self._nearest(limit)
+        nearest = {k: far for k, far in self._nearest(limit).items() if not self._are_apart(*k)}
         best: dict[tuple[int, str], float] = {}
         for (was, now), far in nearest.items():
             for key in ((0, was), (1, now)):
@@ -261,11 +266,19 @@ class Matcher:
     def _turns(self) -> list[dict[str, int]]:
         return [{root: n for n, root in enumerate(s.sketches)} for s in (self._old, self._new)]
 
-    def _by_weights(self) -> None:
+    def _with_same_weights(self) -> Iterator[tuple[Step, Step]]:
         olds, news = (grouped(side.steps, side.weights) for side in (self._old, self._new))
         for key, steps in news.items():
             if key is not None and len(steps) == len(olds.get(key, ())) == 1:
-                self._pair(olds[key][0], steps[0], "weights")
+                yield olds[key][0], steps[0]
+
+    def _are_apart(self, was: str, now: str) -> bool:
+        """Whether both graphs have the place of each, and these are two places.
+
+        Values alone cannot tell: a residual stream may change little from layer to layer.
+        """
+        old, new = self._upstream[0].get(was), self._upstream[1].get(now)
+        return old != new and old in self._in_both and new in self._in_both
 
     def _pair(self, old: Step, new: Step, evidence: MatchEvidence) -> None:
         for was, now in zip(old.outputs, new.outputs, strict=False):
