@@ -218,6 +218,17 @@ def skipped(b: Builder, x: str, width: int) -> str:
     return b.op("LayerNormalization", summed, b.weight(width), b.weight(width))
 
 
+def masked(b: Builder, x: str, width: int) -> str:
+    hidden = b.linear(x, width, width)
+    is_kept = b.op("Not", b.op("Less", hidden, b.constant(-9)))
+    return b.op("Where", is_kept, b.op("Tanh", hidden), x)
+
+
+def gated_linear(b: Builder, x: str, width: int) -> str:
+    value, gate = (b.op("Add", b.linear(x, width, width), b.weight(width)) for _ in range(2))
+    return b.op("Mul", b.op("Tanh", value), b.op("HardSigmoid", gate))
+
+
 class Family(NamedTuple):
     """``groups`` are the optimizers behind each planted gain, in the order in which ORT runs."""
 
@@ -271,6 +282,8 @@ TUNED = {
     "classifier": Family(
         classifier, 10, (200, 36), [["MatMulAddFusion"], ["GemmActivationFusion"]]
     ),
+    "reciprocal": Family(reciprocal, 7, (2, 140, 32), [["DivMulFusion"]]),
+    "heads": Family(heads, 6, (144, 24), [PRODUCTS]),
 }
 # Nothing in the method was chosen by a result on these. Whoever does so moves that one up.
 HELD_OUT = {
@@ -282,9 +295,11 @@ HELD_OUT = {
         [["ConvBNFusion"], ["ConvActivationFusion", "NchwcTransformer"]],
     ),
     "padded": Family(padded, 5, (1, 32, 30, 30), [["Pad_Fusion"], ["NchwcTransformer"]]),
-    "reciprocal": Family(reciprocal, 7, (2, 140, 32), [["DivMulFusion"]]),
+    "masked": Family(masked, 7, (2, 110, 40), [["NotWhereFusion"]]),
     "clip encoder": Family(clip_encoder, 3, (1, 400, 64), [NORMS, ["QuickGeluFusion"]]),
-    "heads": Family(heads, 6, (144, 24), [PRODUCTS]),
+    "gated linear": Family(
+        gated_linear, 6, (130, 60), [["MatMulAddFusion"], ["GemmActivationFusion"]]
+    ),
     "quantized": Family(
         quantized, 8, (1, 96, 160), [["MatMulIntegerToFloatFusion", "DynamicQuantizeMatMulFusion"]]
     ),

@@ -12,7 +12,6 @@ from otxgraph.analysis.statistics import (
     credible_share,
     margin_us,
     middle,
-    middle_half,
     typical,
 )
 from otxgraph.capture.records import PiecePair
@@ -38,7 +37,7 @@ def typical_pieces(
 
 def _typical_of_both(runs: Floats, unchanged: NDArray[np.bool_]) -> tuple[Floats, Floats]:
     old, new = runs / _drift_factors(runs, unchanged)[..., None]
-    saved, mean = middle_half(old - new), (typical(old) + typical(new)) / 2
+    saved, mean = np.median(old - new, axis=0), (typical(old) + typical(new)) / 2
     saved = saved.clip(-2 * mean, 2 * mean)
     return mean + saved / 2, mean - saved / 2
 

@@ -38,16 +38,11 @@ class Estimate:
         return asdict(self) | {"verdict": self.verdict}
 
 
-def middle_half(runs: ArrayLike) -> Floats:
-    """The mean of the middle half, along the first axis."""
-    ordered = np.sort(np.asarray(runs, np.float64), axis=0)
-    cut = (len(ordered) + 1) // 4
-    return np.asarray(ordered[cut : len(ordered) - cut].mean(axis=0))
-
-
 def middle(values: ArrayLike) -> float:
-    """:func:`middle_half` of one series."""
-    return float(middle_half(values))
+    """The mean of the middle half of a series."""
+    ordered = np.sort(np.asarray(values, np.float64))
+    cut = (len(ordered) + 1) // 4
+    return float(ordered[cut : len(ordered) - cut].mean())
 
 
 def uninterrupted(runs: Floats) -> NDArray[np.bool_]:

@@ -37,8 +37,9 @@ _PIECES = "pieces"
 _MOST_PIECES = 8000  # Of one graph. Each is a session, and takes a millisecond to load.
 _EMPTY_PIECES = 10
 _SCHEDULE = Schedule(planned=6, first_look=4, looks=1, longest_s=0.5, most_bytes=2**30)
-# Without a budget: some seconds for starting processes, the time of some runs, and a limit.
-_BASE_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 250, 20.0
+# Without a budget: some seconds for starting processes and for loading the weights again and again,
+# the time of some runs, and a limit.
+_BASE_S, _BYTES_PER_S, _DEFAULT_RUNS, _LONGEST_S = 4.0, 30e6, 200, 20.0
 _SLOW_REPLICATES = 3
 _MOST_SLOW_RUNS = 24  # Of a model that takes a second, where the budget does not ask for more.
 
@@ -189,7 +190,8 @@ class InPlaceTiming:
             return replicate
 
         if budget is None:
-            budget = int(min(_BASE_S + _DEFAULT_RUNS * self._latency_us / 1e6, _LONGEST_S))
+            runs_s = _DEFAULT_RUNS * self._latency_us / 1e6
+            budget = int(min(_BASE_S + last.weight_bytes / _BYTES_PER_S + runs_s, _LONGEST_S))
         fewest, notice = self._fit(len(whole) + len(pieces.graphs), budget)
         runner.warnings += [notice] if notice else []
         with runner.second() as second:
