@@ -118,6 +118,18 @@ def test_a_gain_that_does_not_follow_the_machines_speed_keeps_its_mean():
     assert gains(analysis) == pytest.approx({"QuickGelu": 20})
 
 
+@pytest.mark.parametrize(("call_us", "margin_us"), [(0, 3.2), (21, 5.94), (2100, 10.5)])
+def test_the_nodes_that_a_rewrite_removes_are_known_as_well_as_calls_are_cheap(call_us, margin_us):
+    capture = explain([NORM, OTHER])._analysis.capture
+    (gain,) = (
+        with_times(capture, lambda n, _, p: 30 * p.changed, lambda n: call_us)
+        .account.profiles["extended"]
+        .attribute()
+        .measured
+    )
+    assert gain.estimate.high_us - 30 == pytest.approx(margin_us, abs=0.01)
+
+
 def test_a_change_after_every_site_counts_though_its_size_varies():
     def saved_us(number, stage, pair):
         return 20 if pair.changed else [2, 2, 2, 22][number] * bool(pair.after)

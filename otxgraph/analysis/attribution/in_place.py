@@ -5,6 +5,7 @@ keeps its time, and a rewrite's old nodes take what its new ones do plus what it
 gain. So a node has one time wherever it is shown. Within a piece, a profile gives the shares.
 """
 
+import math
 from collections.abc import Iterable, Sequence
 from dataclasses import replace
 from typing import Any, NamedTuple
@@ -25,6 +26,9 @@ from otxgraph.common.groups import grouped
 
 # How far a piece's gain may be from the same nodes' in the whole model: docs/figures.md.
 _PIECE_OF_GAIN, _PIECE_US = 0.10, 0.2
+# Once the weights overflow the caches, a node's fixed cost is up to a third too high in a piece.
+# That cost is about a seventh of a call's, which is measured.
+_OF_FIXED_COST, _FIXED_COST_OF_CALL = 1 / 3, 1 / 7
 # How far one profile may misjudge a node's share of its piece, as a share of that node's time.
 _PROFILED_SHARE = 0.25
 _LEAST_OF_PROFILED = 0.2  # The cost of a call is known only roughly, and no node is free.
@@ -68,13 +72,20 @@ class InPlace:
         gain: Gain[Any] = Gain(
             Sampling.PAIRED, (saved_us,), before_us=before_us, after_us=after.mean()
         )
-        return gain.widened(_of_pieces(gain.gain_us, int(changed.sum())))
+        removed = sum(len(pair.before) - len(pair.after) for pair in self._capture.pieces[key])
+        return gain.widened(self.of_pieces(key, gain.gain_us, int(changed.sum()), removed))
+
+    def of_pieces(self, key: str, gain_us: float, pieces: int, removed: int) -> Uncertainty:
+        """How far a gain may be off, if it is from so many pairs and they lose so many nodes."""
+        fixed_us = abs(removed) * _FIXED_COST_OF_CALL * self._pieces.call_us(key, 0).mean()
+        of_nodes_us = _OF_FIXED_COST * min(fixed_us, abs(gain_us))
+        error_us = math.hypot(_PIECE_OF_GAIN * abs(gain_us) + _PIECE_US * pieces, of_nodes_us)
+        return Uncertainty.of(Source.PIECES, error_us, error_us)
 
     def _spread(self, key: str, side: int, level: str) -> Floats:
         """Replicates by nodes: the pieces of one side without their calls, shared out."""
         pairs, pieces_us = self._capture.pieces[key], self._pieces.side_us(key, side)
-        empty = [not (pair.before or pair.after) for pair in pairs]
-        call_us = pieces_us[:, empty].mean(axis=1) if any(empty) else 0.0
+        call_us = self._pieces.call_us(key, side)
         (profiled_us,) = self._profiled[level].host[:1]
         table = np.zeros((len(pieces_us), len(profiled_us)))
         for pair, times_us in zip(pairs, pieces_us.T, strict=True):
@@ -116,7 +127,7 @@ class InPlaceStep:
     def __init__(self, times: InPlace, step: Step, total: Gain[Rewrite]) -> None:
         self.step, self._total = step, total
         self._tables = [times.node_times[level].host for level in (step.source, step.target)]
-        self._shares = times.shares
+        self._times, self._shares = times, times.shares
         self._pairs = self._shares_by_pair(step.rewrites)
 
     def _shares_by_pair(self, rewrites: Iterable[Rewrite]) -> dict[int, list[_Share]]:
@@ -146,7 +157,9 @@ class InPlaceStep:
         if not gain.sites:
             return Uncertainty()
         shared_us = _PROFILED_SHARE * sum(self._shared_us(gain))
-        pieces = _of_pieces(gain.gain_us, len(self._shares_by_pair(gain.changes)))
+        old, new = gain.columns
+        counts = len(self._shares_by_pair(gain.changes)), len(old) - len(new)
+        pieces = self._times.of_pieces(self.step.target, gain.gain_us, *counts)
         return pieces + Uncertainty.of(Source.SHARED_PIECE, shared_us, shared_us)
 
     def method(self, gain: Gain[Rewrite]) -> Method:
@@ -157,11 +170,6 @@ class InPlaceStep:
 
     def times(self, gain: Gain[Rewrite]) -> TimesRow:
         return TimesRow(*figures(gain.estimate), gain.before_us, gain.after_us)
-
-
-def _of_pieces(gain_us: float, pieces: int) -> Uncertainty:
-    error_us = _PIECE_OF_GAIN * abs(gain_us) + _PIECE_US * pieces
-    return Uncertainty.of(Source.PIECES, error_us, error_us)
 
 
 def _nodes(pair: PiecePair, side: int) -> list[int]:

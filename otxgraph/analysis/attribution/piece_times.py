@@ -35,6 +35,14 @@ class PieceTimes:
         """Replicates by pairs: before for side 0, and after for side 1."""
         return np.asarray(self._times_us[key][-1 if side else 0])
 
+    def call_us(self, key: str, side: int) -> Floats:
+        """By replicate, what calling a session costs, as the pairs without nodes show."""
+        times_us = self.side_us(key, side)
+        empty = [not (pair.before or pair.after) for pair in self._pairs[key]]
+        return np.asarray(
+            times_us[:, empty].mean(axis=1) if any(empty) else np.zeros(len(times_us))
+        )
+
     def saved_us(self, key: str, kinds: Collection[Sequence[int]]) -> Floats:
         """Replicates by pairs: what each changed one saves, with the change in those after it.
 

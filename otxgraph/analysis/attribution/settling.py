@@ -10,7 +10,7 @@ from otxgraph.analysis.statistics import margin_us, t_margin
 from otxgraph.common import limits
 
 # A row is settled once its sampling error is within either share. With what is allowed for the
-# pieces, its interval is then within 15% of its gain.
+# pieces, its interval is then within 15% of its gain, unless that is mostly nodes' fixed costs.
 _OF_GAIN, _OF_LATENCY = 0.11, 0.002
 _WIDE = 3.0  # Times that, with every uncertainty.
 
