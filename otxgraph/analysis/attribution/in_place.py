@@ -54,6 +54,7 @@ class InPlace:
         graphs = {level.name: graph for level, graph in distinct(capture.levels)}
         self._profiled = {name: node_times(capture, name, g) for name, g in graphs.items()}
         self._pieces = PieceTimes(capture)
+        self._call_us = {key: self._pieces.call_us(key, 0).mean() for key in capture.pieces}
         self.shares: dict[int, _Share] = {}
         last = [*graphs][-1]
         tables = {last: self._spread(last, 1, last)}
@@ -77,7 +78,7 @@ class InPlace:
 
     def of_pieces(self, key: str, gain_us: float, pieces: int, removed: int) -> Uncertainty:
         """How far a gain may be off, if it is from so many pairs and they lose so many nodes."""
-        fixed_us = abs(removed) * _FIXED_COST_OF_CALL * self._pieces.call_us(key, 0).mean()
+        fixed_us = abs(removed) * _FIXED_COST_OF_CALL * self._call_us[key]
         of_nodes_us = _OF_FIXED_COST * min(fixed_us, abs(gain_us))
         error_us = math.hypot(_PIECE_OF_GAIN * abs(gain_us) + _PIECE_US * pieces, of_nodes_us)
         return Uncertainty.of(Source.PIECES, error_us, error_us)
@@ -127,11 +128,12 @@ class InPlaceStep:
     def __init__(self, times: InPlace, step: Step, total: Gain[Rewrite]) -> None:
         self.step, self._total = step, total
         self._tables = [times.node_times[level].host for level in (step.source, step.target)]
-        self._times, self._shares = times, times.shares
+        self._times = times
         self._pairs = self._shares_by_pair(step.rewrites)
 
     def _shares_by_pair(self, rewrites: Iterable[Rewrite]) -> dict[int, list[_Share]]:
-        shares = (self._shares[id(each)] for each in rewrites if id(each) in self._shares)
+        known = self._times.shares
+        shares = (known[id(each)] for each in rewrites if id(each) in known)
         return grouped(shares, lambda share: share.pair)
 
     def attribute(self) -> Attribution[Rewrite]:

@@ -43,16 +43,14 @@ def plan_memory(order: _Order, sizes: Mapping[str, int]) -> tuple[dict[str, int]
     offsets: dict[str, int] = {}
     live: list[tuple[int, int, str]] = []
     total = 0
-    # The caller keeps the graph's outputs, so they are no part of the pattern.
-    outputs = [
-        name
-        for graph, index in order
-        for name in graph.scope.nodes[index].output
-        if buffer_of.get(name) == name and name in graph.scope.outputs
-    ]
+    outputs = []  # The caller keeps them, so they are no part of the pattern.
     for turn, (graph, index) in enumerate(order):
         for name in graph.scope.nodes[index].output:
-            if buffer_of.get(name) == name and name not in outputs:
+            if buffer_of.get(name) != name:
+                continue
+            if name in graph.scope.outputs:
+                outputs.append(name)
+            else:
                 size = _aligned(sizes[name])
                 offsets[name] = _best_fit(live, size)
                 insort(live, (offsets[name], offsets[name] + size, name))

@@ -163,8 +163,12 @@ class SiteTimer:
             )
 
         def is_known() -> bool:
+            times = PieceTimes(capture)
             for trial in trials:
-                self._add_sites(best, trial, capture, number)
+                key = trial.executed.candidate.key
+                self.latency_us = float(times.side_us(key, 0).sum(axis=1).mean())
+                pieces = _pieces(best, trial, capture.pieces[key], times)
+                trial.sites = timed_sites(trial.new, pieces, number)
             kinds = (grouped(trial.sites, lambda site: site.kind) for trial in trials)
             sums = (np.sum([s.gains for s in own], axis=0) for by in kinds for own in by.values())
             return is_settled([Gain(Sampling.PAIRED, (each,)) for each in sums], self.latency_us)
@@ -175,13 +179,6 @@ class SiteTimer:
         del runner.warnings[warnings:]  # They are about a budget that the user did not give.
         self.spare_s = _spare_s(capture.timing_s or 0, len(capture.replicates))
         is_known()
-
-    def _add_sites(self, best: Executed, trial: Trial, capture: Capture, number: int) -> None:
-        key = trial.executed.candidate.key
-        times = PieceTimes(capture)
-        self.latency_us = float(times.side_us(key, 0).sum(axis=1).mean())
-        pieces = _pieces(best, trial, capture.pieces[key], times)
-        trial.sites = timed_sites(trial.new, pieces, number)
 
     def _cut(self, best: Executed, trial: Trial, capture: Capture) -> Pair:
         """Match both executed graphs by their values, and find the changes behind each site."""

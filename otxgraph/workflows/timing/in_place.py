@@ -137,15 +137,13 @@ class InPlaceTiming:
             raise WorkerError(f"it would take over {_MOST_PIECES:,} pieces")
         for index in reversed(range(1, len(pairs) + 1, max(len(pairs) // _EMPTY_PIECES, 3))):
             pairs.insert(index, Pair())
+        stages: Sequence[int] = [0] * len(pairs)
         if before.spec.threads != 1:
             self._runner.share_threads([before.spec])
-        stages = (
-            [0] * len(pairs) if before.spec.threads == 1 else stages_of(graphs, pairs, _order(step))
-        )
+            stages = stages_of(graphs, pairs, _order(step))
         feeds = before.feed.values, after.feed.values
-        self._pairs[key] = _as_saved(
-            graphs, pairs, self._pieces.add(key, graphs, feeds, pairs, stages)
-        )
+        stages = self._pieces.add(key, graphs, feeds, pairs, stages)
+        self._pairs[key] = _as_saved(graphs, pairs, stages)
         self._latest = self._runner.configuration(key, after.spec, after.feed)
         self._latency_us = max(self._latency_us, before.latency_us, after.latency_us)
 
